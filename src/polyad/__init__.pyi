@@ -1,0 +1,15 @@
+from . import datasets as datasets
+from . import moments as moments
+from . import solvers as solvers
+from .algebra.cp import CP as CP
+from .algebra.matching import match as match
+from .certificates.certificate import Certificate as Certificate
+from .certificates.evidence import Verdict as Verdict
+from .certificates.generic import identifiability as identifiability
+from .certificates.kruskal import kruskal_rank as kruskal_rank
+from .decomposition.certify import certify as certify
+from .decomposition.decompose import decompose as decompose
+from .decomposition.rank_selection import select_rank as select_rank
+from .decomposition.result import Decomposition as Decomposition
+from .decomposition.result import PolyadWarning as PolyadWarning
+from .solvers.base import Status as Status

@@ -1,0 +1,167 @@
+"""The CP model: a weighted sum of rank-one terms."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from polyad.algebra.namespace import Array, HostArray, like, namespace, take, to_host
+from polyad.algebra.products import grams, hadamard, khatri_rao, unit_columns
+
+
+class CP(NamedTuple):
+    """The tensor `sum_r weights[r] * factors[0][:, r] ⊗ factors[1][:, r] ⊗ ...`.
+
+    TensorLy and TLViz take it as it is.
+
+    Attributes
+    ----------
+    weights : array of shape (rank,)
+    factors : list of arrays of shape (length of the mode, rank)
+
+    Examples
+    --------
+    >>> import numpy as np, polyad
+    >>> cp = polyad.CP(np.array([2.0, 1.0]), [np.eye(2)] * 3)
+    >>> cp.shape, cp.rank, float(cp.to_tensor()[0, 0, 0])
+    ((2, 2, 2), 2, 2.0)
+    """
+
+    weights: Array
+    factors: list[Array]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the tensor."""
+        return tuple(int(factor.shape[0]) for factor in self.factors)
+
+    @property
+    def rank(self) -> int:
+        """The number of terms."""
+        return int(self.factors[0].shape[1])
+
+    def to_tensor(self) -> Array:
+        """Return the dense tensor."""
+        split = balanced_split(self.shape)
+        left = khatri_rao(self.factors[:split]) * self.weights
+        return namespace(left).reshape(left @ khatri_rao(self.factors[split:]).T, self.shape)
+
+    def to_pyttb(self) -> Any:
+        """Return the model as a `pyttb.ktensor`. Needs pyttb."""
+        import pyttb
+
+        weights, factors = as_cp(self)
+        return pyttb.ktensor([np.asfortranarray(factor) for factor in factors], weights)
+
+
+def balanced_split(shape: Sequence[int], right_cost: float = 1.0) -> int:
+    """Return where to cut the modes so that the two groups' sizes have the least weighted sum."""
+    best, least, left, right = 1, np.inf, 1.0, 1.0
+    for n in shape:
+        right *= n
+    for split in range(1, len(shape)):
+        left, right = left * shape[split - 1], right / shape[split - 1]
+        if left + right_cost * right < least:
+            best, least = split, left + right_cost * right
+    return best
+
+
+def as_cp(model: Any, name: str = "the model") -> CP:
+    """Check a model of polyad, TensorLy or pyttb, and return it as float64 NumPy arrays."""
+    if hasattr(model, "factor_matrices"):
+        model = (model.weights, model.factor_matrices)
+    try:
+        weights, factors = getattr(model, "cp", model)
+        factors = [to_host(factor) for factor in factors]
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"{name} must be a pair (weights, factors) or a CP model of polyad, TensorLy or "
+            f"pyttb, not {type(model).__name__}"
+        ) from None
+    shapes = [factor.shape for factor in factors]
+    if len(shapes) < 2 or any(len(s) != 2 or 0 in s or s[1] != shapes[0][1] for s in shapes):
+        raise ValueError(
+            f"{name} needs two or more factor matrices of shape (length, rank), all of one rank "
+            f"and none empty; their shapes are {shapes}"
+        )
+    weights = np.ones(shapes[0][1]) if weights is None else to_host(weights)
+    if weights.shape != (shapes[0][1],):
+        raise ValueError(f"{name} has {shapes[0][1]} terms but weights of shape {weights.shape}")
+    checked = [_real(factor, f"factor {mode} of {name}") for mode, factor in enumerate(factors)]
+    return CP(_real(weights, f"the weights of {name}"), checked)
+
+
+def _real(array: HostArray, name: str) -> HostArray:
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
+    if not np.isfinite(array).all():
+        raise ValueError(f"NaN or infinite values in {name}; every entry must be finite")
+    return array.astype(np.float64)
+
+
+def on_host(cp: CP) -> CP:
+    """Return the model as float64 NumPy arrays."""
+    return placed_like(cp, np.empty(0))
+
+
+def placed_like(cp: CP, reference: Array) -> CP:
+    """Return the model in the library, on the device and with the dtype of `reference`."""
+    return CP(like(cp.weights, reference), [like(factor, reference) for factor in cp.factors])
+
+
+def normalized(cp: CP) -> CP:
+    """Return the same tensor with unit columns; the weights take up the lengths."""
+    weights, factors = cp.weights, []
+    for factor in cp.factors:
+        unit, norms = unit_columns(factor)
+        weights = weights * norms
+        factors.append(unit)
+    return CP(weights, factors)
+
+
+def safely_normalized(cp: CP) -> CP:
+    """As `normalized`, for a NumPy model whose columns may be too long or short to square."""
+    peaks = [np.abs(factor).max(axis=0) for factor in cp.factors]
+    scaled = [f / np.where(peak, peak, 1.0) for f, peak in zip(cp.factors, peaks, strict=True)]
+    mantissas, exponents = np.frexp([cp.weights, *peaks])
+    return normalized(CP(np.ldexp(mantissas.prod(axis=0), exponents.sum(axis=0)), scaled))
+
+
+def as_symmetric(cp: CP) -> CP | None:
+    """Return a NumPy model of unit columns with one shared factor, if its own differ only in sign."""
+    first, weights = cp.factors[0], cp.weights
+    for factor in cp.factors[1:]:
+        if factor.shape != first.shape:
+            return None
+        signs = np.where((first * factor).sum(axis=0) < 0, -1.0, 1.0)
+        if np.abs(factor * signs - first).max() > 1e-15:
+            return None
+        weights = weights * signs
+    return CP(weights, [first] * len(cp.factors))
+
+
+def from_factors(factors: Sequence[Array]) -> CP:
+    """Return the model whose terms are the outer products of the columns, with unit columns."""
+    return normalized(CP(namespace(factors[0]).ones_like(factors[0][0, :]), list(factors)))
+
+
+def select_terms(cp: CP, terms: Any) -> CP:
+    """Return the terms at the given positions."""
+    return CP(take(cp.weights, terms), [take(factor, terms) for factor in cp.factors])
+
+
+def join_terms(first: CP, second: CP) -> CP:
+    """Return the sum of two models of one shape."""
+    xp = namespace(first.weights)
+    pairs = zip(first.factors, second.factors, strict=True)
+    return CP(xp.concat([first.weights, second.weights]), [xp.concat(p, axis=1) for p in pairs])
+
+
+def squared_norm(cp: CP) -> float:
+    """Return the squared Frobenius norm of the model's tensor."""
+    return max(float(cp.weights @ hadamard(grams(cp.factors)) @ cp.weights), 0.0)
+
+
+def parameter_count(shape: Sequence[int], rank: int, symmetric: bool = False) -> int:
+    """Return the number of free parameters of `rank` terms."""
+    return rank * (shape[0] if symmetric else 1 + sum(n - 1 for n in shape))

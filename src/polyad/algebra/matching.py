@@ -1,0 +1,61 @@
+"""Pair up the terms of two CP models."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from polyad.algebra.cp import as_cp, normalized
+from polyad.algebra.namespace import HostArray
+
+
+class Match(NamedTuple):
+    """How the terms of one model line up with those of another.
+
+    Attributes
+    ----------
+    permutation : array of shape (rank,)
+        Term `r` of the first model goes with term `permutation[r]` of the other, or with none
+        (-1) if the other has too few.
+    signs : array of shape (order, rank)
+        `other.factors[j][:, permutation] * signs[j]` points the same way as `cp.factors[j]`.
+    scores : array of shape (rank,)
+        The product over the modes of the absolute cosines: 1 for the same direction, 0 for a
+        term with no partner. Weights play no part.
+    """
+
+    permutation: HostArray
+    signs: HostArray
+    scores: HostArray
+
+
+def match(cp: Any, other: Any) -> Match:
+    """Pair the terms of two models so that the sum of their scores is greatest.
+
+    Parameters
+    ----------
+    cp, other : CP
+        Models of one shape, from polyad, TensorLy or pyttb. Their ranks may differ.
+
+    Examples
+    --------
+    >>> import numpy as np, polyad
+    >>> cp = polyad.CP(np.ones(2), [np.eye(2)] * 3)
+    >>> swapped = polyad.CP(np.ones(2), [np.eye(2)[:, ::-1]] * 3)
+    >>> polyad.match(cp, swapped).permutation
+    array([1, 0])
+    """
+    from scipy.optimize import linear_sum_assignment
+
+    first, second = normalized(as_cp(cp, "cp")), normalized(as_cp(other, "other"))
+    if first.shape != second.shape:
+        raise ValueError(f"cannot match models of shapes {first.shape} and {second.shape}")
+    cosines = np.stack([a.T @ b for a, b in zip(first.factors, second.factors, strict=True)])
+    congruence = np.minimum(np.abs(cosines.prod(axis=0)), 1.0)
+    terms, partners = linear_sum_assignment(congruence, maximize=True)
+    found = Match(
+        np.full(first.rank, -1), np.ones((len(cosines), first.rank)), np.zeros(first.rank)
+    )
+    found.permutation[terms] = partners
+    found.signs[:, terms] = np.where(cosines[:, terms, partners] < 0, -1.0, 1.0)
+    found.scores[terms] = congruence[terms, partners]
+    return found

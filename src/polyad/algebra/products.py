@@ -1,0 +1,83 @@
+"""Khatri-Rao and Gram products, and small factorisations, for any array library."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from polyad.algebra.namespace import Array, like, namespace, take, to_host, zeros
+
+
+def khatri_rao(factors: Sequence[Array]) -> Array:
+    """Return the columnwise Kronecker product of `(n_j, R)` factors; the last varies fastest."""
+    xp = namespace(factors[0])
+    product = factors[0]
+    for factor in factors[1:]:
+        rows = product.shape[0] * factor.shape[0]
+        product = xp.reshape(product[:, None, :] * factor[None, :, :], (rows, factor.shape[1]))
+    return product
+
+
+def grams(factors: Sequence[Array]) -> list[Array]:
+    """Return the `(R, R)` Gram matrix of each factor."""
+    return [factor.T @ factor for factor in factors]
+
+
+def hadamard(matrices: Sequence[Array], *skip: int) -> Array:
+    """Return the entrywise product of the matrices whose position is not in `skip`.
+
+    For Gram matrices this is the Gram matrix of the Khatri-Rao product of their factors.
+    """
+    product = None
+    for position, matrix in enumerate(matrices):
+        if position not in skip:
+            product = matrix if product is None else product * matrix
+    return namespace(matrices[0]).ones_like(matrices[0]) if product is None else product
+
+
+def column_norms(matrix: Array) -> Array:
+    """Return the length of each column of a `(..., n, R)` array, as `(..., R)`."""
+    xp = namespace(matrix)
+    return xp.sqrt(xp.vecdot(matrix, matrix, axis=-2))
+
+
+def unit_columns(matrix: Array) -> tuple[Array, Array]:
+    """Return the columns scaled to length one, and their lengths. Zero columns stay zero."""
+    norms = column_norms(matrix)
+    tiny = float(namespace(matrix).finfo(matrix.dtype).smallest_normal)
+    return matrix / (norms + tiny), norms
+
+
+def random_factors(
+    shape: Sequence[int], count: int, rng: np.random.Generator, reference: Array
+) -> list[Array]:
+    """Return `count` uniformly random unit columns for each mode, placed like `reference`."""
+    return [like(unit_columns(rng.standard_normal((n, count)))[0], reference) for n in shape]
+
+
+def leading_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
+    """Return the eigenvalues of a symmetric matrix that are largest in size, and their vectors."""
+    values, vectors = namespace(matrix).linalg.eigh(matrix)
+    order = np.argsort(-np.abs(to_host(values)), kind="stable")[:count]
+    return take(values, order), take(vectors, order)
+
+
+def pad_rows(matrix: Array, rows: int) -> Array:
+    """Return the matrix with zero rows appended, up to `rows`."""
+    if matrix.shape[0] == rows:
+        return matrix
+    padding = zeros((rows - matrix.shape[0], matrix.shape[1]), matrix)
+    return namespace(matrix).concat([matrix, padding], axis=0)
+
+
+def pair_products(factor: Array) -> Array:
+    """Return the entrywise products of the columns r <= s of a factor, as `(n, R(R+1)/2)`."""
+    first, second = np.triu_indices(factor.shape[1])
+    return take(factor, first) * take(factor, second)
+
+
+def unpack_pairs(packed: Array, size: int) -> Array:
+    """Turn `(..., size(size+1)/2)` upper triangles into `(..., size, size)` symmetric matrices."""
+    position = np.zeros((size, size), dtype=np.int64)
+    position[np.triu_indices(size)] = np.arange(packed.shape[-1])
+    full = take(packed, np.maximum(position, position.T).ravel())
+    return namespace(packed).reshape(full, (*packed.shape[:-1], size, size))

@@ -1,0 +1,73 @@
+"""Keep BLAS from spreading work over threads where that costs more than it saves."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+T = TypeVar("T")
+
+_lock = threading.Lock()
+_holders = 0
+_limiter: Any = None
+
+
+def _blas() -> ThreadpoolController:
+    # Finding the libraries takes as long as a small decomposition, so it is done again only when
+    # SciPy has brought its own BLAS.
+    return _find_blas("scipy.linalg" in sys.modules)
+
+
+@cache
+def _find_blas(with_scipy: bool) -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def worker_count() -> int:
+    """Return how many threads to use: as many as the caller allows BLAS."""
+    counts = [library.num_threads for library in _blas().lib_controllers]
+    return int(min(counts, default=os.cpu_count() or 1))
+
+
+@contextmanager
+def serial_blas(when: bool = True) -> Iterator[None]:
+    """Hold BLAS to one thread.
+
+    The limit belongs to the process, so holders are counted and the last to leave restores it.
+    """
+    global _holders, _limiter
+    if not when:
+        yield
+        return
+    with _lock:
+        if not _holders:
+            _limiter = _blas().limit(limits=1)
+        _holders += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _holders -= 1
+            if not _holders:
+                _limiter.restore_original_limits()
+
+
+def map_threads(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    """Apply a function that releases the GIL to each item, with one BLAS thread in each worker.
+
+    That keeps every core busy through the entrywise work between the matrix products too.
+    """
+    workers = min(worker_count(), len(items))
+    if workers < 2:
+        return [function(item) for item in items]
+    with serial_blas(), ThreadPoolExecutor(workers) as pool:
+        try:
+            return list(pool.map(function, items))
+        finally:
+            pool.shutdown(cancel_futures=True)  # so that Ctrl-C does not wait for the queue

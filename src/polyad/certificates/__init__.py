@@ -1,0 +1,1 @@
+"""Proofs of uniqueness and of non-uniqueness, and measures of stability. All run on the host."""

@@ -1,0 +1,136 @@
+"""What a test returns, what it may spend, and when a rounded rank can be believed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from numbers import Real
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from polyad.algebra.cp import CP
+from polyad.algebra.namespace import HostArray
+from polyad.algebra.products import khatri_rao
+
+ROUNDOFF = 2.0**-53
+MARGIN = 1e-8
+"""The least singular value, of unit columns, that counts as a proof of independence."""
+
+CALL = 1e6
+"""The operations that BLAS does in the time of a small LAPACK call made from Python."""
+
+
+class Verdict(StrEnum):
+    """Whether a decomposition is the only one with that many terms or fewer."""
+
+    UNIQUE = "unique"
+    NOT_UNIQUE = "not_unique"
+    UNKNOWN = "unknown"
+
+
+class Finding(NamedTuple):
+    """A verdict with what supports it."""
+
+    verdict: Verdict
+    reason: str
+    margin: float | None = None
+    rival: CP | None = None
+    components: tuple[int, ...] = ()
+    family_dimension: int | None = None
+
+
+@dataclass
+class Budget:
+    """Floating-point operations left, and the names of what they did not cover.
+
+    Dense work is cubic in the side of a matrix, so this bounds the memory too.
+    """
+
+    left: float
+    skipped: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, scale: float, skipped: list[str] | None = None) -> "Budget":
+        """Return `scale` times the default, which is a second or two of work."""
+        if isinstance(scale, bool) or not isinstance(scale, Real) or not scale > 0:
+            raise ValueError(f"budget must be a positive multiple of the default, not {scale!r}")
+        return cls(6.5e10 * float(scale), [] if skipped is None else skipped)
+
+    def allows(self, cost: float, name: str) -> bool:
+        """Spend `cost` if there is that much, else note that `name` was skipped."""
+        if cost <= self.left:
+            self.left -= cost
+            return True
+        if name not in self.skipped:
+            self.skipped.append(name)
+        return False
+
+
+def least_singular_value(matrix: HostArray) -> float:
+    """Return the least singular value: 0 for a wide matrix."""
+    if matrix.shape[1] > matrix.shape[0]:
+        return 0.0
+    return float(np.linalg.svdvals(matrix)[-1]) if matrix.shape[1] else np.inf
+
+
+def independence(matrix: HostArray, margin: float = MARGIN) -> float:
+    """Return the least singular value if it proves full column rank despite rounding, else 0."""
+    value = least_singular_value(matrix)
+    allowance = 10 * ROUNDOFF * max(matrix.shape) * np.linalg.norm(matrix)
+    return value if value > max(margin, allowance) else 0.0
+
+
+def proven_cholesky(gram: HostArray, length: int, floor: float = 0.0) -> HostArray | None:
+    """Factor a matrix, overwriting it, if that proves all its eigenvalues to be above `floor`.
+
+    The shift covers the backward error of the factorisation, and the error of entries that were
+    made from inner products of total length `length`.
+    """
+    size = len(gram)
+    shift = floor + 2 * ROUNDOFF * ((size + 1) * np.trace(gram) + 4 * size * (8 + length))
+    gram[np.diag_indices(size)] -= shift
+    try:
+        return scipy.linalg.cholesky(gram.T, lower=True, overwrite_a=True, check_finite=False)
+    except np.linalg.LinAlgError:
+        return None
+
+
+def definiteness(gram: HostArray, length: int) -> float:
+    """Return about the root of the least eigenvalue if that is provably positive, else 0."""
+    factor = proven_cholesky(gram, length, MARGIN**2)
+    if factor is None:
+        return 0.0
+    vector = np.cos(np.arange(len(factor)) ** 2.0)
+    for _ in range(8):
+        vector = scipy.linalg.cho_solve((factor, True), vector / np.linalg.norm(vector))
+    return float(np.linalg.norm(vector) ** -0.5)
+
+
+def separation(factor: HostArray) -> float:
+    """Return the least singular value of any two unit columns if none are parallel, else 0."""
+    cosines = np.abs(factor.T @ factor - np.eye(factor.shape[1]))
+    gap = 1 - cosines.max() - 8 * ROUNDOFF * (len(factor) + 8)
+    return float(np.sqrt(gap)) if gap > 1e-13 else 0.0
+
+
+def shortened(factor: HostArray) -> HostArray:
+    """Return columns with the same inner products and no more rows than columns."""
+    return np.linalg.qr(factor, mode="r") if len(factor) > factor.shape[1] else factor
+
+
+def short_product(factors: Sequence[HostArray]) -> HostArray:
+    """Return the Khatri-Rao product, shortened after each factor."""
+    product = shortened(factors[0])
+    for factor in factors[1:]:
+        product = shortened(khatri_rao([product, shortened(factor)]))
+    return product
+
+
+def product_cost(factors: Sequence[HostArray]) -> float:
+    """Return the work of `short_product`, raised where its memory would be the limit."""
+    rank, rows, cost = factors[0].shape[1], 1, 0.0
+    for factor in factors:
+        rows = min(rows, rank) * min(len(factor), rank)
+        cost += max(6.0 * rank * (rows > rank), 3000.0) * rows * rank
+    return cost

@@ -1,0 +1,187 @@
+"""The Gram matrix H of the terms' tangent spaces, and the condition number that it gives.
+
+The unknowns are stacked `(rows, R)` moves of the unit factors. A term's length is carried by the
+first mode, so H is the identity on the moves along a column in the other modes.
+"""
+
+import itertools
+import math
+import warnings
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import scipy.linalg
+from scipy.sparse.linalg import LinearOperator, eigsh, lobpcg
+
+from polyad.algebra.namespace import HostArray
+from polyad.algebra.products import grams, hadamard
+from polyad.algebra.threads import serial_blas
+from polyad.certificates.evidence import CALL, Budget, proven_cholesky, shortened
+from polyad.tensors.incomplete import IncompleteTensor
+
+SINGULAR = 1e-13
+"""Eigenvalues of H below this are rounding error."""
+
+
+class Terracini:
+    """H for unit factors: over all entries, or over those that `gaps` observes.
+
+    Without gaps a mode longer than the rank is shortened, and `outside` counts the rows that it
+    lost. For symmetric terms there is one block, which moves all modes together.
+    """
+
+    def __init__(
+        self, factors: Sequence[HostArray], symmetric: bool, gaps: IncompleteTensor | None = None
+    ) -> None:
+        self.gaps, self.symmetric = gaps, symmetric
+        self.factors = list(factors) if gaps else [shortened(factor) for factor in factors]
+        self.order, self.rank, self.grams = len(factors), factors[0].shape[1], grams(self.factors)
+        self.blocks = self.factors[:1] if symmetric else self.factors
+        self.outside = [len(old) - len(new) for old, new in zip(factors, self.blocks, strict=False)]
+        ends = list(itertools.accumulate(map(len, self.blocks), initial=0))
+        self.rows = [slice(*pair) for pair in itertools.pairwise(ends)]
+        self.size = ends[-1] * self.rank
+        self.normals = [hadamard(self.grams, mode) for mode in range(len(self.blocks))]
+        self.length = sum(map(len, factors))
+
+    @cached_property
+    def _pairs(self) -> dict[tuple[int, int], HostArray]:
+        pairs = itertools.combinations(range(2 if self.symmetric else self.order), 2)
+        found = {(a, b): hadamard(self.grams, a, b) for a, b in pairs}
+        return found | {(b, a): product for (a, b), product in found.items()}
+
+    def gauge(self, moves: HostArray) -> HostArray:
+        """Map `(..., rows, R)` orthonormal coordinates to moves of the factors, in place.
+
+        The map is symmetric, so it also takes a gradient to these coordinates.
+        """
+        for mode, (rows, factor) in enumerate(zip(self.rows, self.blocks, strict=True)):
+            block = moves[..., rows, :]
+            if mode or self.symmetric:
+                along = factor * np.einsum("...ir,ir->...r", block, factor)[..., None, :]
+                block -= along
+            if self.symmetric:
+                block[...] = block / math.sqrt(self.order) + along / self.order
+        return moves
+
+    def gather(self, per_mode: Sequence[HostArray]) -> HostArray:
+        """Turn a derivative for each mode into one for the stacked blocks."""
+        return np.sum(per_mode, axis=0) if self.symmetric else np.vstack(per_mode)
+
+    def product(self, vector: HostArray) -> HostArray:
+        """Return H times a vector, in O(R²·rows) without gaps."""
+        given = vector.reshape(-1, self.rank)
+        gauged = self.gauge(given.copy())
+        moves = [gauged[rows] for rows in self.rows]
+        if self.gaps:
+            change = self.gaps.masked_derivative(self.factors, moves * (self.order // len(moves)))
+            image = self.gather(change.mttkrps(self.factors))
+        elif self.symmetric:
+            cross = (self.order - 1) * self._pairs[0, 1] * (gauged.T @ self.blocks[0])
+            image = self.order * (gauged @ self.normals[0] + self.blocks[0] @ cross)
+        else:
+            overlaps = [move.T @ factor for move, factor in zip(moves, self.blocks, strict=True)]
+            crosses = [
+                sum(self._pairs[a, b] * overlaps[b] for b in range(self.order) if b != a)
+                for a in range(self.order)
+            ]
+            parts = zip(moves, self.normals, self.blocks, crosses, strict=True)
+            image = np.vstack([move @ normal + f @ cross for move, normal, f, cross in parts])
+        return (self.gauge(image) + (0 if self.symmetric else given - gauged)).ravel()
+
+    @property
+    def product_cost(self) -> float:
+        """The operations of one `product`."""
+        passes = 12.0 * self.gaps.work * self.rank if self.gaps else 0.0
+        return 10.0 * self.size * self.rank + 60.0 * self.size + passes + 3 * CALL
+
+    def precondition(self, vector: HostArray) -> HostArray:
+        """Apply a rough inverse of H: that of its diagonal blocks without gaps."""
+        given = vector.reshape(-1, self.rank)
+        pairs = zip(self.rows, self._inverse_normals, strict=True)
+        return np.vstack([given[rows] @ inverse for rows, inverse in pairs]).ravel()
+
+    @cached_property
+    def _inverse_normals(self) -> list[HostArray]:
+        return [np.linalg.inv(normal + 1e-6 * np.eye(self.rank)) for normal in self.normals]
+
+    @property
+    def matrix_cost(self) -> float:
+        """The operations of forming and factorising H."""
+        passes = self.order**2 * self.gaps.work * (self.rank**2 + 100.0) if self.gaps else 0.0
+        copies = self.order**2 if self.gaps and self.symmetric else 1
+        return self.size**3 / 3 + 1200.0 * copies * self.size**2 + passes
+
+    def matrix(self) -> HostArray:
+        """Return H."""
+        matrix = self._ungauged().reshape(self.size, -1, self.rank)
+        matrix = np.ascontiguousarray(self.gauge(matrix).reshape(self.size, -1).T)
+        self.gauge(matrix.reshape(self.size, -1, self.rank))
+        by_term = matrix.reshape(-1, self.rank, self.size // self.rank, self.rank)
+        for rows, factor in zip(self.rows[1:], self.blocks[1:], strict=True):
+            for r in range(self.rank):
+                by_term[rows, r, rows, r] += np.outer(factor[:, r], factor[:, r])
+        return matrix
+
+    def _ungauged(self) -> HostArray:
+        if self.gaps:
+            full = np.asarray(self.gaps.gramian(self.factors))
+            tied = (self.order, self.size) * 2
+            return np.asarray(full.reshape(tied).sum(axis=(0, 2))) if self.symmetric else full
+        matrix = np.zeros((self.size // self.rank, self.rank) * 2)
+        for a, b in itertools.product(range(len(self.blocks)), repeat=2):
+            block = matrix[self.rows[a], :, self.rows[b], :]
+            if a != b or self.symmetric:
+                pair = self._pairs[a, b] if a != b else (self.order - 1) * self._pairs[0, 1]
+                right = pair[:, None, :] * self.blocks[b].T[:, :, None]
+                np.multiply(self.blocks[a][:, None, None, :], right, out=block)
+            for i in range(len(block) if a == b else 0):
+                block[i, :, i, :] += self.normals[a]
+        matrix *= self.order if self.symmetric else 1
+        return matrix
+
+    def least_eigenvalue(self, budget: Budget) -> tuple[float, bool]:
+        """Return 1/κ², and whether it is accurate; if not, it is too large."""
+        lost = [n for n, outside in zip(self.normals, self.outside, strict=True) if outside]
+        if not budget.allows(4.0 * len(lost) * self.rank**3, "the condition number"):
+            return 1.0, False
+        value, accurate = self._least_inside(budget)
+        value = min([value, 1.0, *(np.linalg.eigvalsh(normal)[0] for normal in lost)])
+        return (float(value), accurate) if value > SINGULAR else (SINGULAR, False)
+
+    def _least_inside(self, budget: Budget) -> tuple[float, bool]:
+        start = np.random.default_rng(0).standard_normal(self.size)
+        if self.size <= 300 and budget.allows(self.matrix_cost, "the condition number"):
+            return float(np.linalg.eigvalsh(self.matrix())[0]), True
+        if self.size <= 1500 and budget.allows(self.matrix_cost, "the condition number"):
+            factor = proven_cholesky(self.matrix(), self.length)
+            if factor is None:
+                return float(np.linalg.eigvalsh(self.matrix())[0]), True
+            inverse = self.operator(
+                lambda v: scipy.linalg.cho_solve((factor, True), v, check_finite=False)
+            )
+            vector = eigsh(inverse, 1, v0=start, tol=1e-8)[1][:, 0]
+            return float(vector @ self.product(vector)), True
+        steps = int(min(budget.left / (4 * self.product_cost), 400))
+        if not budget.allows(4 * max(steps, 20) * self.product_cost, "the condition number"):
+            return 1.0, False
+        with serial_blas(self.rank < 300), warnings.catch_warnings(action="ignore"):
+            product, rough = self.operator(self.product), self.operator(self.precondition)
+            vector = lobpcg(
+                product, start[:, None], M=rough, largest=False, tol=1e-5, maxiter=steps
+            )[1]
+        # A Rayleigh quotient is an upper bound, however far the iteration came.
+        return float(vector[:, 0] @ self.product(vector[:, 0]) / np.sum(vector**2)), False
+
+    def operator(self, function: object) -> LinearOperator:
+        """Wrap a function of a vector for SciPy's iterative solvers."""
+        return LinearOperator((self.size, self.size), matvec=function, dtype=float)
+
+    def proves_above(self, floor: float, budget: Budget) -> bool:
+        """Whether a Cholesky factorisation proves every eigenvalue to be above `floor`."""
+        lost = [n.copy() for n, outside in zip(self.normals, self.outside, strict=True) if outside]
+        return budget.allows(self.matrix_cost, "the proof of local uniqueness") and all(
+            proven_cholesky(matrix, self.length, floor) is not None
+            for matrix in (*lost, self.matrix())
+        )

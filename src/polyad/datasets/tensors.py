@@ -1,0 +1,77 @@
+"""Planted tensors."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from polyad.algebra.cp import CP
+from polyad.algebra.limits import check_shape, require_memory
+from polyad.algebra.namespace import HostArray
+from polyad.algebra.products import unit_columns
+from polyad.decomposition.options import check_count, make_generator
+from polyad.moments.sums import symmetrized
+
+
+def make_tensor(
+    shape: Sequence[int],
+    rank: int,
+    *,
+    noise: float = 0.0,
+    correlation: float = 0.0,
+    spread: float = 1.0,
+    symmetric: bool = False,
+    nonnegative: bool = False,
+    missing: float = 0.0,
+    random_state: Any = None,
+) -> tuple[HostArray, CP]:
+    """Return a tensor with planted components, and those components.
+
+    Parameters
+    ----------
+    shape : sequence of int
+    rank : int
+    noise : float
+        The norm of the Gaussian noise, as a share of the clean tensor's.
+    correlation : float
+        The typical cosine between two columns of a factor, from 0 up to 1.
+    spread : float
+        The ratio of the first weight, which is 1, to the last.
+    symmetric, nonnegative : bool
+        Whether the factors are all one, and whether they have no negative entry.
+    missing : float
+        The chance that an entry is NaN.
+    random_state : None, int or numpy.random.Generator
+
+    Examples
+    --------
+    >>> import polyad
+    >>> tensor, truth = polyad.datasets.make_tensor((4, 5, 6), 7, random_state=0)
+    >>> tensor.shape, truth.rank
+    ((4, 5, 6), 7)
+    """
+    shape, rng = tuple(shape), make_generator(random_state)
+    check_shape(shape)
+    check_count(rank, "rank", "")
+    require_memory(24.0 * math.prod(shape), f"shape {shape}", "choose a smaller one")
+    if not (0 <= correlation < 1 and 0 <= missing < 1 and noise >= 0 and spread >= 1):
+        raise ValueError("need correlation and missing in [0, 1), noise ≥ 0 and spread ≥ 1")
+    if symmetric and len(set(shape)) > 1:
+        raise ValueError(f"the modes of a symmetric tensor have one length, unlike {shape}")
+    draw = rng.standard_exponential if nonnegative else rng.standard_normal
+    factors = []
+    for n in shape:
+        own, shared = unit_columns(draw((n, rank)))[0], unit_columns(draw((n, 1)))[0]
+        factors.append(unit_columns((1 - correlation) ** 0.5 * own + correlation**0.5 * shared)[0])
+    truth = CP(
+        np.geomspace(1, 1 / spread, rank), factors[:1] * len(shape) if symmetric else factors
+    )
+    tensor = truth.to_tensor()
+    if noise:
+        error = symmetrized(rng.standard_normal(shape)) if symmetric else rng.standard_normal(shape)
+        error *= noise * np.linalg.norm(tensor) / np.linalg.norm(error)
+        tensor += error
+    if missing:
+        tensor[rng.random(shape) < missing] = np.nan
+    return tensor, truth

@@ -1,0 +1,1 @@
+"""The public calls on tensors: check the input, run a solver, build the result."""

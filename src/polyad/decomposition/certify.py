@@ -1,0 +1,58 @@
+"""The public call for a certificate."""
+
+from typing import Any
+
+import numpy as np
+
+from polyad.algebra.cp import CP, as_cp, on_host
+from polyad.certificates.assessment import assess
+from polyad.certificates.certificate import Certificate
+from polyad.decomposition.inputs import prepare
+from polyad.decomposition.result import Decomposition, Evidence, certificate_from
+
+
+def certify(cp: Any, tensor: Any = None, *, mask: Any = None, budget: float = 1.0) -> Certificate:
+    """Say whether a decomposition is unique, and how far its components can be trusted.
+
+    Parameters
+    ----------
+    cp : CP or Decomposition
+        Or a model of TensorLy or pyttb, or a pair `(weights, factors)`.
+    tensor : as for `decompose`, optional
+        The data that the model was fitted to by least squares. It adds error bars. A
+        `Decomposition` has them without it.
+    mask : boolean array, optional
+        True where `tensor` is observed.
+    budget : float
+        The work allowed, as a multiple of the default: a few seconds, in under 1 GB. What does
+        not fit is listed in the certificate's `skipped`.
+
+    Returns
+    -------
+    Certificate
+
+    Examples
+    --------
+    >>> import polyad
+    >>> _, cp = polyad.datasets.make_tensor((10, 10, 10), 17, random_state=0)
+    >>> polyad.certify(cp).reason
+    'the Koszul flattening test passes at p=3, q=7'
+    """
+    if tensor is None and mask is not None:
+        raise ValueError("mask says which entries of tensor are observed, so it needs tensor")
+    if isinstance(cp, Decomposition):
+        if tensor is None:
+            return certificate_from(cp.cp, cp._evidence, budget)
+        weights, factors = on_host(cp.cp)
+        model, caveat = CP(weights, [*map(np.nan_to_num, factors)]), cp._evidence.caveat
+    else:
+        model, caveat = as_cp(cp), ""
+    if tensor is None:
+        return assess(model, None, budget)
+    data = prepare(tensor, mask, 1, whole_modes=range(len(model.shape)))
+    if data.shape != model.shape:
+        raise ValueError(
+            f"the model has shape {model.shape}, but the tensor has shape {data.shape}"
+        )
+    error = data.tensor.distance(data.narrowed(model)) * data.scale
+    return certificate_from(model, Evidence(error, data.mask, caveat, data.noise_caveat), budget)

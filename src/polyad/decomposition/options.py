@@ -1,0 +1,159 @@
+"""Check the options of `decompose`, and state them as a problem for the solvers."""
+
+import math
+import time
+from collections.abc import Callable, Iterable
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from polyad import solvers
+from polyad.algebra.cp import CP, as_cp
+from polyad.algebra.limits import MAX_RANK
+from polyad.algebra.namespace import cast, namespace
+from polyad.algebra.products import random_factors
+from polyad.decomposition.inputs import Input
+from polyad.solvers.base import Problem, Run, Solver, symmetry_fault
+
+
+def check_count(value: Any, name: str, alternative: str = " or 'auto'") -> int:
+    """Return a rank or a number of components."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        kind = ValueError if isinstance(value, str | Real) else TypeError
+        raise kind(f"{name} must be a whole number (an int){alternative}, not {value!r}")
+    if not 1 <= int(value) <= MAX_RANK:
+        raise ValueError(f"{name} must be from 1 to {MAX_RANK:,}, not {value}")
+    return int(value)
+
+
+def check_positive(value: Any, name: str) -> float | None:
+    """Return a positive number, or None."""
+    if value is not None and (
+        isinstance(value, bool) or not isinstance(value, Real) or not float(value) > 0
+    ):
+        raise ValueError(f"{name} must be a positive number or None, not {value!r}")
+    return None if value is None or math.isinf(value) else float(value)
+
+
+def check_flag(value: Any, name: str) -> bool:
+    """Return True or False."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def check_solver(solver: Any) -> Solver:
+    """Return the solver that a name stands for, or the one given."""
+    if isinstance(solver, Solver):
+        return solver
+    if not isinstance(solver, str) or solver not in solvers._BY_NAME:
+        names = ", ".join(map(repr, solvers._BY_NAME))
+        raise ValueError(f"solver must be one of {names} or from polyad.solvers, not {solver!r}")
+    return solvers._BY_NAME[solver]()  # type: ignore[abstract]
+
+
+def check_modes(modes: Any, name: str) -> list[int]:
+    """Return a list of whole numbers."""
+    given = list(modes) if isinstance(modes, Iterable) else [None]
+    if any(isinstance(mode, bool) or not isinstance(mode, Integral) for mode in given):
+        raise TypeError(f"{name} must list modes, such as (0, 2), not {modes!r}")
+    return [int(mode) for mode in given]  # type: ignore[arg-type]
+
+
+def _modes_of(modes: Any, order: int, name: str) -> tuple[int, ...]:
+    given = check_modes(modes, name)
+    if any(not -order <= mode < order for mode in given):
+        raise ValueError(f"{name}={modes!r} names a mode that a tensor of order {order} lacks")
+    return tuple(sorted({mode % order for mode in given}))
+
+
+def make_generator(random_state: Any) -> np.random.Generator:
+    """Return a generator for None, a seed, a `Generator` or a `RandomState`."""
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31, size=4)
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"random_state must be None, a seed of 0 or more, or a generator, not {random_state!r}"
+        ) from None
+
+
+def start_run(random_state: Any, max_time: Any, report: Callable[[str], None] | None) -> Run:
+    """Start the clock."""
+    seconds = check_positive(max_time, "max_time") or math.inf
+    # A stream of its own: data that was drawn from the same seed must not meet its own numbers as
+    # a start, which would make every planted problem look easy.
+    rng = np.random.default_rng(make_generator(random_state).integers(2**63, size=2))
+    return Run(rng, time.perf_counter() + seconds, report)
+
+
+def state_problem(
+    data: Input,
+    rank: int,
+    run: Run,
+    *,
+    symmetric: bool,
+    nonnegative: bool | Iterable[int],
+    init: Any = None,
+    fixed_modes: Iterable[int] = (),
+    bound: float | None = None,
+) -> Problem:
+    """Check the constraints against the tensor and against each other."""
+    order = len(data.shape)
+    if isinstance(nonnegative, bool | np.bool_):
+        nonnegative = range(order * bool(nonnegative))
+    positive = _modes_of(nonnegative, order, "nonnegative")
+    fixed = _modes_of(fixed_modes, order, "fixed_modes")
+    if fixed and init is None:
+        raise ValueError("fixed_modes needs init, the model whose factors are kept")
+    if check_flag(symmetric, "symmetric"):
+        _check_symmetric(data, positive, fixed)
+    start = None if init is None else _check_init(init, data, rank, run, symmetric, fixed)
+    for mode in set(positive) & set(fixed):
+        if start and namespace(start.weights).any(start.factors[mode] < 0):
+            raise ValueError(f"mode {mode} is fixed and nonnegative, but init has negative entries")
+    radius = check_positive(bound, "bound")
+    radius = radius and radius / data.scale ** (1 / order)
+    return Problem(data.tensor, rank, bool(symmetric), positive, fixed, radius, start, data.scale)
+
+
+def _check_symmetric(data: Input, positive: tuple[int, ...], fixed: tuple[int, ...]) -> None:
+    if fixed or 0 < len(positive) < len(data.shape):
+        raise ValueError(
+            "symmetric=True ties the modes, so it cannot go with fixed_modes, or with "
+            "nonnegative for only some modes"
+        )
+    uneven = f"its modes differ in length: {data.shape}" if len(set(data.shape)) > 1 else None
+    if fault := uneven or symmetry_fault(data.tensor):
+        raise ValueError(
+            f"symmetric=True needs a symmetric tensor, but {fault}; average the tensor over the "
+            "orders of its modes, or leave the option out"
+        )
+
+
+def _check_init(
+    init: Any, data: Input, rank: int, run: Run, symmetric: bool, fixed: tuple[int, ...]
+) -> CP:
+    given = as_cp(init, "init")
+    if (given.shape, given.rank) != (data.shape, rank):
+        raise ValueError(
+            f"init has shape {given.shape} and rank {given.rank}, but the tensor has shape "
+            f"{data.shape} and the rank is {rank}"
+        )
+    weights, factors = data.narrowed(given)
+    xp = namespace(weights)
+    fresh = random_factors(data.tensor.shape, rank, run.rng, weights)
+    for mode, factor in enumerate(factors):  # a zero column has no gradient to leave by
+        empty = xp.all(factor == 0, axis=0)
+        if mode in fixed and xp.any(empty):
+            raise ValueError(f"mode {mode} is fixed, but a column of init is zero there")
+        factors[mode] = factor + cast(empty, factor.dtype) * xp.abs(fresh[mode])
+    weights = weights + cast(weights == 0, weights.dtype) * (1e-3 * data.tensor.magnitude / rank)
+    if symmetric:
+        for factor in factors[1:]:
+            weights = weights * xp.copysign(
+                xp.ones_like(weights), xp.vecdot(factor, factors[0], axis=-2)
+            )
+    return CP(weights, factors[:1] * len(factors) if symmetric else factors)

@@ -1,0 +1,188 @@
+"""Choose the rank, and show the evidence."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from polyad.algebra.cp import CP, on_host
+from polyad.algebra.namespace import like, to_host
+from polyad.certificates.assessment import assess
+from polyad.decomposition.decompose import build_result
+from polyad.decomposition.inputs import Input, prepare
+from polyad.decomposition.options import check_count, start_run, state_problem
+from polyad.decomposition.progress import reporter
+from polyad.decomposition.rank_scan import RankScan
+from polyad.decomposition.result import Decomposition
+from polyad.solvers import Auto
+from polyad.solvers.base import Problem, Run, Solver, Status, solve
+from polyad.tensors.compression import project
+from polyad.tensors.dense import DenseTensor
+from polyad.tensors.incomplete import IncompleteTensor
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class RankSelection:
+    """A rank, and the table behind it.
+
+    Attributes
+    ----------
+    rank : int
+        0 if the tensor cannot be told from noise.
+    is_clear : bool
+        False if the data favours no rank clearly; `rank` is then only a suggestion.
+    reason : str
+    table : DataFrame
+        By rank: `relative_error`; `bic`, relative to no terms; `cliff`, the last term's gain over
+        that of any later one; `core_consistency` in percent, where no mode is shorter than the
+        rank; `agreement`, the worst match of a term between two starts; and `verdict`.
+    result : Decomposition
+        The fit at that rank, or at rank 1 where it is 0.
+    """
+
+    rank: int
+    is_clear: bool
+    reason: str
+    table: pd.DataFrame
+    result: Decomposition
+
+    def __repr__(self) -> str:
+        return f"{self.table.to_string(float_format='{:.4g}'.format, na_rep='-')}\n{self.reason}"
+
+
+def select_rank(
+    tensor: Any,
+    ranks: Iterable[int] | None = None,
+    *,
+    symmetric: bool = False,
+    nonnegative: bool | Iterable[int] = False,
+    mask: Any = None,
+    max_time: float | None = None,
+    random_state: Any = None,
+    progress: bool = False,
+) -> RankSelection:
+    """Find the number of components, which may be larger than the dimensions.
+
+    Parameters
+    ----------
+    tensor, symmetric, nonnegative, mask, max_time, random_state, progress
+        As for `decompose`.
+    ranks : sequence of int, optional
+        The ranks to compare. By default they rise until more terms fit only noise.
+
+    Returns
+    -------
+    RankSelection
+
+    Examples
+    --------
+    >>> import polyad
+    >>> tensor, _ = polyad.datasets.make_tensor((10, 10, 10), 13, noise=0.02, random_state=0)
+    >>> polyad.select_rank(tensor, random_state=0).rank
+    13
+    """
+    listed = None
+    if ranks is not None:
+        if not isinstance(ranks, Iterable):
+            raise TypeError(f"ranks must list ranks, such as range(1, 9), not {ranks!r}")
+        if not (listed := sorted({check_count(rank, "each rank", "") for rank in ranks})):
+            raise ValueError("ranks is empty")
+    with reporter(progress, "select rank") as report:
+        run = start_run(random_state, max_time, report)
+        data = prepare(tensor, mask, max(listed or [1]), bool(symmetric))
+        problem = state_problem(data, 1, run, symmetric=symmetric, nonnegative=nonnegative)
+        return choose_rank(data, problem, listed, run, Auto())
+
+
+def choose_rank(
+    data: Input, problem: Problem, ranks: Sequence[int] | None, run: Run, solver: Solver
+) -> RankSelection:
+    """Scan the ranks, choose one, and fit it in full."""
+    if problem.tensor.norm is None:
+        raise ValueError("choosing a rank needs exact errors; form the moment with implicit=False")
+    if problem.tensor.norm == 0:
+        raise ValueError("the tensor is all zeros, so it has no components")
+    scan = RankScan(problem, run)
+    scan.fit_listed(ranks) if ranks else scan.explore()
+    table = _table(scan)
+    rank, is_clear, reason = _choose(scan, table)
+    if run.expired:
+        is_clear, reason = False, f"{reason} The time limit cut the comparison short."
+    chosen = scan.at(rank or min(scan.trials))
+    run.record("select rank", chosen.relative(scan.trials[chosen.rank].fit.error))
+    fit = solve(solver, replace(chosen, init=scan.trials[chosen.rank].fit.cp), run)
+    if not is_clear and not run.expired:
+        fit = min(fit, solve(solver, chosen, run), key=lambda found: found.error)
+    result = build_result(data, chosen, fit, run)
+    notes = result.warnings if is_clear and rank else (reason, *result.warnings)
+    result = replace(result, rank_table=table, warnings=notes)
+    return RankSelection(rank, is_clear, reason, table, result)
+
+
+def _choose(scan: RankScan, table: pd.DataFrame) -> tuple[int, bool, str]:
+    best = scan.best
+    if not best:
+        return 0, True, "There is no structure: no rank fits better than noise would."
+    if scan.cliff(best) > 3:
+        return best, True, f"Rank {best}: it has the least BIC, and further terms fit only noise."
+    # Measured data keeps gaining from small effects, but its real components end at a cliff.
+    if steep := [rank for rank in table.index if table.cliff[rank] > (200 if rank == 1 else 20)]:
+        ratio = table.cliff[steep[-1]]
+        return (
+            steep[-1],
+            True,
+            (
+                f"Rank {steep[-1]}: its last term explains {ratio:.0f} times more than any further one."
+            ),
+        )
+    sound = [
+        rank
+        for rank, (fit, agreement) in scan.trials.items()
+        if rank <= best
+        and agreement > 0.95
+        and fit.status != Status.DEGENERATE
+        and not table.core_consistency[rank] < 50
+    ]
+    if math.isnan(scan.cliff(best)) and scan.gain(best) > scan.squares(best):
+        return best, False, f"There is no clear rank: it may be {best}, or above those tried."
+    rank = max(sound, default=min(scan.trials))
+    return (
+        rank,
+        False,
+        (
+            f"There is no clear rank: the error falls smoothly. {rank} is the largest at which two "
+            "starts agree and the fit is sound; judge it by what the components mean."
+        ),
+    )
+
+
+def _table(scan: RankScan) -> pd.DataFrame:
+    rows = {
+        rank: {
+            "relative_error": scan.problem.relative(fit.error),
+            "bic": scan.criterion(rank),
+            "cliff": scan.cliff(rank),
+            "core_consistency": _core_consistency(scan.problem, fit.cp),
+            "agreement": agreement,
+            "verdict": str(assess(on_host(fit.cp), budget=0.02).verdict),
+        }
+        for rank, (fit, agreement) in sorted(scan.trials.items())
+    }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("rank")
+
+
+def _core_consistency(problem: Problem, cp: CP) -> float:
+    """Return Bro and Kiers' measure of how near the best Tucker core is to the diagonal one."""
+    tensor, (weights, factors) = problem.tensor, on_host(cp)
+    if cp.rank > min(cp.shape) or not isinstance(tensor, DenseTensor | IncompleteTensor):
+        return math.nan
+    duals = [np.linalg.pinv(factor).T for factor in (factors[0] * weights, *factors[1:])]
+    # With gaps, the model stands in for the missing entries.
+    values = tensor.minus(cp).data if isinstance(tensor, IncompleteTensor) else tensor.data
+    excess = np.array(to_host(project(values, [like(dual, values) for dual in duals])))
+    if isinstance(tensor, DenseTensor):
+        excess[np.diag_indices(cp.rank, tensor.order)] -= 1
+    return float(100 * (1 - np.sum(excess**2) / cp.rank))

@@ -1,0 +1,123 @@
+"""What `decompose` returns."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from polyad.algebra.cp import CP, on_host
+from polyad.algebra.namespace import HostArray
+from polyad.solvers.base import Stage, Status
+from polyad.tensors.labelled import Axis
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from polyad.certificates.certificate import Certificate
+
+
+class PolyadWarning(UserWarning):
+    """A result that should not be taken at face value. The message says what to do."""
+
+
+class Evidence(NamedTuple):
+    """What a fit's certificate needs to know of the data, so that the data need not be kept."""
+
+    error: float
+    """The norm of the residual over the observed entries."""
+    mask: HostArray | None = None
+    caveat: str = ""
+    """Why first-order error bars may be wrong for this fit, if they may."""
+    no_bars: str = ""
+    """Why there can be none at all."""
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Decomposition:
+    """A fitted CP model, with how it was found. Printing it gives a summary, with the verdict.
+
+    Attributes
+    ----------
+    cp : CP
+        Unit columns, and weights in falling order of size. The row of a slice that was never
+        observed is NaN.
+    relative_error : float
+        The norm of the residual over that of the data, on the observed entries. For an implicit
+        moment it is an estimate, good to about a tenth.
+    status : Status
+        "converged", "iteration_limit", "time_limit" or "degenerate".
+    stages : tuple of (name, seconds, relative_error)
+    warnings : tuple of str
+        The warnings that the fit gave.
+    axes : tuple of (name, labels)
+        Each mode's name, and the labels of its slices or None.
+    rank_table : DataFrame or None
+        With `rank="auto"`, the table behind the choice.
+
+    Examples
+    --------
+    >>> import polyad
+    >>> tensor, _ = polyad.datasets.make_tensor((5, 6, 7), 3, noise=0.01, random_state=0)
+    >>> result = polyad.decompose(tensor, 3, random_state=0)
+    >>> str(result.status), str(result.certificate.verdict), result.to_dataframes()["mode 1"].shape
+    ('converged', 'unique', (6, 3))
+    """
+
+    cp: CP
+    relative_error: float
+    status: Status
+    stages: tuple[Stage, ...]
+    warnings: tuple[str, ...]
+    axes: tuple[Axis, ...]
+    rank_table: "pd.DataFrame | None" = None
+    _evidence: Evidence = field(kw_only=True)
+
+    @cached_property
+    def certificate(self) -> "Certificate":
+        """Whether the fit is unique, and its error bars. It is computed on first use."""
+        return certificate_from(self.cp, self._evidence, 1.0)
+
+    def to_dataframes(self) -> "dict[str, pd.DataFrame]":
+        """Return each mode's factor by the mode's name: a row a slice, a column a component."""
+        import pandas as pd
+
+        columns = pd.RangeIndex(self.cp.rank, name="component")
+        return {
+            name: pd.DataFrame(
+                factor,
+                pd.Index(range(len(factor)) if labels is None else labels, name=name),
+                columns,
+            )
+            for (name, labels), factor in zip(self.axes, on_host(self.cp).factors, strict=True)
+        }
+
+    def __repr__(self) -> str:
+        weights = on_host(self.cp).weights
+        shown = [f"{weight:.4g}" for weight in weights]
+        shown = shown if len(shown) <= 8 else [*shown[:5], "...", *shown[-2:]]
+        seconds = sum(stage.seconds for stage in self.stages)
+        lines = [
+            f"Rank {self.cp.rank} decomposition of a {' x '.join(map(str, self.cp.shape))} tensor",
+            f"Fit:        relative error {self.relative_error:.4g} "
+            f"({100 * (1 - self.relative_error**2):.2f}% of the sum of squares explained)",
+            f"Status:     {self.status.replace('_', ' ')} after {seconds:.2g} s",
+            f"Weights:    {', '.join(shown)}",
+        ]
+        return "\n".join(lines)
+
+    def __str__(self) -> str:
+        return f"{self!r}\n{self.certificate!r}"
+
+
+def certificate_from(cp: CP, evidence: Evidence, budget: float) -> "Certificate":
+    """Certify a fitted model, whose unobserved rows may be NaN."""
+    from polyad.certificates.assessment import Misfit, assess
+
+    weights, factors = on_host(cp)
+    known = CP(weights, [np.nan_to_num(factor) for factor in factors])
+    if evidence.no_bars:
+        note = f"There are no error bars, since {evidence.no_bars}."
+        certificate = assess(known, None, budget)
+        return replace(certificate, notes=(*certificate.notes, note))
+    return assess(known, Misfit(*evidence[:3]), budget)

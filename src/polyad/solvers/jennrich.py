@@ -1,0 +1,123 @@
+"""Jennrich's algorithm: the components are the eigenvectors of a pencil of two slices."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from polyad.algebra.cp import CP, from_factors, placed_like
+from polyad.algebra.namespace import HostArray, to_host
+from polyad.solvers.base import Fit, Problem, Run, Solver, Status
+from polyad.solvers.compressed import dense_core
+from polyad.tensors.compression import mode_basis, mode_product
+from polyad.tensors.dense import DenseTensor
+
+Grouping = tuple[tuple[int, ...], ...]
+
+
+def pencil_grouping(shape: Sequence[int], rank: int) -> Grouping | None:
+    """Split the modes into two groups that reach the rank and a third that has two slices."""
+    best, widest = None, (rank - 1, 0)
+    modes = sorted(range(len(shape)), key=lambda mode: shape[mode])
+    for count in range(1, len(shape) - 1):
+        third, sides, sizes = modes[:count], ([], []), [1, 1]  # type: ignore[var-annotated]
+        for mode in reversed(modes[count:]):
+            smaller = int(sizes[1] < sizes[0])
+            sides[smaller].append(mode)
+            sizes[smaller] *= shape[mode]
+        slices = math.prod(shape[mode] for mode in third)
+        if (slices > 1 or rank == 1) and (min(sizes), slices) > widest and min(sizes) >= rank:
+            best, widest = (tuple(sides[0]), tuple(sides[1]), tuple(third)), (min(sizes), slices)
+    return best
+
+
+def pencil_start(core: DenseTensor, rank: int, rng: np.random.Generator) -> CP | None:
+    """Return Jennrich's solution, or None if no pencil of full rank exists."""
+    groups = pencil_grouping(core.shape, rank)
+    if groups is None:
+        return None
+    modes = list(itertools.chain(*groups))
+    data = to_host(core.data).astype(float).transpose(modes) / core.norm
+    data = data.reshape([math.prod(core.shape[mode] for mode in group) for group in groups])
+    left, right = (mode_basis(data, side, rank, rng) for side in (0, 1))
+    small = mode_product(mode_product(data, left, 0), right, 1)
+    first, second = np.moveaxis(small @ rng.standard_normal((data.shape[2], 2)), 2, 0)
+    if first.shape != (rank, rank) or np.linalg.cond(first) > 0.01 / core.precision:
+        return None
+    values, vectors = np.linalg.eig(np.linalg.solve(first.T, second.T).T)
+    # Noise can turn two close eigenvalues into a complex pair; its real plane is still right.
+    vectors = np.where(values.imag < 0, vectors.imag, vectors.real)
+    rest = np.linalg.pinv(vectors) @ (left.T @ data.reshape(len(data), -1))
+    columns = _rank_one_rows((left @ vectors).T, [core.shape[j] for j in groups[0]], rng)
+    columns += _rank_one_rows(rest, [core.shape[j] for j in modes[len(groups[0]) :]], rng)
+    weights, factors = from_factors([columns[modes.index(mode)] for mode in range(core.order)])
+    return placed_like(CP(weights * core.norm, factors), core.prototype)
+
+
+def _rank_one_rows(
+    rows: HostArray, shape: Sequence[int], rng: np.random.Generator
+) -> list[HostArray]:
+    """Read each row as a tensor of the given shape, and return rank-one factors for them all."""
+    factors = []
+    for n in shape[:-1]:
+        matrices = rows.reshape(len(rows), n, -1)
+        gram, vectors = matrices @ matrices.mT, rng.standard_normal((len(rows), n, 1))
+        for _ in range(6):
+            vectors = gram @ vectors
+            vectors /= np.sqrt(vectors.mT @ vectors) + 1e-300
+        factors.append(vectors[:, :, 0].T)
+        rows = (vectors.mT @ matrices)[:, 0, :]
+    return [*factors, rows.T]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Jennrich(Solver):
+    """Simultaneous diagonalisation of two slices: no iteration, and exact without noise.
+
+    Two modes, or groups of modes, must be as long as the rank. Noise is amplified, so the
+    best of several random pencils is returned.
+
+    Parameters
+    ----------
+    n_starts : int
+        The number of pencils.
+
+    Examples
+    --------
+    >>> import polyad
+    >>> tensor, _ = polyad.datasets.make_tensor((6, 7, 8), 5, random_state=0)
+    >>> polyad.decompose(tensor, 5, solver="jennrich", random_state=0).relative_error < 1e-9
+    True
+    """
+
+    name: ClassVar[str] = "jennrich"
+    n_starts: int = 5
+
+    def _check(self, problem: Problem) -> None:
+        super()._check(problem)
+        if pencil_grouping(problem.tensor.shape, problem.rank) is None:
+            raise self._refuse(
+                f"needs two modes or groups of modes that reach the rank {problem.rank}, and a "
+                f"third longer than 1, but the shape is {problem.tensor.shape}"
+            )
+
+    def _solve(self, problem: Problem, run: Run) -> Fit:
+        compressed, core = dense_core(self, problem, problem.rank + 1, run)
+        fits: list[Fit] = []
+        while len(fits) < self.n_starts and not (fits and run.expired):
+            fits.append(self._attempt(core, problem.rank, run))
+        cp = compressed.expand(min(fits, key=lambda fit: fit.error).cp)
+        status = Status.CONVERGED if len(fits) == self.n_starts else Status.TIME_LIMIT
+        return run.finish("jennrich", problem, Fit(cp, problem.tensor.distance(cp), status))
+
+    def _attempt(self, core: DenseTensor, rank: int, run: Run) -> Fit:
+        cp = pencil_start(core, rank, run.rng)
+        if cp is None:
+            raise self._refuse(
+                f"needs two factors of full column rank, and this tensor's slices have a rank "
+                f"below {rank}"
+            )
+        return Fit(cp, core.distance(cp), Status.CONVERGED)

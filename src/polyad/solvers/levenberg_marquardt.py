@@ -1,0 +1,110 @@
+"""Damped Gauss-Newton steps on the loss |T - model|²/2 + ridge·|factors|²/2."""
+
+import math
+
+from polyad.algebra.cp import CP
+from polyad.algebra.namespace import inner
+from polyad.solvers.base import Fit, Problem, Run, Status
+from polyad.solvers.constraints import Constraints
+from polyad.solvers.layout import Layout
+from polyad.solvers.linearization import CALL_COST, linearize
+
+
+class Descent:
+    """A Levenberg-Marquardt iteration that can be advanced, inspected and resumed.
+
+    It has converged once the gain still to come is under `tol` times the loss. `products` is the
+    number of conjugate-gradient steps, which grows by itself where there is no ridge.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        start: CP,
+        run: Run,
+        *,
+        tol: float = 1e-10,
+        ridge: float = 0.0,
+        damping: float = 1e-3,
+        products: int = 12,
+    ) -> None:
+        self.problem, self.run, self.tol, self.ridge = problem, run, tol, ridge
+        self.damping, self.products = damping, products
+        self.layout = Layout(problem, start)
+        self.constraints = Constraints(problem, self.layout)
+        self.point = self.constraints.retract(self.layout.start)
+        self.here = linearize(problem, self.layout, self.point)
+        self.loss = self.here.loss
+        self.converged = False
+        self._growth, self._last_predicted, self._stalls = 2.0, 0.0, 0
+
+    def advance(self, steps: int) -> "Descent":
+        """Take up to `steps` more steps."""
+        for _ in range(steps):
+            if self.converged or self.run.expired:
+                break
+            self._step()
+        return self
+
+    @property
+    def model(self) -> CP:
+        """The current model."""
+        return self.constraints.model(self.point)
+
+    @property
+    def rough_error(self) -> float:
+        """The norm of the residual, good to half the digits."""
+        return math.sqrt(2 * max(self.loss, 0) * self.problem.fraction) * self.layout.unit
+
+    def fit(self) -> Fit:
+        """Return the current model with an accurate error."""
+        cp, tensor = self.model, self.problem.tensor
+        reliable = tensor.norm is not None and self.loss > 1e6 * self._floor
+        stopped = Status.TIME_LIMIT if self.run.expired else Status.ITERATION_LIMIT
+        error = self.rough_error if reliable else tensor.distance(cp)
+        return Fit(cp, error, Status.CONVERGED if self.converged else stopped)
+
+    @property
+    def _floor(self) -> float:
+        """The rounding error of the loss, which is a difference of squared norms."""
+        return 4 * self.problem.tensor.rounding * self.problem.rank
+
+    def _step(self) -> None:
+        rhs = self.here.descent - self.ridge * self.point if self.ridge else self.here.descent
+        restrict = self.constraints.tangent(self.point, rhs)
+        step = self.here.step(rhs, self.damping + self.ridge, self.products, restrict)
+        self.run.work += step.work + 3 * self.problem.tensor.work * rhs.shape[2] + 8 * CALL_COST
+        predicted = step.predicted + 0.5 * self.damping * inner(step.move, step.move)
+        trial = self.constraints.retract(self.point + step.move)
+        if self._is_last(predicted):
+            if restrict is None:  # the model is trusted this close in: save a pass over the data
+                self.point, self.loss = trial, self.loss - predicted
+            self.converged = True
+            return
+        there = linearize(self.problem, self.layout, trial)
+        gain = self.loss - there.loss
+        if self.ridge:
+            gain += 0.5 * self.ridge * inner(self.point - trial, self.point + trial)
+        # Under the floor the gain is rounding noise, though the gradient still points the way.
+        quality = 1.0 if predicted < self._floor and gain > -self._floor else gain / predicted
+        if quality > 0:
+            self.point, self.here, self.loss = trial, there, there.loss
+            self.damping = max(self.damping * max(1 / 3, 1 - (2 * min(quality, 1) - 1) ** 3), 1e-13)
+            self._growth, self._last_predicted = 2.0, predicted
+            if step.iterations == self.products and quality > 0.75 and not self.ridge:
+                self.products = min(self.products + 4, 80)
+        else:
+            self.damping, self._growth = self.damping * self._growth, 2 * self._growth
+            self._last_predicted = 0.0
+
+    def _is_last(self, predicted: float) -> bool:
+        """Whether what remains after this step is negligible, going by the rate so far."""
+        tensor = self.problem.tensor
+        rate = predicted / self._last_predicted if self._last_predicted else 1.0
+        if predicted < self._floor:
+            self._stalls += rate > 0.9
+            if self._stalls > 3 or not predicted > 100 * tensor.rounding * self._floor:
+                return True
+        level = self.loss - self._floor if tensor.norm is not None else 1e-4 * self.problem.rank
+        remaining = predicted * min(2 * rate, 1.0)
+        return remaining < self.tol * level and predicted < math.sqrt(self.tol) * level

@@ -1,0 +1,121 @@
+"""Alternating rank-1 updates from many starts (Anandkumar, Ge and Janzamin, 2014)."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from polyad.algebra.cp import CP, join_terms, normalized
+from polyad.algebra.namespace import Array, namespace, to_host
+from polyad.algebra.products import random_factors, unit_columns
+from polyad.solvers.base import Fit, Problem, Run, Solver, Status
+from polyad.solvers.degeneracy import converge
+from polyad.solvers.levenberg_marquardt import Descent
+from polyad.solvers.terms import distinct_terms, rank1_updates, residual_terms, reweighted
+
+_SAME_TERM = 0.5
+"""Runs whose congruence is above this have climbed to the same component."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rank1(Solver):
+    """Climb to single terms from many starts at once, cluster the runs, and fit them jointly.
+
+    It suits nearly orthogonal components, of which there may be more than dimensions. With
+    `init`, its terms are the starts, and they are not clustered.
+
+    Parameters
+    ----------
+    n_starts : int or None
+        The number of runs; None is ten times the rank.
+    start : {"random", "svd"}
+        "svd" starts from the top singular vectors of a random mixture of slices.
+    max_iter : int
+        The most updates of a run that is kept. The others get at most 12.
+    refine : bool
+        Whether to remove the error of the fixed points, about √rank/d, by Gauss-Newton steps.
+
+    Examples
+    --------
+    >>> import polyad
+    >>> tensor, _ = polyad.datasets.make_tensor((30, 30, 30), 35, random_state=0)
+    >>> polyad.decompose(tensor, 35, solver="rank1", random_state=0).relative_error < 1e-12
+    True
+    """
+
+    name: ClassVar[str] = "rank1"
+    _features = frozenset({"symmetric", "init"})
+    n_starts: int | None = None
+    start: Literal["random", "svd"] = "random"
+    max_iter: int = 200
+    refine: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.start not in ("random", "svd"):
+            raise ValueError(f"start must be 'random' or 'svd', not {self.start!r}")
+
+    def _check(self, problem: Problem) -> None:
+        super()._check(problem)
+        if problem.init is not None and (self.n_starts or self.start != "random"):
+            raise ValueError("solver 'rank1' takes its starts from init, or n_starts and start")
+
+    def _solve(self, problem: Problem, run: Run) -> Fit:
+        cp = normalized(problem.init) if problem.init else self._clustered_runs(problem, run)
+        cp, status = self._climb(problem, cp, run)
+        if problem.init is None:
+            cp = distinct_terms(cp, problem.rank, _SAME_TERM)
+        while cp.rank < problem.rank and not run.expired:
+            cp = self._add_terms(problem, cp, run)
+        fit = run.finish("rank1", problem, Fit(cp, problem.tensor.distance(cp), status))
+        if not self.refine:
+            return fit._replace(status=Status.TIME_LIMIT) if cp.rank < problem.rank else fit
+        descent = Descent(problem, reweighted(problem, cp.factors), run, damping=1e-2)
+        return run.finish("gauss_newton", problem, converge(descent, 500))
+
+    def _clustered_runs(self, problem: Problem, run: Run) -> CP:
+        count = self.n_starts or 10 * problem.rank
+        if self.start == "svd":
+            starts = _singular_starts(problem, count, run)
+        else:
+            starts = problem.tensor.starts(count, run.rng)
+        for _ in range(min(self.max_iter, 12) // 4 or 1):
+            runs = rank1_updates(problem.tensor, starts, min(self.max_iter, 4), problem.symmetric)
+            starts = runs.factors
+            if run.expired:
+                break
+        return distinct_terms(runs, min(count, 2 * problem.rank), _SAME_TERM)
+
+    def _climb(self, problem: Problem, cp: CP, run: Run) -> tuple[CP, Status]:
+        """Take runs to their fixed points: roughly, if a joint fit will follow."""
+        tolerance = max(1e-4 if self.refine else 1e-12, 10 * problem.tensor.rounding)
+        for _ in range(min(self.max_iter, 10) if self.refine else self.max_iter):
+            before, cp = cp, rank1_updates(problem.tensor, cp.factors, 1, problem.symmetric)
+            overlaps = namespace(cp.weights).vecdot(before.factors[-1], cp.factors[-1], axis=-2)
+            strongest = np.argsort(-np.abs(to_host(cp.weights)))[: problem.rank]
+            if 1 - np.abs(to_host(overlaps))[strongest].min() < tolerance:
+                return cp, Status.CONVERGED
+            if run.expired:
+                return cp, Status.TIME_LIMIT
+        return cp, Status.ITERATION_LIMIT
+
+    def _add_terms(self, problem: Problem, cp: CP, run: Run) -> CP:
+        """Look in the residual for the components that no run reached."""
+        fitted = reweighted(problem, cp.factors)
+        if self.refine:  # else the fixed points' own error would hide the weaker components
+            cp = fitted = Descent(problem, fitted, run, tol=1e-3, damping=1e-2).advance(5).model
+        missing = problem.rank - cp.rank
+        runs = residual_terms(problem, fitted, 4 * missing + 8, run, steps=10)
+        return join_terms(cp, distinct_terms(runs, missing, _SAME_TERM))
+
+
+def _singular_starts(problem: Problem, count: int, run: Run) -> list[Array]:
+    """Find the top singular pair of T(I, I, θ) for a random θ a start, by power iteration."""
+    tensor = problem.tensor
+    factors = random_factors(tensor.shape, count, run.rng, tensor.prototype)
+    for _ in range(8):
+        for mode in (0, 1):
+            factors[mode] = unit_columns(tensor.mttkrp(factors, mode))[0]
+    for mode in range(2, tensor.order):
+        factors[mode] = unit_columns(tensor.mttkrp(factors, mode))[0]
+    return factors

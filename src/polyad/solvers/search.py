@@ -1,0 +1,70 @@
+"""Repeat grow-and-prune, ever more patiently, until a fit convinces or keeps coming back."""
+
+from polyad.algebra.cp import CP
+from polyad.solvers.base import Fit, Problem, Run, Status
+from polyad.solvers.degeneracy import converge
+from polyad.solvers.grow_and_prune import Schedule, grow_and_prune
+from polyad.solvers.judge import Judgement, judge
+from polyad.solvers.levenberg_marquardt import Descent
+
+_LADDER = (
+    Schedule(spare=0.2, ridge=0.1, steps=5, products=7),
+    Schedule(spare=0.15, ridge=0.1, steps=12, products=10),
+    Schedule(spare=0.3, ridge=0.1, steps=40, products=10),
+    Schedule(spare=0.45, ridge=0.07, steps=80, products=10),
+)
+_REGROW = Schedule(spare=0.25, ridge=0.003, steps=8, products=10)
+
+_BUDGET = 4e10
+"""Multiplications that a search may spend: a second or two. Crowded problems get more."""
+
+_SAME = 2e-4
+"""Errors that differ by less than this share come from the same optimum, for all we can tell."""
+
+
+def search(problem: Problem, whole: Problem, start: CP | None, run: Run, effort: float) -> Fit:
+    """Return the best fit found of `problem`, which may be a compression of `whole`.
+
+    Fresh starts alternate with attempts to regrow the best fit so far, which mend a fit that
+    has only a few terms wrong. Measured data seldom convinces the judge, so the search also ends
+    when several fresh starts come to the same error.
+    """
+    load = whole.parameters / whole.equations
+    rung = 0 if load < 0.5 or load >= 1 else 1 if load < 0.72 else 2
+    limit = run.work + effort * _BUDGET * (8 if 0.5 < load < 1 else 1)
+    best, grade, repeats = None, Judgement.DOUBTFUL, 0
+    if start is not None:
+        best = converge(Descent(problem, start, run, tol=1e-7), 25 if problem.rank <= 20 else 3)
+        grade = judge(problem, run.finish("gauss_newton", problem, best), run, whole)
+    attempt = 0
+    while best is None or (
+        repeats < (Judgement.CONVINCING - grade) * effort
+        and (run.work < limit or attempt < 2 * effort)
+        and not run.expired
+    ):
+        regrow = best.cp if best and attempt % 2 else None
+        schedule = _REGROW if regrow else _fresh_schedule(problem, rung + attempt // 2)
+        descent = Descent(problem, grow_and_prune(problem, schedule, run, regrow), run, tol=1e-7)
+        fit = run.finish("grow and prune", problem, converge(descent, 100, patience=1e-3))
+        gain = _gain(problem, best, fit) if best else 1.0
+        repeats = 0 if gain > _SAME else repeats + (gain > -_SAME and not regrow)
+        if gain > 0:
+            best, grade = fit, judge(problem, fit, run, whole)
+        attempt += 1
+    return best
+
+
+def _gain(problem: Problem, old: Fit, new: Fit) -> float:
+    """Return the relative fall in error, counting against a degenerate fit that gains little."""
+    before, after = (
+        problem.relative(fit.error) * (1 + 1e-5 * (fit.status == Status.DEGENERATE))
+        for fit in (old, new)
+    )
+    return (before - after) / max(before, after, 1e-300)
+
+
+def _fresh_schedule(problem: Problem, rung: int) -> Schedule:
+    if problem.rank > 12:
+        return _LADDER[min(rung, len(_LADDER) - 1)]
+    # With few terms, more starts do better than slower ones, and other ridges reach other basins.
+    return _LADDER[0]._replace(ridge=(0.1, 0.03, 0.01)[rung % 3])

@@ -1,0 +1,111 @@
+"""Find, reweight and drop single terms of a model."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from polyad.algebra.cp import CP, join_terms, select_terms
+from polyad.algebra.namespace import Array, HostArray, like, namespace, to_host
+from polyad.algebra.products import unit_columns
+from polyad.algebra.threads import map_threads
+from polyad.solvers.base import Problem, Run
+from polyad.tensors.base import Tensor
+from polyad.tensors.dense import DenseTensor
+
+_BATCH = 128
+"""Starts that one thread advances together: enough for BLAS, and few enough for the cache."""
+
+
+def rank1_updates(
+    tensor: Tensor,
+    starts: Sequence[Array],
+    steps: int,
+    symmetric: bool = False,
+    nonnegative: Sequence[int] = (),
+) -> CP:
+    """Advance all starts together by c ← T(a, b, I)/|T(a, b, I)|, and so on through the modes.
+
+    Each column climbs on its own towards a best rank-one term; the weights are T(a, b, c).
+    """
+    xp, count = namespace(starts[0]), starts[0].shape[1]
+    if (
+        xp is np
+        and count > _BATCH
+        and tensor.work * count > 1e7
+        and isinstance(tensor, DenseTensor)
+    ):
+        batches = [[s[:, i : i + _BATCH] for s in starts] for i in range(0, count, _BATCH)]
+        runs = map_threads(
+            lambda s: rank1_updates(tensor, s, steps, symmetric, nonnegative), batches
+        )
+        return functools.reduce(join_terms, runs)
+    factors = [starts[0]] * tensor.order if symmetric else list(starts)
+    for _ in range(steps):
+        products = [tensor.mttkrp(factors, 0)] if symmetric else tensor.sweep(factors)
+        for mode, product in enumerate(products):
+            allowed = 0.5 * (product + xp.abs(product)) if mode in nonnegative else product
+            factors[mode], weights = unit_columns(allowed)
+        if symmetric:
+            factors = [factors[0]] * tensor.order
+    return CP(tensor.evaluate(factors) if symmetric else weights, factors)
+
+
+def residual_terms(problem: Problem, cp: CP | None, count: int, run: Run, steps: int = 4) -> CP:
+    """Return `count` separate attempts at the best term to add to a model."""
+    tensor = problem.tensor if cp is None else problem.tensor.minus(cp)
+    starts = tensor.starts(count, run.rng)
+    xp = namespace(starts[0])
+    starts = [xp.abs(f) if j in problem.nonnegative else f for j, f in enumerate(starts)]
+    weights, factors = rank1_updates(tensor, starts, steps, problem.symmetric, problem.nonnegative)
+    run.work += steps * (3 * problem.tensor.work * count + 2e6)
+    return CP(weights / problem.fraction, factors)
+
+
+def distinct_terms(cp: CP, count: int, overlap: float) -> CP:
+    """Return up to `count` terms, strongest first, no two with a congruence above `overlap`."""
+    factors = [to_host(factor) for factor in cp.factors]
+    strength, kept = np.abs(to_host(cp.weights)).astype(float), []
+    while len(kept) < count and strength.max() >= 0:
+        kept.append(int(strength.argmax()))
+        congruence = math.prod(factor[:, kept[-1]] @ factor for factor in factors)
+        strength[np.abs(congruence) > overlap] = strength[kept[-1]] = -1
+    return select_terms(cp, kept)
+
+
+def _inverse_gram(problem: Problem, factors: Sequence[Array]) -> HostArray:
+    gram = to_host(problem.tensor.term_gram(factors)).astype(float)
+    jitter = 100 * problem.tensor.rounding * problem.fraction
+    return np.linalg.inv(gram + jitter * np.eye(len(gram)))
+
+
+def reweighted(problem: Problem, factors: Sequence[Array]) -> CP:
+    """Return the terms with these unit columns and least-squares weights."""
+    weights = _inverse_gram(problem, factors) @ to_host(problem.tensor.evaluate(factors))
+    return CP(like(weights, factors[0]), list(factors))
+
+
+def contributions(problem: Problem, cp: CP) -> HostArray:
+    """Return for each term the norm of the part that reweighting the others cannot replace."""
+    spread = np.abs(np.diag(_inverse_gram(problem, cp.factors))) * problem.fraction
+    return np.asarray(np.abs(to_host(cp.weights)) / np.sqrt(spread))
+
+
+def prune(problem: Problem, cp: CP, rank: int) -> CP:
+    """Drop, one at a time, the term that the others can best make up for by reweighting."""
+    if cp.rank <= rank:
+        return cp
+    inverse, weights = _inverse_gram(problem, cp.factors), to_host(cp.weights).astype(float)
+    kept = np.ones(cp.rank, dtype=bool)
+    for _ in range(cp.rank - rank):
+        cost = np.full(cp.rank, np.inf)
+        cost[kept] = weights[kept] ** 2 / np.abs(np.diag(inverse)[kept])
+        term = cost.argmin()
+        column = inverse[:, term] / inverse[term, term]
+        weights, inverse = (
+            weights - weights[term] * column,
+            inverse - np.outer(column, inverse[term]),
+        )
+        kept[term] = False
+    return select_terms(CP(like(weights, cp.weights), cp.factors), np.flatnonzero(kept))

@@ -1,0 +1,1 @@
+"""Every kind of tensor, behind the protocol in `base`."""

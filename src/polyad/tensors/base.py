@@ -1,0 +1,176 @@
+"""What a solver may ask of a tensor."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from polyad.algebra.cp import CP, squared_norm
+from polyad.algebra.namespace import Array, epsilon, eye, inner, like, namespace, take, zeros
+from polyad.algebra.products import grams, hadamard, random_factors
+
+CORE_LIMIT = 2**24
+"""The most entries that are formed for a tensor that was not given as an array."""
+
+_PROBES = 64
+
+
+class Compression(NamedTuple):
+    """A tensor projected on a few directions of each mode, the strongest first."""
+
+    core: Array
+    """The `(k_1, ..., k_N)` coordinates of the projection."""
+    bases: list[Array]
+    """Orthonormal `(n_j, k_j)` columns."""
+
+
+class Tensor(ABC):
+    """A tensor that solvers reach only through contractions.
+
+    A new kind must give `shape`, `prototype`, `norm` and `mttkrp`. The other methods have
+    defaults built on those, and are overridden where the kind can do better. Factors are
+    `(n_j, R)` arrays on the device of `prototype`, and results have the factors' dtype.
+    """
+
+    shape: tuple[int, ...]
+    prototype: Array
+    """An empty array with the library, device and dtype in which solvers should work."""
+
+    @property
+    @abstractmethod
+    def norm(self) -> float | None:
+        """The Frobenius norm, or None where it would cost more than a decomposition."""
+
+    @abstractmethod
+    def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
+        """Contract every mode but one with column r of its factor, for each r: `(n_mode, R)`."""
+
+    @property
+    def order(self) -> int:
+        """The number of modes."""
+        return len(self.shape)
+
+    @property
+    def observed(self) -> int:
+        """The number of entries that are known."""
+        return math.prod(self.shape)
+
+    @property
+    def work(self) -> int:
+        """Roughly how many multiplications one column of an MTTKRP takes, at the speed of BLAS."""
+        return math.prod(self.shape)
+
+    @property
+    def precision(self) -> float:
+        """The relative rounding error of the entries."""
+        return epsilon(self.prototype)
+
+    @property
+    def rounding(self) -> float:
+        """The relative rounding error of a contraction."""
+        return epsilon(self.prototype)
+
+    @cached_property
+    def magnitude(self) -> float:
+        """The norm if it is known, else an estimate of it."""
+        return _probed_norm(self) if self.norm is None else self.norm
+
+    def sweep(self, factors: list[Array]) -> Iterator[Array]:
+        """Yield each mode's MTTKRP in turn. The caller may replace that factor before the next."""
+        for mode in range(self.order):
+            yield self.mttkrp(factors, mode)
+
+    def mttkrps(self, factors: Sequence[Array]) -> list[Array]:
+        """Return the MTTKRP of every mode."""
+        return list(self.sweep(list(factors)))
+
+    def evaluate(self, factors: Sequence[Array]) -> Array:
+        """Return the `(R,)` inner products with the outer products of the columns."""
+        return namespace(factors[0]).vecdot(self.mttkrp(factors, 0), factors[0], axis=-2)
+
+    def term_gram(self, factors: Sequence[Array]) -> Array:
+        """Return the `(R, R)` inner products of rank-one terms, over the observed entries."""
+        return hadamard(grams(factors))
+
+    def starts(self, count: int, rng: np.random.Generator, model: CP | None = None) -> list[Array]:
+        """Return unit columns from which to look for terms that `model` does not yet have."""
+        return random_factors(self.shape, count, rng, self.prototype)
+
+    def compress(
+        self, size: int, rng: np.random.Generator, *, symmetric: bool, thorough: bool
+    ) -> Compression | None:
+        """Keep at most `size` directions of each mode. None where that does not pay or apply."""
+        return None
+
+    def entries(self) -> Array:
+        """Return a small tensor as an array, by contracting with unit vectors."""
+        index = np.unravel_index(np.arange(math.prod(self.shape[1:])), self.shape[1:])
+        units = [
+            take(eye(n, self.prototype), i) for n, i in zip(self.shape[1:], index, strict=True)
+        ]
+        first = zeros((self.shape[0], len(index[0])), self.prototype)
+        return namespace(first).reshape(self.mttkrp([first, *units], 0), self.shape)
+
+    def minus(self, cp: CP) -> "Tensor":
+        """Return the residual. It is zero at entries that were not observed."""
+        return Residual(self, cp)
+
+    def distance(self, cp: CP) -> float:
+        """Return the norm of the residual: an estimate if `norm` is None."""
+        return self.minus(cp).magnitude
+
+    def asymmetry(self) -> float:
+        """Return the relative change under a permutation of the modes, which have one length."""
+        factors = random_factors(self.shape, 16, np.random.default_rng(0), self.prototype)
+        values = self.evaluate(factors)
+        swapped, rotated = [factors[1], factors[0], *factors[2:]], [*factors[1:], factors[0]]
+        changes = [values - self.evaluate(permuted) for permuted in (swapped, rotated)]
+        return math.sqrt(max(inner(c, c) for c in changes) / (inner(values, values) or 1.0))
+
+
+class Residual(Tensor):
+    """A tensor minus a CP model, never formed."""
+
+    def __init__(self, tensor: Tensor, cp: CP) -> None:
+        self.tensor, self.cp = tensor, cp
+        self.shape, self.prototype = tensor.shape, tensor.prototype
+
+    @cached_property
+    def norm(self) -> float | None:
+        if self.tensor.norm is None:
+            return None
+        overlap = inner(self.tensor.evaluate(self.cp.factors), self.cp.weights)
+        squared = self.tensor.norm**2 - 2 * overlap + squared_norm(self.cp)
+        # Below this the difference is mostly rounding, and probes tell more.
+        return math.sqrt(squared) if squared > 1e-11 * self.tensor.norm**2 else None
+
+    @property
+    def work(self) -> int:
+        return self.tensor.work
+
+    def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
+        return self.tensor.mttkrp(factors, mode) - cp_mttkrp(self.cp, factors, mode)
+
+    def sweep(self, factors: list[Array]) -> Iterator[Array]:
+        for mode, product in enumerate(self.tensor.sweep(factors)):
+            yield product - cp_mttkrp(self.cp, factors, mode)
+
+    def starts(self, count: int, rng: np.random.Generator, model: CP | None = None) -> list[Array]:
+        return self.tensor.starts(count, rng, self.cp)
+
+
+def cp_mttkrp(cp: CP, factors: Sequence[Array], mode: int) -> Array:
+    """Return the MTTKRP of a model's tensor, at a cost linear in the lengths of its modes."""
+    overlaps = [cp.factors[j].T @ factor for j, factor in enumerate(factors) if j != mode]
+    return (cp.factors[mode] * cp.weights) @ hadamard(overlaps)
+
+
+def _probed_norm(tensor: Tensor) -> float:
+    """Estimate the norm from contractions with random signs, whose mean square it is."""
+    rng = np.random.default_rng(0)  # the same probes each time keep two estimates comparable
+    signs = [like(rng.choice([-1.0, 1.0], (n, _PROBES)), tensor.prototype) for n in tensor.shape]
+    sketch = tensor.mttkrp(signs, 0)
+    return math.sqrt(inner(sketch, sketch) / _PROBES)

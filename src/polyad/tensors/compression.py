@@ -1,0 +1,109 @@
+"""Project an array on the leading singular directions of its modes.
+
+For a tensor within ε of rank R, keeping R directions a mode costs O(ε) (Bhaskara, Charikar and
+Vijayaraghavan, section 4).
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from polyad.algebra.namespace import Array, cast, like, namespace
+from polyad.algebra.products import leading_eigenpairs
+from polyad.algebra.threads import serial_blas
+from polyad.tensors.base import Compression
+
+_SKETCH = 8
+"""Random mixtures of slices from which the first, quick bases are taken."""
+
+
+def compress_array(
+    data: Array, size: int, rng: np.random.Generator, *, symmetric: bool, thorough: bool
+) -> Compression:
+    """Keep at most `size` directions of each mode of an array."""
+    return compress_by_projection(
+        lambda bases: project(data, bases), data.shape, size, rng, symmetric, thorough
+    )
+
+
+def compress_by_projection(
+    projected: Callable[[Sequence[Array | None]], Array],
+    shape: Sequence[int],
+    size: int,
+    rng: np.random.Generator,
+    symmetric: bool,
+    thorough: bool,
+) -> Compression:
+    """Compress in two passes over the data, or six if `thorough`; `projected` makes a pass.
+
+    A few random mixtures of the slices along the longest mode hold every term, so they give the
+    bases of the other modes, and the projection on those gives the longest mode's. Repeating
+    with that basis in place of the mixtures is the higher-order orthogonal iteration.
+    """
+    order, longest = len(shape), int(np.argmax(shape))
+    others = [mode for mode in range(order) if mode != longest]
+    fibres = math.prod(sorted(min(shape[mode], size) for mode in others)[:-1])
+    mixtures = max(size if thorough else _SKETCH, 3 * size // fibres)
+    lead = rng.standard_normal((shape[longest], mixtures)) if shape[longest] > mixtures else None
+    for _ in range(3 if thorough and max(shape) > size else 1):
+        sketch = projected([lead if mode == longest else None for mode in range(order)])
+        bases: list[Array | None] = [None] * order
+        for mode in others[:1] if symmetric else others:
+            bases[mode] = mode_basis(sketch, mode, size, rng)
+            sketch = mode_product(sketch, bases[mode], mode)
+        if symmetric:
+            bases = [None] + [bases[1]] * (order - 1)
+        partial = projected(bases)
+        lead = mode_basis(partial, longest, size, rng)
+    bases[longest] = bases[1] if symmetric else lead
+    return Compression(mode_product(partial, bases[longest], longest), bases)
+
+
+def project(data: Array, bases: Sequence[Array | None]) -> Array:
+    """Multiply each mode by the transpose of its basis, if it has one. The result is float64."""
+    modes = [mode for mode, basis in enumerate(bases) if basis is not None]
+    shrinkage = {j: b.shape[1] / b.shape[0] for j, b in enumerate(bases) if b is not None}
+    # Shrink most first; on a tie take an end mode, which needs a single matrix product.
+    for mode in sorted(modes, key=lambda j: (shrinkage[j], 0 < j < len(bases) - 1)):
+        data = mode_product(data, like(bases[mode], data), mode)
+    return cast(data, namespace(data).float64)
+
+
+def mode_product(data: Array, basis: Array, mode: int) -> Array:
+    """Replace a mode of length n by its k coordinates in an `(n, k)` basis."""
+    xp, shape = namespace(data), tuple(data.shape)
+    if mode == len(shape) - 1:
+        product = xp.reshape(data, (-1, shape[mode])) @ basis
+    else:
+        product = basis.T @ xp.reshape(data, (math.prod(shape[:mode]), shape[mode], -1))
+    return xp.reshape(product, (*shape[:mode], basis.shape[1], *shape[mode + 1 :]))
+
+
+def unfold(data: Array, mode: int) -> Array:
+    """Return the matrix whose rows are the slices along a mode."""
+    xp = namespace(data)
+    if mode == data.ndim - 1:
+        return xp.reshape(data, (-1, data.shape[mode])).T
+    return xp.reshape(xp.moveaxis(data, mode, 0), (data.shape[mode], -1))
+
+
+def mode_basis(data: Array, mode: int, size: int, rng: np.random.Generator) -> Array:
+    """Return up to `size` leading left singular vectors of a mode's unfolding."""
+    xp, matrix = namespace(data), unfold(data, mode)
+    rows, columns = matrix.shape
+    size = min(size, rows, columns)
+    if rows <= 3 * size:
+        gram = matrix @ matrix.T
+        with serial_blas(rows < 300):
+            return leading_eigenpairs(gram, size)[1]
+    # A randomised range finder, with one power step.
+    basis = matrix @ like(rng.standard_normal((columns, size)), matrix)
+    small = rows * size < 50_000
+    with serial_blas(small):
+        basis = xp.linalg.qr(basis)[0]
+    basis = matrix @ (matrix.T @ basis)
+    with serial_blas(small):
+        basis = xp.linalg.qr(basis)[0]
+    coordinates = basis.T @ matrix
+    return basis @ leading_eigenpairs(coordinates @ coordinates.T, size)[1]

@@ -1,0 +1,149 @@
+"""A tensor held as one array."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from polyad.algebra.cp import CP, balanced_split
+from polyad.algebra.namespace import Array, cast, epsilon, inner, namespace, zeros
+from polyad.algebra.products import khatri_rao
+from polyad.tensors.base import Compression, Residual, Tensor
+from polyad.tensors.compression import compress_array
+
+BLOCK = 2**19
+"""Entries of a temporary array that is small enough to ignore, and to stay in cache."""
+
+
+class DenseTensor(Tensor):
+    """A C-ordered floating-point array, which is never written to or copied whole.
+
+    Contractions run in the array's dtype. `dtype` is the one that solvers work in, and
+    `precision` that of the data, where the array is a wider copy of it.
+    """
+
+    def __init__(self, data: Array, dtype: object = None, precision: float = 0.0) -> None:
+        self.data, self.xp = data, namespace(data)
+        self.shape = tuple(int(n) for n in data.shape)
+        self.prototype = cast(zeros((0,), data), dtype or self.xp.float64)
+        self._precision = max(precision, epsilon(data))
+        # A sweep takes two matrix products. One contracts the modes from `_suffix` on and serves
+        # those before; the other contracts those before `_prefix` and serves the rest. Forming a
+        # Khatri-Rao product costs more than reading a partial result of its size.
+        self._suffix = balanced_split(self.shape, right_cost=2.0)
+        self._prefix = min(balanced_split(self.shape, right_cost=0.5), self._suffix)
+        size = math.prod(self.shape)
+        lefts = [math.prod(self.shape[:cut]) for cut in (self._prefix, self._suffix)]
+        self._columns = max(max(size // 8, 8 * BLOCK) // max(lefts[1], size // lefts[0]), 1)
+
+    @cached_property
+    def norm(self) -> float:
+        flat = self.xp.reshape(self.data, (-1,))
+        size = flat.shape[0]
+        step = size if self.rounding < 1e-10 else BLOCK // 8  # long float32 sums drift
+        blocks = (flat[start : min(start + step, size)] for start in range(0, size, step))
+        return math.sqrt(sum(inner(block, block) for block in blocks))
+
+    @property
+    def precision(self) -> float:
+        return self._precision
+
+    @cached_property
+    def rounding(self) -> float:
+        return epsilon(self.data)
+
+    def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
+        rank, parts = factors[0].shape[1], []
+        for start in range(0, rank, self._columns):
+            block = [factor[:, start : min(start + self._columns, rank)] for factor in factors]
+            parts.append(self._finish(self._partial(block, mode), block, mode))
+        return parts[0] if len(parts) == 1 else self.xp.concat(parts, axis=1)
+
+    def sweep(self, factors: list[Array]) -> Iterator[Array]:
+        if factors[0].shape[1] > self._columns:
+            yield from super().sweep(factors)
+            return
+        for modes in (range(self._suffix), range(self._suffix, self.order)):
+            partial = self._partial(factors, modes[0])
+            for mode in modes:
+                yield self._finish(partial, factors, mode)
+            del partial
+
+    def _partial(self, factors: Sequence[Array], mode: int) -> Array:
+        """Contract the end of the tensor that `mode` is not in: `(R, product of the rest)`."""
+        leading = mode < self._suffix
+        ends = factors[self._suffix :] if leading else factors[: self._prefix]
+        product = cast(khatri_rao(ends), self.data.dtype)
+        if leading:
+            return product.T @ self.xp.reshape(self.data, (-1, product.shape[0])).T
+        return product.T @ self.xp.reshape(self.data, (product.shape[0], -1))
+
+    def _finish(self, partial: Array, factors: Sequence[Array], mode: int) -> Array:
+        """Contract what is left in a partial result, but for `mode`."""
+        first, stop = (0, self._suffix) if mode < self._suffix else (self._prefix, self.order)
+        xp, rank = self.xp, partial.shape[0]
+        if after := factors[mode + 1 : stop]:
+            vectors = cast(khatri_rao(after), partial.dtype).T[:, :, None]
+            partial = xp.reshape(partial, (rank, -1, vectors.shape[1])) @ vectors
+        if before := factors[first:mode]:
+            vectors = cast(khatri_rao(before), partial.dtype).T[:, None, :]
+            partial = vectors @ xp.reshape(partial, (rank, -1, self.shape[mode]))
+        return cast(xp.reshape(partial, (rank, -1)).T, factors[0].dtype)
+
+    def compress(
+        self, size: int, rng: np.random.Generator, *, symmetric: bool, thorough: bool
+    ) -> Compression:
+        return compress_array(self.data, size, rng, symmetric=symmetric, thorough=thorough)
+
+    def minus(self, cp: CP) -> Tensor:
+        if self.observed > BLOCK:
+            return Residual(self, cp)
+        return DenseTensor(self.data - cast(cp.to_tensor(), self.data.dtype), self.prototype.dtype)
+
+    def distance(self, cp: CP) -> float:
+        split = balanced_split(self.shape, right_cost=2.0)
+        left, right = khatri_rao(cp.factors[:split]) * cp.weights, khatri_rao(cp.factors[split:])
+        rows, total = left.shape[0], 0.0
+        matrix = self.xp.reshape(self.data, (rows, -1))
+        step = max(BLOCK // 4 // right.shape[0], 1)
+        for start in range(0, rows, step):
+            block = slice(start, min(start + step, rows))
+            residual = left[block, :] @ right.T
+            residual -= matrix[block, :]
+            total += inner(residual, residual)
+        return math.sqrt(total)
+
+
+class ReversedTensor(Tensor):
+    """A tensor with its modes in reverse order: a Fortran-ordered array, without a copy."""
+
+    def __init__(self, tensor: DenseTensor) -> None:
+        self.tensor, self.shape, self.prototype = tensor, tensor.shape[::-1], tensor.prototype
+
+    @property
+    def norm(self) -> float:
+        return self.tensor.norm
+
+    @property
+    def precision(self) -> float:
+        return self.tensor.precision
+
+    @property
+    def rounding(self) -> float:
+        return self.tensor.rounding
+
+    def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
+        return self.tensor.mttkrp(factors[::-1], self.order - 1 - mode)
+
+    def mttkrps(self, factors: Sequence[Array]) -> list[Array]:
+        return self.tensor.mttkrps(factors[::-1])[::-1]
+
+    def compress(
+        self, size: int, rng: np.random.Generator, *, symmetric: bool, thorough: bool
+    ) -> Compression:
+        core, bases = self.tensor.compress(size, rng, symmetric=symmetric, thorough=thorough)
+        return Compression(np.ascontiguousarray(core.T), bases[::-1])
+
+    def distance(self, cp: CP) -> float:
+        return self.tensor.distance(CP(cp.weights, cp.factors[::-1]))

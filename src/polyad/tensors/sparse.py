@@ -1,0 +1,114 @@
+"""A tensor that is zero but for listed entries, stored as fibres along its last mode."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from polyad.algebra.cp import CP
+from polyad.algebra.namespace import Array, HostArray
+from polyad.algebra.threads import map_threads, worker_count
+from polyad.tensors.base import Tensor
+from polyad.tensors.sparse_kernels import fibre_mttkrp
+
+
+class SparseTensor(Tensor):
+    """Nonzeros at `coords`, one index array a mode. Repeated coordinates are summed."""
+
+    def __init__(
+        self,
+        coords: Sequence[HostArray],
+        values: HostArray,
+        shape: Sequence[int],
+        precision: float = 0.0,
+    ) -> None:
+        self.shape, self.prototype = tuple(shape), np.empty(0)
+        self._precision = max(precision, self.rounding)
+        coords, self.values = _sorted_and_summed(coords, values.astype(float, copy=False), shape)
+        first = np.flatnonzero(_changes(coords[:-1]))
+        self._offsets = np.cumsum((0, *self.shape[:-1]))
+        self._starts = np.append(first, len(self.values))
+        # Unsigned indices spare the kernel a test for negative ones.
+        self._rows = np.empty((len(first), self.order - 1), dtype=np.uint32)
+        for mode, index in enumerate(coords[:-1]):
+            self._rows[:, mode] = index[first] + self._offsets[mode]
+        self._leaves = coords[-1].astype(np.uint32)
+
+    @cached_property
+    def norm(self) -> float:
+        return float(np.linalg.norm(self.values))
+
+    @property
+    def precision(self) -> float:
+        return self._precision
+
+    @property
+    def work(self) -> int:
+        return 12 * (len(self.values) + self._rows.size) + 20 * sum(self.shape)
+
+    def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
+        stacked = np.ascontiguousarray(np.concatenate(factors[:-1]))
+        last = np.ascontiguousarray(factors[-1])
+
+        def share(fibres: HostArray) -> HostArray:
+            out = np.zeros((self.shape[mode], last.shape[1]))
+            starts, rows = self._starts[fibres[0] : fibres[1] + 1], self._rows[slice(*fibres)]
+            offset = int(self._offsets[mode])
+            fibre_mttkrp(starts, rows, self._leaves, self.values, stacked, last, mode, offset, out)
+            return out
+
+        # Each thread adds into a copy of its own, which must stay small beside its nonzeros.
+        count = len(self.values)
+        threads = max(min(worker_count(), count // max(50_000, 4 * self.shape[mode])), 1)
+        cuts = np.searchsorted(self._starts, np.linspace(0, count, threads + 1).astype(int))
+        first, *others = map_threads(share, list(np.column_stack([cuts[:-1], cuts[1:]])))
+        for other in others:
+            first += other
+        return first
+
+    def starts(self, count: int, rng: np.random.Generator, model: CP | None = None) -> list[Array]:
+        """Start at nonzeros that the model misses, from where one update gives their fibres."""
+        picks = np.searchsorted(self._energy, rng.random(50 * count) * self._energy[-1])
+        coords = self._coordinates(picks)
+        odds = np.ones(len(picks))
+        if model is not None:
+            rows = math.prod(f[index] for f, index in zip(model.factors, coords, strict=True))
+            odds = np.minimum((1 - rows @ model.weights / self.values[picks]) ** 2, 1) + 1e-30
+        chosen = rng.choice(len(picks), count, replace=False, p=odds / odds.sum())
+        factors = [np.zeros((n, count)) for n in self.shape]
+        for factor, index in zip(factors, coords, strict=True):
+            factor[index[chosen], range(count)] = 1.0
+        return factors
+
+    @cached_property
+    def _energy(self) -> HostArray:
+        return np.cumsum(self.values**2)
+
+    def _coordinates(self, nonzeros: HostArray) -> list[HostArray]:
+        fibres = np.searchsorted(self._starts, nonzeros, side="right") - 1
+        return [*(self._rows[fibres] - self._offsets[:-1]).T, self._leaves[nonzeros]]
+
+
+def _changes(coords: Sequence[HostArray]) -> HostArray:
+    """Flag the entries whose coordinates differ from those of the entry before."""
+    changed = np.zeros(len(coords[0]), dtype=bool)
+    changed[:1] = True
+    for index in coords:
+        changed[1:] |= index[1:] != index[:-1]
+    return changed
+
+
+def _sorted_and_summed(
+    coords: Sequence[HostArray], values: HostArray, shape: Sequence[int]
+) -> tuple[list[HostArray], HostArray]:
+    if math.prod(shape) < 2**63:
+        keys = np.ravel_multi_index(tuple(coords), shape)
+        if (keys[1:] > keys[:-1]).all():
+            return list(coords), np.require(values, requirements="CW")
+        order = np.argsort(keys)
+    else:
+        order = np.lexsort(coords[::-1])
+    ordered = [index[order] for index in coords]
+    first = np.flatnonzero(_changes(ordered))
+    return [index[first] for index in ordered], np.add.reduceat(values[order], first)

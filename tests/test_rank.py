@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+
+from polyad import PolyadWarning, decompose, select_rank
+from polyad.datasets import make_tensor
+
+
+@pytest.mark.parametrize(
+    ("shape", "rank", "kind"),
+    [
+        *(((10, 10, 10), rank, {"noise": 0.02}) for rank in (1, 4, 10, 15)),
+        ((20, 20, 20), 29, {"noise": 0.02}),
+        ((6, 7, 8), 4, {}),
+        ((15, 15, 15), 5, {"noise": 0.001, "spread": 100}),
+        ((15, 15, 15), 4, {"noise": 0.02, "missing": 0.5}),
+        ((6, 6, 6, 6), 9, {"noise": 0.02}),
+        ((12, 12, 12), 6, {"noise": 0.02, "symmetric": True}),
+        ((12, 12, 12), 4, {"noise": 0.02, "nonnegative": True}),
+    ],
+)
+def test_the_planted_rank_is_found(shape, rank, kind):
+    tensor, _ = make_tensor(shape, rank, random_state=0, **kind)
+    options = {name: kind[name] for name in ("symmetric", "nonnegative") if name in kind}
+    choice = select_rank(tensor, random_state=0, **options)
+    assert (choice.rank, choice.is_clear, choice.result.cp.rank) == (rank, True, rank)
+    assert choice.result.relative_error < max(kind.get("noise", 0), 1e-12)
+
+
+def test_listed_ranks_make_the_table():
+    tensor, _ = make_tensor((10, 10, 10), 3, noise=0.02, random_state=0)
+    choice = select_rank(tensor, [5, 2, 3, 4], random_state=0)
+    assert (choice.rank, choice.table.index.tolist()) == (3, [2, 3, 4, 5])
+    row = choice.table.loc[3]
+    assert row.core_consistency > 99 and row.agreement > 0.999 and row.verdict == "unique"
+
+
+def test_noise_is_said_to_have_no_structure():
+    noise = np.random.default_rng(0).standard_normal((12, 12, 12))
+    choice = select_rank(noise, random_state=0)
+    assert choice.rank == 0
+    assert "no structure" in str(choice)
+    with pytest.warns(PolyadWarning, match="no structure"):
+        assert decompose(noise, "auto", random_state=0).rank_table is not None
+
+
+def test_weights_that_fade_into_the_noise_give_no_clear_rank():
+    tensor, _ = make_tensor((25, 25, 25), 24, noise=0.1, spread=300, random_state=0)
+    choice = select_rank(tensor, random_state=0)
+    assert not choice.is_clear
+    assert "no clear rank" in choice.reason

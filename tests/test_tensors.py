@@ -1,0 +1,89 @@
+import dask.array as da
+import numpy as np
+import pytest
+from helpers import full, gaussian_factors
+
+import polyad
+from polyad.solvers.base import Problem
+from polyad.solvers.layout import Layout
+from polyad.solvers.linearization import linearize
+from polyad.tensors import blocked, dense
+from polyad.tensors.factored import FactoredTensor
+from polyad.tensors.incomplete import IncompleteTensor
+from polyad.tensors.sparse import SparseTensor
+
+
+def as_sparse(data):
+    order = np.random.default_rng(0).permutation(data.size)
+    return SparseTensor(np.unravel_index(order, data.shape), data.ravel()[order], data.shape)
+
+
+KINDS = {
+    "dense": lambda cp: dense.DenseTensor(full(*cp)),
+    "reversed": lambda cp: dense.ReversedTensor(dense.DenseTensor(full(*cp).T.copy())),
+    "factored": FactoredTensor,
+    "sparse": lambda cp: as_sparse(full(*cp)),
+    "blocked": lambda cp: blocked.BlockedTensor(full(*cp)),
+    "dask": lambda cp: blocked.BlockedTensor(da.from_array(full(*cp), chunks=2)),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("shape", [(5, 4), (3, 4, 5), (30, 2, 3), (2, 3, 1, 4), (2, 3, 2, 3, 2)])
+def test_every_kind_contracts_like_einsum(kind, shape, monkeypatch):
+    monkeypatch.setattr(blocked, "_SLAB", 20)
+    cp = polyad.CP(np.arange(1.0, 7), gaussian_factors(shape, 6))
+    tensor, data, factors = KINDS[kind](cp), full(*cp), gaussian_factors(shape, 3, seed=1)
+    modes, rank = range(len(shape)), len(shape)
+    for mode, product in enumerate(tensor.mttkrps(factors)):
+        others = [x for j in modes if j != mode for x in (factors[j], [j, rank])]
+        expected = np.einsum(data, list(modes), *others, [mode, rank])
+        np.testing.assert_allclose(product, expected, atol=1e-12)
+        np.testing.assert_allclose(tensor.mttkrp(factors, mode), expected, atol=1e-12)
+    model = polyad.CP(np.ones(3), factors)
+    assert tensor.norm == pytest.approx(np.linalg.norm(data))
+    assert tensor.distance(model) == pytest.approx(np.linalg.norm(data - full(*model)))
+    np.testing.assert_allclose(tensor.entries(), data, atol=1e-12)
+
+
+def test_wide_factors_are_contracted_in_column_blocks(monkeypatch):
+    data, factors = np.random.default_rng(0).random((4, 5, 6)), gaussian_factors((4, 5, 6), 9)
+    expected = dense.DenseTensor(data).mttkrps(factors)
+    monkeypatch.setattr(dense, "BLOCK", 8)
+    for product, whole in zip(dense.DenseTensor(data).mttkrps(factors), expected, strict=True):
+        np.testing.assert_allclose(product, whole)
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+@pytest.mark.parametrize("limit", [1, 2])
+@pytest.mark.parametrize(
+    ("shape", "rank", "symmetric"),
+    [((3, 4, 5), 2, False), ((40, 3, 4), 11, False), ((3, 2, 4, 3), 3, False), ((4,) * 4, 3, True)],
+)
+def test_a_step_agrees_with_a_finite_difference_jacobian(shape, rank, symmetric, gaps, limit):
+    rng = np.random.default_rng(0)
+    factors, other = gaussian_factors(shape, rank), gaussian_factors(shape, 4, seed=1)
+    if symmetric:
+        factors, other = factors[:1] * len(shape), other[:1] * len(shape)
+    mask = 1.0 * (rng.random(shape) < (0.7 if gaps else 2))
+    data = full(np.ones(4), other) * mask
+    tensor = dense.DenseTensor(data)
+    tensor = IncompleteTensor(tensor, dense.DenseTensor(mask)) if gaps else tensor
+    problem = Problem(tensor, rank, symmetric)
+    layout = Layout(problem, polyad.CP((-1.0) ** np.arange(rank), factors))
+    point = layout.start
+
+    def residual(x):
+        model = full(np.ones(rank), layout.factors(x.reshape(point.shape)))
+        return ((model - data / layout.unit) * mask).ravel() / np.sqrt(mask.mean())
+
+    x, steps = point.ravel(), 1e-5 * np.eye(point.size)
+    jacobian = np.array([residual(x + h) - residual(x - h) for h in steps]).T / 2e-5
+    here = linearize(problem, layout, point)
+    assert here.loss == pytest.approx(0.5 * residual(x) @ residual(x))
+    np.testing.assert_allclose(here.descent.ravel(), -jacobian.T @ residual(x), atol=1e-7)
+    exact = np.linalg.solve(jacobian.T @ jacobian + np.eye(x.size), here.descent.ravel())
+    # The identity as a restriction forces the plain conjugate-gradient path.
+    step = here.step(here.descent, 1.0, 50, None if limit == 1 else lambda v: v)
+    assert np.linalg.norm(step.move.ravel() - exact) < 0.03 * np.linalg.norm(exact)
+    assert step.predicted == pytest.approx(0.5 * exact @ here.descent.ravel(), rel=1e-3)
