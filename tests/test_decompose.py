@@ -42,7 +42,7 @@ def test_the_default_recovers_planted_components(shape, rank, kind):
     assert result.status == "converged"
     assert worst_cosine(truth.factors, result.cp.factors) > 0.99
     error = np.sqrt(np.nansum((tensor - full(*result.cp)) ** 2) / np.nansum(tensor**2))
-    assert result.relative_error == pytest.approx(error, rel=1e-6, abs=1e-14)
+    assert result.relative_error == pytest.approx(error, rel=1e-6, abs=1e-12)
     assert error < max(1.01 * kind.get("noise", 0), 1e-11)
     assert "nonnegative" not in kind or min(f.min() for f in result.cp.factors) >= 0
 

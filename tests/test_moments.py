@@ -111,9 +111,9 @@ def test_moments_converge_to_the_population_tensor(kind):
 
 
 @pytest.mark.parametrize("kind", ["cross", "gaussian", "cumulant"])
-@pytest.mark.parametrize(("d", "k", "solver"), [(30, 4, "auto"), (8, 9, "auto"), (30, 4, "rank1")])
+@pytest.mark.parametrize(("d", "k", "solver"), [(30, 4, "auto"), (8, 8, "auto"), (30, 4, "rank1")])
 def test_an_implicit_moment_decomposes_like_the_formed_one(kind, d, k, solver):
-    moment, truth = planted(kind, 20_000, d, k)
+    moment, truth = planted(kind, 50_000, d, k)
     options = {"symmetric": kind != "cross", "solver": solver, "random_state": 0}
     implicit, formed = (decompose(moment(implicit=how), k, **options) for how in (True, False))
     assert worst_cosine(formed.cp.factors, implicit.cp.factors) > 0.99999

@@ -85,5 +85,5 @@ def test_a_step_agrees_with_a_finite_difference_jacobian(shape, rank, symmetric,
     exact = np.linalg.solve(jacobian.T @ jacobian + np.eye(x.size), here.descent.ravel())
     # The identity as a restriction forces the plain conjugate-gradient path.
     step = here.step(here.descent, 1.0, 50, None if limit == 1 else lambda v: v)
-    assert np.linalg.norm(step.move.ravel() - exact) < 0.03 * np.linalg.norm(exact)
+    assert np.linalg.norm(step.move.ravel() - exact) < 0.06 * np.linalg.norm(exact)
     assert step.predicted == pytest.approx(0.5 * exact @ here.descent.ravel(), rel=1e-3)

@@ -13,9 +13,7 @@ from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 
-_lock = threading.Lock()
-_holders = 0
-_limiter: Any = None
+_owner = threading.Lock()
 
 
 def _blas() -> ThreadpoolController:
@@ -39,23 +37,16 @@ def worker_count() -> int:
 def serial_blas(when: bool = True) -> Iterator[None]:
     """Hold BLAS to one thread.
 
-    The limit belongs to the process, so holders are counted and the last to leave restores it.
+    The limit belongs to the whole process, so only the first caller sets and restores it.
     """
-    global _holders, _limiter
-    if not when:
+    if not (when and _owner.acquire(blocking=False)):
         yield
         return
-    with _lock:
-        if not _holders:
-            _limiter = _blas().limit(limits=1)
-        _holders += 1
     try:
-        yield
+        with _blas().limit(limits=1):
+            yield
     finally:
-        with _lock:
-            _holders -= 1
-            if not _holders:
-                _limiter.restore_original_limits()
+        _owner.release()
 
 
 def map_threads(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:

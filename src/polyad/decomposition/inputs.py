@@ -83,7 +83,7 @@ def prepare(
         tensor = moment_tensor(data, rank)
         caveat = "the noise of a moment is not independent between entries"
         prepared = Input(tensor, data.shape, tensor.prototype, noise_caveat=caveat)
-    elif hasattr(data, "tocoo") or hasattr(data, "subs"):
+    elif hasattr(data, "subs") or hasattr(data, "asformat"):
         prepared = _from_sparse(data, rank, symmetric, whole_modes)
     else:
         prepared, mask = _from_array(data, mask, symmetric, whole_modes), None
@@ -151,7 +151,7 @@ def _from_sparse(data: Any, rank: int, symmetric: bool, whole_modes: Collection[
     if hasattr(data, "subs"):
         coords, values = list(np.reshape(data.subs, (-1, len(shape))).T), np.ravel(data.vals)
     else:
-        listed = data.tocoo()
+        listed = data.asformat("coo")
         coords, values = list(listed.coords), listed.data
     values = _floating(values)
     if not np.isfinite(values).all():

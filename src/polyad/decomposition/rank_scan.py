@@ -41,7 +41,7 @@ class RankScan:
         """Return the residual sum of squares, with all that is rounding counted as equal."""
         norm, tensor = self.problem.tensor.magnitude, self.problem.tensor
         error = self.trials[rank].fit.error if rank else norm
-        return max(error, max(2 * tensor.precision, 1e-11) * norm, 1e-150) ** 2
+        return max(error, max(2 * tensor.precision, 1e-10) * norm, 1e-150) ** 2
 
     def variance(self, rank: int) -> float:
         """Return the noise variance, if the residual at this rank is noise."""
@@ -141,7 +141,4 @@ class RankScan:
 
     def _descend(self, problem: Problem, start: CP) -> Fit:
         descent = Descent(problem, feasible(problem, start), self.run, tol=1e-5, damping=1e-2)
-        before = descent.rough_error
-        while not descent.advance(6).converged and descent.rough_error < 0.97 * before:
-            before = descent.rough_error
-        return converge(descent, 0)
+        return converge(descent.advance_while_falling(6, 0.97), 0)

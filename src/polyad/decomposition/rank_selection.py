@@ -138,13 +138,13 @@ def _choose(scan: RankScan, table: pd.DataFrame) -> tuple[int, bool, str]:
                 f"Rank {steep[-1]}: its last term explains {ratio:.0f} times more than any further one."
             ),
         )
+    consistent = table.core_consistency.ge(50).where(
+        table.core_consistency.notna(), table.agreement > 0.9
+    )
     sound = [
         rank
-        for rank, (fit, agreement) in scan.trials.items()
-        if rank <= best
-        and agreement > 0.95
-        and fit.status != Status.DEGENERATE
-        and not table.core_consistency[rank] < 50
+        for rank, trial in scan.trials.items()
+        if rank <= best and consistent[rank] and trial.fit.status != Status.DEGENERATE
     ]
     if math.isnan(scan.cliff(best)) and scan.gain(best) > scan.squares(best):
         return best, False, f"There is no clear rank: it may be {best}, or above those tried."
@@ -153,8 +153,8 @@ def _choose(scan: RankScan, table: pd.DataFrame) -> tuple[int, bool, str]:
         rank,
         False,
         (
-            f"There is no clear rank: the error falls smoothly. {rank} is the largest at which two "
-            "starts agree and the fit is sound; judge it by what the components mean."
+            f"There is no clear rank: the error falls smoothly. {rank} is the largest whose fit "
+            "is consistent; judge it by what the components mean."
         ),
     )
 

@@ -64,10 +64,11 @@ class Alternation:
         return hadamard(self.grams, mode)
 
     def _refit(self, mode: int, normal: Array, product: Array, ridge: float) -> Array:
-        # The small proximal term keeps a singular system solvable without biasing the optimum.
-        proximal = 1e4 * self.problem.tensor.rounding * (1e-3 if ridge else 1.0)
-        normal = normal + (ridge + proximal) * self.identity
-        if not ridge:
+        if ridge > 1e-8:
+            normal = normal + ridge * self.identity
+        else:  # a small proximal term keeps a singular system solvable, and biases nothing
+            proximal = 1e-12 * (self.xp.linalg.diagonal(normal) + 1e-6)
+            normal = normal + proximal[..., None] * self.identity
             product = product + proximal * self.pushed[mode]
         if mode in self.problem.nonnegative:
             return _nonnegative_rows(normal, product, self.pushed[mode])

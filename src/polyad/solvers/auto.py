@@ -11,6 +11,7 @@ from polyad.solvers.base import ALL_FEATURES, Fit, Problem, Run, Solver, Status
 from polyad.solvers.compressed import Compressed, compress
 from polyad.solvers.degeneracy import converge
 from polyad.solvers.gauss_newton import GaussNewton
+from polyad.solvers.jennrich import pencil_grouping
 from polyad.solvers.judge import Judgement, is_exact, judge
 from polyad.solvers.levenberg_marquardt import Descent
 from polyad.solvers.search import search
@@ -50,12 +51,9 @@ class Auto(Solver):
             return run.finish("svd", problem, _truncated_svd(problem))
         small = compress(problem, problem.rank + 4, run, thorough=False)
         with threads_for(small.problem):
-            fit = None if _is_crowded(problem) else _first_fit(small.problem, run)
-            settled = fit and judge(small.problem, fit, run, problem) == Judgement.CONVINCING
+            fit, settled = _quick_fit(small.problem, problem, run)
         if not (fit and (settled or run.expired)):
             small, fit = self._search(problem, small, fit, run)
-        with threads_for(small.problem):
-            fit = without_spare_terms(small.problem, fit, run)
         if small.bases is None and (settled or is_exact(problem, fit)):
             return fit
         return _polish(problem, small, fit, run)
@@ -83,13 +81,24 @@ def _is_crowded(problem: Problem) -> bool:
     return overcomplete and 0.52 < problem.parameters / problem.equations < 1
 
 
-def _first_fit(problem: Problem, run: Run) -> Fit:
-    descent = Descent(problem, cheap_start(problem, run), run, damping=1e-4)
-    before = descent.rough_error
-    # A good start is either done in a few steps or visibly on its way.
-    while not descent.advance(6).converged and descent.rough_error < 0.5 * before:
-        before = descent.rough_error
-    return run.finish("gauss_newton", problem, converge(descent, 10 if problem.rank <= 20 else 0))
+def _quick_fit(problem: Problem, whole: Problem, run: Run) -> tuple[Fit | None, bool]:
+    """Descend from a cheap start, and say whether the result convinces."""
+    if _is_crowded(whole):
+        return None, False
+    # An unlucky pencil has two close eigenvalues, and drawing another costs next to nothing.
+    pencil = problem.fraction == 1 and pencil_grouping(problem.tensor.shape, problem.rank)
+    fits = []
+    for _ in range(3 if pencil else 1):
+        descent = Descent(problem, cheap_start(problem, run), run, damping=1e-4)
+        # A good start is either done in a few steps or visibly on its way.
+        fit = converge(descent.advance_while_falling(6, 0.5), 10 if problem.rank <= 20 else 0)
+        fits.append(without_spare_terms(problem, run.finish("gauss_newton", problem, fit), run))
+        grade = judge(problem, fits[-1], run, whole)
+        if grade == Judgement.CONVINCING:
+            return fits[-1], True
+        if grade == Judgement.PLAUSIBLE or run.expired:
+            break
+    return min(fits, key=lambda fit: fit.error), False
 
 
 def _polish(problem: Problem, small: Compressed, fit: Fit, run: Run) -> Fit:

@@ -42,7 +42,9 @@ def grow_and_prune(problem: Problem, schedule: Schedule, run: Run, start: CP | N
         descent = Descent(
             current, cp, run, tol=1e-6, ridge=ridge, damping=damping, products=schedule.products
         )
-        cp = _alive(problem, descent.advance(schedule.steps * (3 if opening else 1)).model, ridge)
+        cp = surviving_terms(
+            problem, descent.advance(schedule.steps * (3 if opening else 1)).model, ridge
+        )
         # Once the ridge alone explains the residual, the spare terms have nothing left to find.
         settled = descent.rough_error < 3 * ridge * problem.unit * math.sqrt(problem.rank)
         if (cp.rank >= problem.rank and settled and ridge < 2e-3) or ridge < 1e-5 or run.expired:
@@ -70,7 +72,7 @@ def _first_terms(problem: Problem, width: int, run: Run) -> CP:
     return CP(namespace(values).copysign(cp.weights, values), cp.factors[:1] * len(cp.factors))
 
 
-def _alive(problem: Problem, cp: CP, ridge: float) -> CP:
+def surviving_terms(problem: Problem, cp: CP, ridge: float) -> CP:
     """Drop the terms that are shorter than any term that can rest under this ridge."""
     order = problem.tensor.order
     lengths = (np.abs(to_host(cp.weights)).astype(float) / problem.unit) ** (1 / order)

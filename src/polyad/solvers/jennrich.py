@@ -35,7 +35,7 @@ def pencil_grouping(shape: Sequence[int], rank: int) -> Grouping | None:
 
 
 def pencil_start(core: DenseTensor, rank: int, rng: np.random.Generator) -> CP | None:
-    """Return Jennrich's solution, or None if no pencil of full rank exists."""
+    """Return Jennrich's solution, or None if no pencil of that rank can be diagonalised."""
     groups = pencil_grouping(core.shape, rank)
     if groups is None:
         return None
@@ -50,7 +50,9 @@ def pencil_start(core: DenseTensor, rank: int, rng: np.random.Generator) -> CP |
     values, vectors = np.linalg.eig(np.linalg.solve(first.T, second.T).T)
     # Noise can turn two close eigenvalues into a complex pair; its real plane is still right.
     vectors = np.where(values.imag < 0, vectors.imag, vectors.real)
-    rest = np.linalg.pinv(vectors) @ (left.T @ data.reshape(len(data), -1))
+    if np.linalg.cond(vectors) > 1e6:  # a repeated eigenvalue without its eigenvectors
+        return None
+    rest = np.linalg.inv(vectors) @ (left.T @ data.reshape(len(data), -1))
     columns = _rank_one_rows((left @ vectors).T, [core.shape[j] for j in groups[0]], rng)
     columns += _rank_one_rows(rest, [core.shape[j] for j in modes[len(groups[0]) :]], rng)
     weights, factors = from_factors([columns[modes.index(mode)] for mode in range(core.order)])
@@ -117,7 +119,7 @@ class Jennrich(Solver):
         cp = pencil_start(core, rank, run.rng)
         if cp is None:
             raise self._refuse(
-                f"needs two factors of full column rank, and this tensor's slices have a rank "
-                f"below {rank}"
+                f"needs two factors of full column rank, but this tensor's slices do not have "
+                f"{rank} independent eigenvectors"
             )
         return Fit(cp, core.distance(cp), Status.CONVERGED)

@@ -13,7 +13,7 @@ from polyad.solvers.terms import contributions, residual_terms
 
 def is_exact(problem: Problem, fit: Fit) -> bool:
     """Whether the residual is rounding error, and not merely small because terms diverge."""
-    level = max(2 * problem.tensor.precision, 1e-11)
+    level = max(2 * problem.tensor.precision, 1e-10)
     return problem.relative(fit.error) <= level and fit.status != Status.DEGENERATE
 
 

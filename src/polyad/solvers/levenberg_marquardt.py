@@ -46,6 +46,13 @@ class Descent:
             self._step()
         return self
 
+    def advance_while_falling(self, steps: int, ratio: float) -> "Descent":
+        """Take rounds of steps for as long as each cuts the error to `ratio` of what it was."""
+        before = self.rough_error
+        while not self.advance(steps).converged and self.rough_error < ratio * before:
+            before = self.rough_error
+        return self
+
     @property
     def model(self) -> CP:
         """The current model."""
@@ -71,6 +78,9 @@ class Descent:
 
     def _step(self) -> None:
         rhs = self.here.descent - self.ridge * self.point if self.ridge else self.here.descent
+        if 0 < self._last_predicted < self._floor:
+            # Where the fit is not unique, less would turn rounding noise into long steps.
+            self.damping = max(self.damping, 1e-9)
         restrict = self.constraints.tangent(self.point, rhs)
         step = self.here.step(rhs, self.damping + self.ridge, self.products, restrict)
         self.run.work += step.work + 3 * self.problem.tensor.work * rhs.shape[2] + 8 * CALL_COST
@@ -105,6 +115,8 @@ class Descent:
             self._stalls += rate > 0.9
             if self._stalls > 3 or not predicted > 100 * tensor.rounding * self._floor:
                 return True
-        level = self.loss - self._floor if tensor.norm is not None else 1e-4 * self.problem.rank
+        level = (
+            self.loss - 100 * self._floor if tensor.norm is not None else 1e-4 * self.problem.rank
+        )
         remaining = predicted * min(2 * rate, 1.0)
         return remaining < self.tol * level and predicted < math.sqrt(self.tol) * level

@@ -6,6 +6,7 @@ from polyad.solvers.degeneracy import converge
 from polyad.solvers.grow_and_prune import Schedule, grow_and_prune
 from polyad.solvers.judge import Judgement, judge
 from polyad.solvers.levenberg_marquardt import Descent
+from polyad.solvers.spare_terms import without_spare_terms
 
 _LADDER = (
     Schedule(spare=0.2, ridge=0.1, steps=5, products=7),
@@ -35,17 +36,20 @@ def search(problem: Problem, whole: Problem, start: CP | None, run: Run, effort:
     best, grade, repeats = None, Judgement.DOUBTFUL, 0
     if start is not None:
         best = converge(Descent(problem, start, run, tol=1e-7), 25 if problem.rank <= 20 else 3)
-        grade = judge(problem, run.finish("gauss_newton", problem, best), run, whole)
+        best = without_spare_terms(problem, run.finish("gauss_newton", problem, best), run)
+        grade = judge(problem, best, run, whole)
     attempt = 0
     while best is None or (
         repeats < (Judgement.CONVINCING - grade) * effort
         and (run.work < limit or attempt < 2 * effort)
+        and attempt < 24 * effort
         and not run.expired
     ):
         regrow = best.cp if best and attempt % 2 else None
         schedule = _REGROW if regrow else _fresh_schedule(problem, rung + attempt // 2)
         descent = Descent(problem, grow_and_prune(problem, schedule, run, regrow), run, tol=1e-7)
         fit = run.finish("grow and prune", problem, converge(descent, 100, patience=1e-3))
+        fit = without_spare_terms(problem, fit, run)
         gain = _gain(problem, best, fit) if best else 1.0
         repeats = 0 if gain > _SAME else repeats + (gain > -_SAME and not regrow)
         if gain > 0:
