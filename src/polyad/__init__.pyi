@@ -12,4 +12,14 @@ from .decomposition.decompose import decompose as decompose
 from .decomposition.rank_selection import select_rank as select_rank
 from .decomposition.result import Decomposition as Decomposition
 from .decomposition.result import PolyadWarning as PolyadWarning
+from .models.categorical_hmm import CategoricalHMM as CategoricalHMM
+from .models.classes import LatentClassModel as LatentClassModel
+from .models.cp_decomposition import CPDecomposition as CPDecomposition
+from .models.gaussian_hmm import GaussianHMM as GaussianHMM
+from .models.gaussians import SphericalGaussianMixture as SphericalGaussianMixture
+from .models.ica import OvercompleteICA as OvercompleteICA
+from .models.lda import LatentDirichletAllocation as LatentDirichletAllocation
+from .models.multiview import MultiViewMixture as MultiViewMixture
+from .models.sparse_coding import SparseCoding as SparseCoding
+from .models.topics import TopicModel as TopicModel
 from .solvers.base import Status as Status

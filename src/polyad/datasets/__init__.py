@@ -1,5 +1,5 @@
 """Problems with a known answer. Each function returns the data and the truth."""
 
-from polyad.datasets.tensors import make_tensor
+import lazy_loader
 
-__all__ = ["make_tensor"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -29,7 +29,7 @@ class RankScan:
     """The fits so far, by rank, and the statistics that compare them."""
 
     def __init__(self, problem: Problem, run: Run) -> None:
-        self.problem, self.run = problem, replace(run, stages=[], report=None)
+        self.problem, self.run = problem, run.quiet()
         self.report = run.report
         self.trials: dict[int, Trial] = {}
 

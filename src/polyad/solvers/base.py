@@ -120,8 +120,16 @@ class Run:
         now = time.perf_counter()
         self.stages.append(Stage(name, now - self._mark, relative_error))
         self._mark = now
+        self.say(f"{name}: relative error {relative_error:.4g}")
+
+    def say(self, news: str) -> None:
+        """Show progress, if the caller asked for it."""
         if self.report:
-            self.report(f"{name}: relative error {relative_error:.4g}")
+            self.report(news)
+
+    def quiet(self) -> "Run":
+        """Return a run for inner work, with the same clock and random numbers but no log."""
+        return replace(self, stages=[], report=None)
 
     def finish(self, name: str, problem: Problem, fit: Fit) -> Fit:
         """Log the stage that produced a fit, and pass the fit on."""

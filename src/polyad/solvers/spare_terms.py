@@ -20,7 +20,7 @@ def without_spare_terms(problem: Problem, fit: Fit, run: Run) -> Fit:
     if problem.relative(fit.error) > max(1e-5, 10 * problem.tensor.precision):
         return fit
     spans = _multilinear_rank(problem, fit.cp)
-    least, best, quiet = max(spans), fit, replace(run, stages=[], report=None)
+    least, best, quiet = max(spans), fit, run.quiet()
     if least < fit.cp.rank and parameter_count(spans, fit.cp.rank) > np.prod(spans, dtype=float):
         lower = replace(problem, rank=least)
         best = _exact(lower, cheap_start(lower, quiet), quiet) or best

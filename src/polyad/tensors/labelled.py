@@ -21,3 +21,8 @@ class LabelledTensor(NamedTuple):
 
     data: Any
     axes: tuple[Axis, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of `data`."""
+        return tuple(self.data.shape)

@@ -1,0 +1,294 @@
+"""A hidden Markov model of symbols."""
+
+from collections.abc import Iterable
+from typing import Any, Literal, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from polyad.algebra.blocks import Rows, rows_of
+from polyad.algebra.cp import CP
+from polyad.algebra.limits import require_memory
+from polyad.algebra.namespace import HostArray
+from polyad.certificates.evidence import shortened
+from polyad.models.shared import chain_kernels
+from polyad.models.shared.base import Outcome
+from polyad.models.shared.categories import (
+    Tally,
+    check_handle_unknown,
+    distinct,
+    draw_categories,
+    encode,
+    union,
+)
+from polyad.models.shared.chains import Chain, Emissions, Sequences, baum_welch_step, stationary
+from polyad.models.shared.hmm_base import HiddenMarkovModel, chain_of, sequences_of, split_sequences
+from polyad.models.shared.samples import is_streamed
+from polyad.models.shared.symbol_moments import (
+    count_windows,
+    estimate_chain,
+    half_window,
+    window_factors,
+)
+from polyad.models.shared.symbol_search import search_chain
+from polyad.solvers.base import Run
+
+
+class Symbols(Emissions):
+    """Codes of symbols. The code -1 is a missing one, which every state gives alike."""
+
+    positive = True
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    @staticmethod
+    def probabilities(stats: HostArray) -> HostArray:
+        """Return the `(k, symbols)` emission probabilities, none of which is quite zero."""
+        counts = stats + 1e-14 * stats.sum(axis=1, keepdims=True) + 1e-200
+        return np.asarray(counts / counts.sum(axis=1, keepdims=True))
+
+    def likelihoods(self, stats: HostArray, block: HostArray) -> tuple[HostArray, HostArray, float]:
+        table = np.ones((self.size + 1, len(stats)))
+        table[:-1] = self.probabilities(stats).T
+        return table, block, 0.0
+
+    def statistics(self, block: HostArray, posteriors: HostArray) -> HostArray:
+        totals = np.zeros((self.size + 1, posteriors.shape[1]))
+        chain_kernels.add_rows(block, posteriors, totals)
+        return totals[:-1].T
+
+
+class CategoricalHMM(HiddenMarkovModel):
+    """A hidden Markov model of symbols of any type, which may have more states than symbols.
+
+    A sequence is an array, a list or a string. Several strings must be given as lists, since a
+    list of strings is one sequence of words. NaN and None are missing symbols.
+
+    Parameters
+    ----------
+    n_components : int or "auto"
+        The number of states. "auto" minimises the BIC.
+    window : int or None
+        The odd number of consecutive symbols in the moments. None takes the least that can do.
+    handle_unknown : {"error", "missing"}
+        What to do with a symbol that is first seen after fitting.
+    refine : bool
+        Whether the likelihood of the windows, then that of the sequences, is maximised.
+    max_iter, tol : int, float
+        The most final passes of Baum-Welch, and the gain in a step's log-likelihood that ends them.
+    random_state : None, int or numpy.random.Generator
+    progress : bool
+
+    Attributes
+    ----------
+    startprob_ : array of shape (k,)
+    transmat_ : array of shape (k, k)
+        Row i holds the chances of the state after state i.
+    emissionprob_ : array of shape (k, symbols)
+    symbols_ : array
+        Sorted.
+    n_components_, n_iter_, converged_, certificate_
+
+    Examples
+    --------
+    >>> import polyad
+    >>> x, truth = polyad.datasets.make_hmm(20_000, 3, 4, random_state=0)
+    >>> polyad.CategoricalHMM(4, random_state=0).fit(x).emissionprob_.shape
+    (4, 3)
+    """
+
+    _estimates = ("transmat_", "emissionprob_")
+
+    def __init__(
+        self,
+        n_components: int | str = "auto",
+        *,
+        window: int | None = None,
+        handle_unknown: Literal["error", "missing"] = "error",
+        refine: bool = True,
+        max_iter: int = 1000,
+        tol: float = 2e-5,
+        random_state: Any = None,
+        progress: bool = False,
+    ) -> None:
+        self.n_components, self.window, self.handle_unknown = n_components, window, handle_unknown
+        self.refine, self.max_iter, self.tol = refine, max_iter, tol
+        self.random_state, self.progress = random_state, progress
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.one_d_array = tags.input_tags.categorical = tags.input_tags.allow_nan = True
+        return tags
+
+    def partial_fit(
+        self, X: Any, y: Any = None, *, lengths: Any = None, continues: bool = False
+    ) -> Self:
+        """Add sequences to the tally of windows. The result is the moment estimate of all so far.
+
+        With `continues`, the first sequence goes on from the last one of the batch before.
+        """
+        first = self._is_first_batch()
+        steps, lengths = split_sequences(X, lengths, 1)
+        steps = np.asarray(
+            _column(np.asarray(steps, dtype=object if isinstance(steps, list) else None))
+        )
+        lengths = np.atleast_1d(len(steps) if lengths is None else lengths).copy()
+        if continues and not first:
+            steps, lengths[0] = (
+                np.concatenate([self._tail.astype(steps.dtype), steps]),
+                lengths[0] + len(self._tail),
+            )
+        symbols = distinct(steps)
+        data = sequences_of(Rows(encode(steps, symbols, "X")), lengths)
+        width = (
+            self._width(self._fixed_count(), len(symbols)) if first else self._sums.codes.shape[1]
+        )
+        self._note_lengths(
+            np.diff(data.bounds) if first else np.r_[np.diff(data.bounds), self._lengths]
+        )
+        self._tail = steps[max(data.bounds[-2], len(steps) - width + 1) :].copy()
+        return self._learn_from_sums(
+            Tally((symbols,) * width, *count_windows(data, len(symbols), width))
+        )
+
+    def predict_next(self, X: Any, lengths: Any = None) -> HostArray:
+        """Return `(steps, symbols)`: after each step, the distribution of the next symbol."""
+        return np.asarray(self._next_states(X, lengths) @ self.emissionprob_)
+
+    def to_hmmlearn(self) -> Any:
+        """Return the model as hmmlearn's, which takes each symbol's position in `symbols_`."""
+        from hmmlearn.hmm import CategoricalHMM
+
+        check_is_fitted(self)
+        model = CategoricalHMM(self.n_components_, n_features=len(self.symbols_), init_params="")
+        model.startprob_, model.transmat_ = self.startprob_.copy(), self.transmat_.copy()
+        model.emissionprob_ = self.emissionprob_.copy()
+        return model
+
+    def _read(self, X: Any, lengths: Any, reset: bool) -> Sequences:
+        check_handle_unknown(self.handle_unknown)
+        steps, lengths = split_sequences(X, lengths, 1)
+        if not is_streamed(steps):
+            steps = _column(
+                steps
+                if hasattr(steps, "iloc")
+                else np.asarray(steps, dtype=object if isinstance(steps, list) else None)
+            )
+            self.symbols_ = distinct(steps) if reset else self.symbols_
+            return sequences_of(
+                Rows(encode(steps, self.symbols_, "X", self.handle_unknown)), lengths
+            )
+        rows, unknown = rows_of(steps).map(_column), self.handle_unknown
+        symbols = (
+            union(rows.total(lambda block: [distinct(block)], 2**20)) if reset else self.symbols_
+        )
+        self.symbols_ = symbols
+        return sequences_of(rows.map(lambda block: encode(block, symbols, "X", unknown)), lengths)
+
+    def _width(self, k: int, symbols: int) -> int:
+        width = self.window or 2 * half_window(k, symbols) + 1
+        if not symbols:
+            raise ValueError("every symbol is missing")
+        require_memory(
+            200.0 * k * symbols ** (width // 2),
+            f"a window of {width} from {symbols} symbols",
+            "shorten it",
+        )
+        return width
+
+    def _fit(self, data: Sequences, k: int, run: Run, start: Any, search: bool) -> Outcome:
+        size = len(self.symbols_)
+        family, width, chain = Symbols(size), self._width(k, size), start
+        if not self.refine:
+            begin = None if start is None else (self.transmat_, self.emissionprob_)
+            chain = _pure_estimate(*count_windows(data, size, width), size, k, run, begin)
+            outcome = Outcome(
+                log_likelihood=float(
+                    baum_welch_step(family, data.excerpt(2**20))(family.pack(chain)[None])[1][0]
+                )
+            )
+        else:
+            chain, enough = search_chain(family, data, k, width, run) if search else (chain, False)
+            chain, outcome = self._finished(family, data, chain, enough, run)
+        self.emissionprob_ = family.probabilities(self._store_chain(chain, data.count, search))
+        return outcome._replace(log_likelihood=outcome.log_likelihood * data.count)
+
+    def _finished(
+        self, family: Symbols, data: Sequences, chain: Chain, enough: bool, run: Run
+    ) -> tuple[Chain, Outcome]:
+        """Maximise the sequences' likelihood, unless they are long and add nothing to the windows."""
+        excerpt = data.excerpt(2**20)
+        polished, outcome = self._polished(family, excerpt, chain, run)
+        if excerpt.count == data.count:
+            return polished, outcome
+        before = baum_welch_step(family, excerpt)(family.pack(chain)[None])[1][0]
+        # A maximum gains about half a nat for each parameter over the truth, on its own data.
+        if (
+            enough
+            and (outcome.log_likelihood - before) * excerpt.count
+            < chain.transitions.size + chain.emissions.size
+        ):
+            return chain, outcome
+        return self._polished(family, data, polished, run)
+
+    def _fit_sums(self, sums: Tally, k: int, run: Run) -> tuple[float, Outcome]:
+        self.symbols_ = sums.categories[0]
+        chain = _pure_estimate(sums.codes, sums.counts, len(self.symbols_), k, run, None)
+        self.emissionprob_ = Symbols.probabilities(self._store_chain(chain, 1, True))
+        return float(sums.counts.sum()), Outcome()
+
+    def _emissions(self) -> tuple[Emissions, HostArray]:
+        return Symbols(len(self.symbols_)), self.emissionprob_
+
+    def _emit(self, states: HostArray, rng: np.random.Generator) -> HostArray:
+        return draw_categories(states, self.emissionprob_, rng)
+
+    def _observations(self, emitted: HostArray) -> HostArray:
+        return self.symbols_[emitted]
+
+    def _components(self) -> HostArray:
+        return np.sqrt(np.hstack([self.emissionprob_, self.transmat_]))
+
+    def _parameter_count(self) -> int:
+        k, size = self.emissionprob_.shape
+        return k * (k + size - 1) - 1
+
+    def _moment_model(self) -> CP:
+        k, size = self.emissionprob_.shape
+        q = (self.window or 2 * half_window(k, size) + 3) // 2
+        q = int(np.clip(q, 1, max((self._lengths.max() - 1) // 2, 1)))
+        return CP(
+            stationary(self.transmat_),
+            window_factors(self.transmat_, self.emissionprob_, q, shortened),
+        )
+
+    def _faults(self) -> Iterable[str]:
+        (k, size), longest = self.emissionprob_.shape, int(min(self._lengths.max(), 64))
+        width = longest if self.refine else min(self._width(k, size), longest)
+        free = (size - 1) * size ** (width - 1)  # the windows' shares that stationarity leaves free
+        if k > 1 and (width < 3 or k * (k + size - 2) > free):
+            remedy = "longer sequences" if width == longest else "a longer window"
+            yield f"Runs of {width} from {size} symbols cannot identify {k} states. Use {remedy}, or fewer states."
+
+
+def _column(steps: Any) -> Any:
+    """Return one-dimensional steps from a sequence or hmmlearn's single column."""
+    if steps.ndim == 2 and steps.shape[1] == 1:
+        return getattr(steps, "iloc", steps)[:, 0]
+    if steps.ndim != 1:
+        raise ValueError(
+            f"a sequence of symbols has shape (steps,) or (steps, 1), not {steps.shape}; give "
+            "several as a list, or end to end with lengths"
+        )
+    return steps
+
+
+def _pure_estimate(
+    windows: HostArray, counts: HostArray, size: int, k: int, run: Run, start: Any
+) -> Chain:
+    if not len(windows):
+        raise ValueError(
+            f"no sequence has {windows.shape[1]} symbols in a row, which the moments need"
+        )
+    return chain_of(*estimate_chain(windows, counts, size, k, run, False, start))

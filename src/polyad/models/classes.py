@@ -1,0 +1,415 @@
+"""Latent class analysis of categorical items."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+import scipy.linalg
+from scipy.spatial.distance import cdist
+from sklearn.utils.validation import check_array
+
+from polyad.algebra.blocks import Rows, rows_of
+from polyad.algebra.cp import CP
+from polyad.algebra.limits import require_memory
+from polyad.algebra.namespace import HostArray
+from polyad.certificates.evidence import short_product
+from polyad.certificates.generic import identifiability
+from polyad.models.shared.base import Outcome
+from polyad.models.shared.categories import (
+    Tally,
+    check_handle_unknown,
+    distinct,
+    distinct_rows,
+    draw_categories,
+    encode,
+    union,
+)
+from polyad.models.shared.item_moments import estimate_classes, one_hot
+from polyad.models.shared.mixture_base import MixtureModel
+from polyad.models.shared.mixture_em import Family, evaluate, shares, statistics
+from polyad.models.shared.mixture_search import component_order
+from polyad.models.shared.samples import is_streamed, note_columns
+from polyad.models.shared.three_views import three_groups
+from polyad.moments.sums import column_slices
+from polyad.solvers.base import Run
+
+MAX_LEVELS = 1000
+"""The most categories of an item. A column with more is an identifier or a measurement."""
+
+
+class Answers(NamedTuple):
+    """Rows of `(count, codes...)`, and the sum of the counts."""
+
+    rows: Rows
+    count: float  # type: ignore[assignment]
+
+
+class Items(Family):
+    """Independent categorical items, on rows of `(count, codes...)` or `(count, indicators...)`."""
+
+    positive = True
+
+    def __init__(self, levels: Sequence[int]) -> None:
+        self.levels, self.starts = levels, np.cumsum([0, *levels[:-1]])
+
+    def expanded(self, block: HostArray) -> HostArray:
+        """Replace a block's codes by indicators."""
+        return np.column_stack([block[:, 0], one_hot(block[:, 1:].astype(np.int64), self.levels)])
+
+    def features(self, block: HostArray) -> tuple[HostArray, HostArray]:
+        return block[:, 1:], block[:, 0]
+
+    def probabilities(self, stats: HostArray) -> HostArray:
+        """Return all items' probabilities side by side. Each item counts only those who answered."""
+        counts = stats[..., 1:] + 1e-12 * stats[..., :1] + 1e-200
+        return np.asarray(
+            counts / np.repeat(np.add.reduceat(counts, self.starts, axis=-1), self.levels, axis=-1)
+        )
+
+    def coefficients(self, stats: HostArray) -> tuple[HostArray, HostArray]:
+        return np.log(self.probabilities(stats)), np.log(shares(stats))
+
+
+class LatentClassModel(MixtureModel):
+    """Classes within which the answers to categorical items are independent.
+
+    Answers may be numbers, text or pandas categories. NaN and None are gaps, and a row with gaps
+    counts for the items that it has.
+
+    Parameters
+    ----------
+    n_components : int or "auto"
+        "auto" minimises the BIC.
+    handle_unknown : {"error", "missing"}
+        What to do with a category that is first seen after fitting.
+    refine : bool
+        Whether EM, from several starts, follows the moment estimate.
+    max_iter, tol : int, float
+        The most steps of the final EM, and the gain in mean log-likelihood that ends it.
+    random_state : None, int or numpy.random.Generator
+    progress : bool
+
+    Attributes
+    ----------
+    weights_ : array of shape (k,)
+    categories_ : list of arrays
+        Each item's categories, sorted.
+    probabilities_ : list of arrays of shape (k, categories of the item)
+    standard_errors_ : dict
+        Those of "weights_" and "probabilities_", in the same shapes.
+    n_parameters_ : int
+    n_components_, n_iter_, converged_, certificate_
+
+    Examples
+    --------
+    >>> import polyad
+    >>> X, truth = polyad.datasets.make_classes(2000, 7, 3, random_state=0)
+    >>> model = polyad.LatentClassModel("auto", random_state=0).fit(X)
+    >>> model.n_components_, model.probabilities_[0].shape
+    (3, (3, 2))
+    """
+
+    _estimates = ("weights_", "probabilities_")
+
+    def __init__(
+        self,
+        n_components: int | str = "auto",
+        *,
+        handle_unknown: Literal["error", "missing"] = "error",
+        refine: bool = True,
+        max_iter: int = 10_000,
+        tol: float = 1e-9,
+        random_state: Any = None,
+        progress: bool = False,
+    ) -> None:
+        self.n_components, self.handle_unknown = n_components, handle_unknown
+        self.refine, self.max_iter, self.tol = refine, max_iter, tol
+        self.random_state, self.progress = random_state, progress
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.categorical = tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit `(n, items)` answers. `sample_weight` says how many people gave each row."""
+        k, rows = self._begin(), self._read(X, reset=True)
+        if rows.in_memory:
+            return self._learn(self._adopt(self._tally(rows.source, sample_weight)), k)
+        if sample_weight is not None:
+            raise ValueError("sample_weight needs rows that are in memory; use partial_fit")
+        found = rows.total(lambda block: [[distinct(c) for c in _columns(block)]], 2**17)
+        self._set_categories([union(parts) for parts in zip(*found, strict=True)])
+        if math.prod(n + 1 for n in self._levels) < 2**24:  # then the tally is small, and enough
+            return self._learn(
+                self._adopt(rows.total(lambda block: self._tally(block, None), 2**17)), k
+            )
+        return self._learn(Answers(rows.map(self._encoder("error")), rows.count), k)
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Add a batch to the tally of distinct rows, and fit that. The result is that of `fit`."""
+        rows = self._read(X, reset=self._is_first_batch())
+        weights = _check_weights(sample_weight, rows.count)
+        return self._learn_from_sums(
+            rows.total_by_place(lambda place, block: self._tally(block, weights[place]), 2**20)
+        )
+
+    def _fit_sums(self, sums: Tally, k: int, run: Run) -> tuple[float, Outcome]:
+        data = self._adopt(sums)
+        return data.count, self._fit(data, k, run, None, True)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Return the mean log-likelihood of a row."""
+        total, count = self._weighted_score(X, sample_weight)
+        return total / count
+
+    def bic(self, X: Any, sample_weight: Any = None) -> float:
+        """Return the Bayesian information criterion. Lower is better."""
+        total, count = self._weighted_score(X, sample_weight)
+        return self.n_parameters_ * math.log(count) - 2 * total
+
+    def aic(self, X: Any, sample_weight: Any = None) -> float:
+        """Return Akaike's information criterion. Lower is better."""
+        return 2 * self.n_parameters_ - 2 * self._weighted_score(X, sample_weight)[0]
+
+    def _weighted_score(self, X: Any, sample_weight: Any) -> tuple[float, float]:
+        scores = self.score_samples(X)
+        weights = _check_weights(sample_weight, len(scores))
+        return float(scores @ weights), float(weights.sum())
+
+    @property
+    def standard_errors_(self) -> dict[str, Any]:
+        """From the observed information after a refinement, else from the certificate's refits."""
+        bars = self._known_error_bars() or self.certificate_.error_bars
+        return {
+            "weights_": bars["weights_"] / 1.96,
+            "probabilities_": [b / 1.96 for b in bars["probabilities_"]],
+        }
+
+    @property
+    def _levels(self) -> list[int]:
+        return [len(categories) for categories in self.categories_]
+
+    def _read(self, X: Any, reset: bool) -> Rows:
+        check_handle_unknown(self.handle_unknown)
+        if not is_streamed(X) and not hasattr(X, "iloc"):
+            mixed = isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US"
+            X = check_array(
+                np.array(X, dtype=object) if mixed else X, dtype=None, ensure_all_finite=False
+            )
+        note_columns(self, X, reset)
+        if not (rows := rows_of(X)).count or not X.shape[1]:
+            raise ValueError("X has no rows or no columns")
+        return rows
+
+    def _item(self, j: int) -> str:
+        return f"item {getattr(self, 'feature_names_in_', range(self.n_features_in_))[j]!r}"
+
+    def _tally(self, block: Any, sample_weight: Any) -> Tally:
+        weights = _check_weights(sample_weight, len(block))
+        columns = _columns(block if weights.all() else block[weights > 0])
+        categories = tuple(distinct(column) for column in columns)
+        codes = np.array(
+            [encode(c, found, "") for c, found in zip(columns, categories, strict=True)]
+        ).T
+        return Tally(categories, *distinct_rows(codes, weights[weights > 0]))
+
+    def _set_categories(self, categories: Sequence[HostArray]) -> None:
+        for j, found in enumerate(categories):
+            if not 0 < len(found) <= MAX_LEVELS:
+                raise ValueError(
+                    f"{self._item(j)} has {len(found):,} categories, and must have from 1 to "
+                    f"{MAX_LEVELS:,}; leave out a column that is empty, an identifier or a measurement"
+                )
+        self.categories_ = list(categories)
+
+    def _adopt(self, tally: Tally) -> Answers:
+        self._set_categories(tally.categories)
+        return Answers(
+            Rows(np.column_stack([tally.counts, tally.codes])), float(tally.counts.sum())
+        )
+
+    def _encoder(self, unknown: str) -> Any:
+        items = [(categories, self._item(j)) for j, categories in enumerate(self.categories_)]
+
+        def encoded(block: Any) -> HostArray:
+            codes = [
+                encode(c, *item, unknown) for c, item in zip(_columns(block), items, strict=True)
+            ]
+            return np.array([np.ones(len(block)), *codes]).T
+
+        return encoded
+
+    def _fit(self, data: Answers, k: int, run: Run, start: Any, search: bool) -> Outcome:
+        family, levels = Items(self._levels), self._levels
+        require_memory(
+            8e4 * sum(levels) + 100.0 * k * sum(levels), "this many categories", "use fewer"
+        )
+        estimate = start
+        if len(levels) < 3 and not self.refine:
+            raise ValueError(f"moments need three items or more, but n_features={len(levels)}")
+        if not self.refine or (
+            search and len(levels) > 2 and 1 < k < data.count / 30 and sum(levels) < 2000
+        ):
+            source = Rows(data.rows.sample(50_000, run.rng)) if self.refine else data.rows
+            estimate = estimate_classes(source, levels, k, run, self.refine, start)
+            if self.refine:  # off the boundary, where EM could not leave
+                estimate = (
+                    0.8 * estimate[0] + 0.2 / k,
+                    [0.95 * p + 0.05 / p.shape[1] for p in estimate[1]],
+                )
+        rows = data.rows.map(family.expanded)
+        if rows.in_memory and rows.count * sum(levels) < 2e7:
+            rows = Rows(family.expanded(data.rows.source))
+        stats = estimate and statistics(estimate[0], np.hstack(estimate[1]))
+        stats, outcome = self._refined(family, rows, stats, k, run, search)
+        order = component_order(shares(stats), stats, None) if search else slice(None)
+        self.weights_, probabilities = shares(stats)[order], family.probabilities(stats)[order]
+        self.probabilities_ = [probabilities[:, item] for item in column_slices(levels)]
+        self.n_parameters_ = k * (sum(levels) - len(levels) + 1) - 1
+        answered = rows.total(lambda block: block[:, 0] @ block[:, 1:], 4096)
+        self._answered = np.add.reduceat(answered, family.starts) / data.count
+        small = (
+            self.refine
+            and search
+            and self.n_parameters_**2 * rows.count < 2e10
+            and self.n_parameters_ < 1500
+        )
+        self._errors = _standard_errors(family, self._stats(), rows) if small else None
+        return outcome._replace(log_likelihood=outcome.log_likelihood * data.count)
+
+    def _stats(self) -> HostArray:
+        return statistics(self.weights_, self._components())
+
+    def _known_error_bars(self) -> dict[str, Any] | None:
+        if self._errors is None:
+            return None
+        bars = 1.96 * self._errors
+        return {
+            "weights_": bars[:, 0],
+            "probabilities_": [bars[:, 1:][:, item] for item in column_slices(self._levels)],
+        }
+
+    def _components(self) -> HostArray:
+        return np.hstack(self.probabilities_)
+
+    def _scoring(self, X: Any) -> tuple[Family, HostArray, Rows, float]:
+        family, rows = Items(self._levels), self._read(X, reset=False)
+        if rows.in_memory:
+            return (
+                family,
+                self._stats(),
+                Rows(self._encoder(self.handle_unknown)(rows.source)).map(family.expanded),
+                0.0,
+            )
+        return (
+            family,
+            self._stats(),
+            rows.map(self._encoder(self.handle_unknown)).map(family.expanded),
+            0.0,
+        )
+
+    def _draw_codes(self, labels: HostArray, rng: np.random.Generator) -> HostArray:
+        return np.column_stack(
+            [draw_categories(labels, table, rng) for table in self.probabilities_]
+        )
+
+    def _draw(self, labels: HostArray, rng: np.random.Generator) -> Any:
+        codes = self._draw_codes(labels, rng).T
+        frame = pd.DataFrame({j: found[codes[j]] for j, found in enumerate(self.categories_)})
+        named = hasattr(self, "feature_names_in_")
+        return frame.set_axis(self.feature_names_in_, axis=1) if named else frame.to_numpy()
+
+    def _replicate_size(self) -> int:
+        return 200_000 if math.prod(self._levels) < 2**16 else super()._replicate_size()
+
+    def _replicate(self, count: int, run: Run) -> Self:
+        codes = self._draw_codes(
+            run.rng.choice(self.n_components_, count, p=self.weights_), run.rng
+        )
+        codes[run.rng.random(codes.shape) > self._answered] = -1
+        codes, counts = distinct_rows(codes, None)
+        data = Answers(Rows(np.column_stack([counts, codes])), count)
+        return self._twin(data, run, (self.weights_, self.probabilities_))
+
+    def _parameter_count(self) -> int:
+        return self.n_parameters_
+
+    def _most_components(self, data: Any) -> int:
+        return max(
+            math.prod(self._levels[:40]) // (sum(self._levels[:40]) - len(self._levels[:40]) + 1), 1
+        )
+
+    def _moment_model(self) -> CP:
+        factors = [table.T for table in self.probabilities_]
+        if len(factors) > 12:
+            groups = three_groups(np.log(np.add(self._levels, 1e-3)))
+            factors = [short_product([factors[j] for j in group]) for group in groups]
+        return CP(self.weights_, factors + [np.ones((1, len(self.weights_)))] * (len(factors) < 2))
+
+    def _moment_is_everything(self) -> bool:
+        return len(self._levels) <= 12 and min(self.weights_.min(), self._components().min()) > 1e-4
+
+    def _faults(self) -> Iterable[str]:
+        k, levels = len(self.weights_), sorted(self._levels, reverse=True)[:60]
+        generic = identifiability([*levels, 1], k)
+        if generic.verdict == "not_unique":
+            yield (
+                f"The model is not identifiable: with {k} classes and these {len(self._levels)} "
+                f"items, {generic.reason}. Add items, or use fewer classes."
+            )
+        else:
+            yield from self._coinciding(
+                cdist(self._components(), self._components(), "chebyshev"), 1e-3
+            )
+
+
+def _columns(block: Any) -> list[Any]:
+    return (
+        [column for _, column in block.items()]
+        if hasattr(block, "iloc")
+        else list(np.ascontiguousarray(block.T))
+    )
+
+
+def _check_weights(sample_weight: Any, count: int) -> HostArray:
+    weights = np.ones(count) if sample_weight is None else np.asarray(sample_weight, dtype=float)
+    if weights.shape != (count,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but there are {count} rows")
+    if not np.isfinite(weights).all() or weights.min() < 0 or not weights.any():
+        raise ValueError("sample_weight must be finite and not negative, and not all zero")
+    return weights
+
+
+def _standard_errors(family: Items, stats: HostArray, rows: Rows) -> HostArray:
+    """Return those of the weights and probabilities, as `(k, 1 + levels)`, from the scores.
+
+    The information is taken in log-odds, where a probability on the boundary has none.
+    """
+    weights, probabilities = shares(stats), family.probabilities(stats)
+
+    def on_block(block: HostArray) -> HostArray:
+        (indicators, counts), posterior = family.features(block), evaluate(family, stats, block)[0]
+        answered = np.repeat(
+            np.add.reduceat(indicators, family.starts, axis=1), family.levels, axis=1
+        )
+        surprise = indicators[:, None, :] - answered[:, None, :] * probabilities
+        scores = np.hstack(
+            [posterior - weights, (posterior[..., None] * surprise).reshape(len(block), -1)]
+        )
+        scores *= np.sqrt(counts)[:, None]
+        return np.asarray(scores.T @ scores)
+
+    simplices = [
+        weights,
+        *(row[item] for row in probabilities for item in column_slices(family.levels)),
+    ]
+    jacobian = scipy.linalg.block_diag(*(np.diag(p) - np.outer(p, p) for p in simplices))
+    values, vectors = np.linalg.eigh(rows.total(on_block, 512))
+    known = values > 1e-11 * values[-1]
+    errors = np.linalg.norm(jacobian @ (vectors[:, known] / np.sqrt(values[known])), axis=1)
+    return np.column_stack(
+        [errors[: len(weights)], errors[len(weights) :].reshape(len(weights), -1)]
+    )

@@ -1,0 +1,379 @@
+"""A hidden Markov model of vectors."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, Literal, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from polyad.algebra.blocks import Rows
+from polyad.algebra.cp import CP
+from polyad.algebra.limits import require_memory
+from polyad.algebra.monomials import monomials
+from polyad.algebra.namespace import HostArray, to_host
+from polyad.algebra.products import unpack_pairs
+from polyad.certificates.evidence import shortened
+from polyad.models.gaussians import Spherical, with_squares
+from polyad.models.shared.base import Outcome
+from polyad.models.shared.chains import Chain, Emissions, Sequences, baum_welch_step, stationary
+from polyad.models.shared.columns import survey, warn_of_columns
+from polyad.models.shared.hmm_base import HiddenMarkovModel, chain_of, sequences_of, split_sequences
+from polyad.models.shared.mixture_em import evaluate
+from polyad.models.shared.mixture_search import MixtureSearch
+from polyad.models.shared.samples import is_streamed, read_samples
+from polyad.models.shared.symbol_moments import simplex_regression, window_factors
+from polyad.models.shared.three_views import (
+    ViewMoment,
+    estimate_views,
+    view_moment,
+    view_moment_of_sums,
+)
+from polyad.moments.cross import CrossMoment
+from polyad.moments.hermite import power_sums
+from polyad.moments.sums import with_ones
+from polyad.solvers.base import Run
+
+
+class Vectors(Emissions):
+    """Gaussians, with the features `(1, x, squares)`: all products if `full`, else each x²."""
+
+    def __init__(self, size: int, full: bool) -> None:
+        self.size, self.full = size, full
+
+    def features(self, block: HostArray) -> HostArray:
+        """Return the `(f, n)` features."""
+        variables = with_ones(block)
+        return np.asarray(
+            monomials(variables, 2) if self.full else np.vstack([variables, variables[1:] ** 2])
+        )
+
+    def of(self, means: HostArray, covariances: HostArray) -> HostArray:
+        """Return the `(k, f)` mean features of Gaussians."""
+        stats = self.features(means).T
+        stats[:, 1 + self.size :] += covariances[
+            :, *(np.triu_indices(self.size) if self.full else np.diag_indices(self.size))
+        ]
+        return stats
+
+    def parameters(self, stats: HostArray, floor: float = 1e-6) -> tuple[HostArray, HostArray]:
+        """Return `(k, d)` means and `(k, d, d)` covariances whose variances are above `floor`."""
+        stats = stats / (np.abs(stats[:, :1]) + 1e-200)
+        means, squares = stats[:, 1 : 1 + self.size], stats[:, 1 + self.size :]
+        if not self.full:
+            return means, np.maximum(np.abs(squares - means**2), floor)[..., None] * np.eye(
+                self.size
+            )
+        values, vectors = np.linalg.eigh(
+            unpack_pairs(squares, self.size) - means[..., None] * means[:, None]
+        )
+        return means, (vectors * np.maximum(np.abs(values), floor)[:, None]) @ vectors.mT
+
+    def likelihoods(self, stats: HostArray, block: HostArray) -> tuple[HostArray, HostArray, float]:
+        means, covariances = self.parameters(stats)
+        precisions = np.linalg.inv(covariances)
+        pulls = (precisions @ means[..., None])[..., 0]
+        constants = (pulls * means).sum(axis=1) + np.linalg.slogdet(2 * math.pi * covariances)[1]
+        entries = np.triu_indices(self.size) if self.full else np.diag_indices(self.size)
+        curvatures = precisions[:, *entries] * np.where(entries[0] == entries[1], 0.5, 1.0)
+        logs = np.column_stack([-0.5 * constants, pulls, -curvatures]) @ self.features(block)
+        top = logs.max(axis=0)
+        logs -= top
+        table = np.ascontiguousarray(np.exp(np.maximum(logs, -200, out=logs), out=logs).T)
+        return table, np.arange(len(block), dtype=np.int32), float(top.sum())
+
+    def statistics(self, block: HostArray, posteriors: HostArray) -> HostArray:
+        return np.asarray((self.features(block) @ posteriors).T)
+
+
+class GaussianHMM(HiddenMarkovModel):
+    """A hidden Markov model with Gaussian emissions, which may have more states than dimensions.
+
+    A sequence has shape `(steps, d)`.
+
+    Parameters
+    ----------
+    n_components : int or "auto"
+        The number of states. "auto" minimises the BIC.
+    covariance_type : {"diag", "full"}
+    window : int or None
+        The odd number of consecutive steps in the moments. None takes the least that can do.
+    refine : bool
+        Whether Baum-Welch follows the moment estimate.
+    max_iter, tol : int, float
+        The most final passes, and the gain in a step's log-likelihood that ends them.
+    random_state : None, int or numpy.random.Generator
+    progress : bool
+
+    Attributes
+    ----------
+    startprob_ : array of shape (k,)
+    transmat_ : array of shape (k, k)
+    means_ : array of shape (k, d)
+    covars_ : array of shape (k, d, d)
+        Whole matrices for either type, as hmmlearn gives them.
+    n_components_, n_iter_, converged_, certificate_
+
+    Examples
+    --------
+    >>> import polyad
+    >>> X, truth = polyad.datasets.make_gaussian_hmm(5000, 2, 3, random_state=0)
+    >>> polyad.GaussianHMM(3, random_state=0).fit(X).predict(X).shape
+    (5000,)
+    """
+
+    _estimates = ("transmat_", "covars_", "means_")
+
+    def __init__(
+        self,
+        n_components: int | str = "auto",
+        *,
+        covariance_type: Literal["diag", "full"] = "diag",
+        window: int | None = None,
+        refine: bool = True,
+        max_iter: int = 1000,
+        tol: float = 1e-5,
+        random_state: Any = None,
+        progress: bool = False,
+    ) -> None:
+        self.n_components, self.covariance_type, self.window = n_components, covariance_type, window
+        self.refine, self.max_iter, self.tol = refine, max_iter, tol
+        self.random_state, self.progress = random_state, progress
+
+    def partial_fit(
+        self, X: Any, y: Any = None, *, lengths: Any = None, continues: bool = False
+    ) -> Self:
+        """Add sequences to the moments. The result is the moment estimate of all so far.
+
+        With `continues`, the first sequence goes on from the last one of the batch before.
+        """
+        first = self._is_first_batch()
+        data, k = self._read(X, lengths, reset=first), self._fixed_count()
+        steps, bounds, q = data.rows.collect(np.asarray, 2**20), data.bounds, self._half_window(k)
+        if continues and not first:
+            steps, bounds = np.vstack([self._tail, steps]), np.r_[0, bounds[1:] + len(self._tail)]
+        self._note_lengths(np.diff(bounds) if first else np.r_[np.diff(bounds), self._lengths])
+        self._tail, data = (
+            steps[max(bounds[-2], len(steps) - 2 * q) :].copy(),
+            Sequences(Rows(steps), bounds),
+        )
+        _require_window(data, q)
+        windows = data.windows(2 * q + 1).select(
+            np.flatnonzero(data.whole(slice(0, data.count - 2 * q), 2 * q + 1))
+        )
+        rows, sizes = Rows(windows).map(self._views), self._view_sizes(q)
+        require_memory(100.0 * math.prod(sizes), "the moment of these windows", "use fit")
+        return self._learn_from_sums((power_sums(rows, 2), CrossMoment(rows, sizes).sums()))
+
+    def predict_next(self, X: Any, lengths: Any = None) -> HostArray:
+        """Return `(steps, d)`: after each step, the expected next observation."""
+        return np.asarray(self._next_states(X, lengths) @ self.means_)
+
+    def to_hmmlearn(self) -> Any:
+        """Return the model as hmmlearn's."""
+        from hmmlearn.hmm import GaussianHMM
+
+        check_is_fitted(self)
+        model = GaussianHMM(self.n_components_, self.covariance_type, init_params="")
+        model.startprob_, model.transmat_ = self.startprob_.copy(), self.transmat_.copy()
+        model.means_, model.n_features = self.means_.copy(), self.n_features_in_
+        diagonal = self.covariance_type == "diag"
+        model.covars_ = (
+            np.einsum("kii->ki", self.covars_).copy() if diagonal else self.covars_.copy()
+        )
+        return model
+
+    @property
+    def _family(self) -> Vectors:
+        if self.covariance_type not in ("diag", "full"):
+            raise ValueError(
+                f"covariance_type must be 'diag' or 'full', not {self.covariance_type!r}"
+            )
+        return Vectors(len(self._kept), self.covariance_type == "full")
+
+    def _read(self, X: Any, lengths: Any, reset: bool) -> Sequences:
+        steps, lengths = split_sequences(X, lengths, 2)
+        rows = read_samples(self, steps, reset)
+        if not isinstance(rows.source, np.ndarray) and not is_streamed(rows.source):
+            rows = Rows(to_host(rows.source))
+        if reset:
+            columns = survey(rows).columns
+            warn_of_columns(self, columns)
+            deviations = np.sqrt(np.maximum(np.diag(columns.inner), 0))
+            self._centre, self._scale, self._kept = (
+                columns.mean,
+                np.where(deviations, deviations, 1.0),
+                columns.kept,
+            )
+            self._extension = columns.extended(np.diag(self._scale))
+        centre, scale, kept = self._centre[self._kept], self._scale, self._kept
+        rows = rows.map(lambda block: (block[:, kept] - centre) / scale)
+        return sequences_of(
+            Rows(rows.collect(np.asarray, 2**16)) if rows.in_memory else rows, lengths
+        )
+
+    def _likelihoods(self, data: Sequences) -> tuple[HostArray, HostArray, float, HostArray]:
+        table, index, offset, first = super()._likelihoods(data)
+        return table, index, offset - data.count * float(np.log(self._scale).sum()), first
+
+    def _half_window(self, k: int) -> int:
+        size = len(self._kept)
+        return (
+            self.window // 2
+            if self.window
+            else 1
+            if k <= size
+            else min(math.ceil(1.3 * k / size), 20)
+        )
+
+    def _view_sizes(self, q: int) -> list[int]:
+        size = len(self._kept)
+        return [q * size, len(self._family.features(np.zeros((1, size)))) - 1, q * size]
+
+    def _views(self, windows: HostArray) -> HostArray:
+        """Return the past, the present's features and the future, each from the nearest step."""
+        count, q = len(windows), windows.shape[1] // 2
+        present = self._family.features(windows[:, q])[1:].T
+        return np.hstack(
+            [
+                windows[:, q - 1 :: -1].reshape(count, -1),
+                present,
+                windows[:, q + 1 :].reshape(count, -1),
+            ]
+        )
+
+    def _moment(self, data: Sequences, k: int) -> ViewMoment:
+        q, bounds = self._half_window(k), data._replace(rows=None)
+        _require_window(data, q)
+
+        def read(place: slice, block: HostArray) -> tuple[HostArray, HostArray]:
+            return self._views(block), bounds.whole(place, 2 * q + 1).astype(float)
+
+        return view_moment(data.windows(2 * q + 1), read, self._view_sizes(q), k)
+
+    def _estimate(
+        self, moment: ViewMoment, k: int, run: Run, rough: bool, start: Chain | None
+    ) -> Chain:
+        family, size, begin = self._family, len(self._kept), None
+        if start is not None:
+            stats, matrix, mass = self._emissions()[1], self.transmat_, stationary(self.transmat_)
+            powers = range(1, self._half_window(k) + 1)
+            past, future = (
+                np.hstack(
+                    [np.linalg.matrix_power(moves, n) @ stats[:, 1 : 1 + size] for n in powers]
+                )
+                for moves in (matrix.T * mass / mass[:, None], matrix)
+            )
+            begin = mass, [past, stats[:, 1:], future]
+        _, present, future = estimate_views(moment, k, run, rough, begin)[1]
+        # One transition takes each state's means now, next, ... to its means next, after that, ...
+        moves = simplex_regression(np.hstack([present[:, :size], future[:, :-size]]), future)
+        means, covariances = family.parameters(
+            np.column_stack([np.ones(k), present]), 0.05 if rough else 1e-4
+        )
+        return chain_of(
+            0.9 * moves + 0.1 / k if rough else moves,
+            family.of(np.clip(means, -30, 30), covariances),
+        )
+
+    def _mixture_start(self, data: Sequences, k: int, run: Run) -> Chain:
+        """Return the chain of a mixture's labels, which ignores time and so cannot be misled by it."""
+        family, rows = Spherical(shared=False), data.rows.map(with_squares)
+        posteriors = evaluate(
+            family,
+            MixtureSearch(family, rows, k, run, np.empty(0)).best(None),
+            with_squares(data.rows.source),
+        )[0]
+        posteriors = posteriors + 1e-3 / k
+        moves, stats = (
+            posteriors[:-1].T @ posteriors[1:],
+            self._family.statistics(data.rows.source, posteriors),
+        )
+        return Chain(np.zeros(k), moves / data.count, stats / data.count)
+
+    def _fit(self, data: Sequences, k: int, run: Run, start: Any, search: bool) -> Outcome:
+        family, excerpt, chain = self._family, data.excerpt(max(20_000, 1500 * k)), start
+        if not self.refine:
+            chain = self._estimate(self._moment(data, k), k, run, False, start)
+            outcome = Outcome(
+                log_likelihood=float(
+                    baum_welch_step(family, excerpt)(family.pack(chain)[None])[1][0]
+                )
+            )
+        else:
+            if search:
+                chains = [self._mixture_start(excerpt, k, run) for _ in range(1 + (k > 1))]
+                if 1 < k < data.count / 50 and np.diff(data.bounds).max() > 2 * self._half_window(
+                    k
+                ):
+                    chains.append(
+                        self._estimate(self._moment(data.excerpt(2**18), k), k, run, True, None)
+                    )
+                chain = self._best_chain(family, excerpt, chains, [(15, 2), (45, 1)])
+            chain, outcome = self._polished(family, data, chain, run)
+        self._store(chain, data.count, search)
+        return outcome._replace(log_likelihood=outcome.log_likelihood * data.count)
+
+    def _fit_sums(self, sums: Any, k: int, run: Run) -> tuple[float, Outcome]:
+        self._store(self._estimate(view_moment_of_sums(*sums, k), k, run, False, None), 1, True)
+        return sums[0].count, Outcome()
+
+    def _store(self, chain: Chain, count: int, search: bool) -> None:
+        means, covariances = self._family.parameters(self._store_chain(chain, count, search))
+        self.means_ = self._centre + means @ self._extension
+        self.covars_ = self._extension.T @ covariances @ self._extension
+
+    def _standard(self) -> tuple[HostArray, HostArray]:
+        covariances = (
+            self.covars_[:, self._kept][:, :, self._kept] / self._scale / self._scale[:, None]
+        )
+        return (self.means_ - self._centre)[:, self._kept] / self._scale, covariances
+
+    def _emissions(self) -> tuple[Emissions, HostArray]:
+        return self._family, self._family.of(*self._standard())
+
+    def _emit(self, states: HostArray, rng: np.random.Generator) -> HostArray:
+        return draw_vectors(states, *self._standard(), rng)
+
+    def _observations(self, emitted: HostArray) -> HostArray:
+        return np.asarray(self._centre + emitted @ self._extension)
+
+    def _components(self) -> HostArray:
+        return np.hstack([self._emissions()[1], np.sqrt(self.transmat_)])
+
+    def _parameter_count(self) -> int:
+        k = len(self.transmat_)
+        return k * (k + self._view_sizes(1)[1]) - 1
+
+    def _moment_model(self) -> CP:
+        q = int(
+            np.clip(
+                self._half_window(len(self.transmat_)), 1, max((self._lengths.max() - 1) // 2, 1)
+            )
+        )
+        factors = window_factors(self.transmat_, shortened(self._emissions()[1].T).T, q, shortened)
+        return CP(stationary(self.transmat_), factors)
+
+    def _faults(self) -> Iterable[str]:
+        k, stats = len(self.transmat_), self._emissions()[1]
+        gaps = np.abs(stats[:, None] - stats).max(axis=2) + np.eye(k)
+        if gaps.min() < 1e-3:
+            pair = np.unravel_index(gaps.argmin(), gaps.shape)
+            yield f"States {pair[0]} and {pair[1]} emit alike, so they may not be identified. Use fewer states."
+        if not self.refine and k > self._half_window(k) * len(self._kept) + 1:
+            yield f"The window is too short for moments to identify {k} states. Use a longer window."
+
+
+def draw_vectors(
+    states: HostArray, means: HostArray, covariances: HostArray, rng: np.random.Generator
+) -> HostArray:
+    """Return one draw from the Gaussian of each state."""
+    vectors = rng.standard_normal((len(states), means.shape[1]))
+    for state, root in enumerate(np.linalg.cholesky(covariances)):
+        vectors[states == state] = means[state] + vectors[states == state] @ root.T
+    return vectors
+
+
+def _require_window(data: Sequences, q: int) -> None:
+    if np.diff(data.bounds).max() <= 2 * q:
+        raise ValueError(f"no sequence has {2 * q + 1} steps, which the moments need")

@@ -1,0 +1,369 @@
+"""A mixture of spherical Gaussians."""
+
+import math
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from polyad.algebra.blocks import Rows
+from polyad.algebra.cp import CP
+from polyad.algebra.monomials import monomial_count
+from polyad.algebra.namespace import Array, HostArray, like, namespace
+from polyad.algebra.products import leading_eigenpairs
+from polyad.models.shared.base import Outcome
+from polyad.models.shared.columns import (
+    Columns,
+    Samples,
+    find_columns,
+    in_single_precision,
+    standardized,
+    survey,
+    to_double,
+    warn_of_columns,
+    whitening,
+)
+from polyad.models.shared.gaussian_moments import (
+    Gaussians,
+    estimate_gaussians,
+    provable_order,
+    symmetric_order,
+)
+from polyad.models.shared.mixture_base import MixtureModel
+from polyad.models.shared.mixture_em import Family, mean_features, shares, statistics
+from polyad.models.shared.mixture_search import component_order
+from polyad.models.shared.samples import read_samples, rough_components
+from polyad.moments.hermite import check_covariance, power_sums
+from polyad.moments.sums import Sums, with_ones
+from polyad.solvers.base import Run
+from polyad.tensors.base import CORE_LIMIT
+
+
+class Spherical(Family):
+    """Gaussians on rows `(x, |x|²)`, with variances of their own, shared, or given."""
+
+    def __init__(self, shared: bool, known: HostArray | float | None = None) -> None:
+        self.shared, self.known = shared, known
+
+    def parameters(self, stats: Array) -> Gaussians:
+        """Return the weights, means and variances."""
+        xp, weights, features = namespace(stats), shares(stats), mean_features(stats)
+        means = features[..., :-1]
+        variances = xp.abs(features[..., -1] - xp.vecdot(means, means)) / means.shape[-1]
+        pooled = xp.sum(weights * variances, axis=-1, keepdims=True)
+        if self.known is not None:
+            return Gaussians(weights, means, 0 * variances + like(np.asarray(self.known), stats))
+        # The floor stops a component from collapsing on one sample, whatever the units.
+        return Gaussians(
+            weights,
+            means,
+            (0 * variances + pooled if self.shared else variances + 1e-6 * pooled) + 1e-14,
+        )
+
+    def coefficients(self, stats: Array) -> tuple[Array, Array]:
+        xp, (weights, means, variances) = namespace(stats), self.parameters(stats)
+        slopes = xp.concat([means, 0 * means[..., :1] - 0.5], axis=-1) / variances[..., None]
+        spread = means.shape[-1] * xp.log(2 * math.pi * variances)
+        return slopes, xp.log(weights) - 0.5 * (xp.vecdot(means, means) / variances + spread)
+
+
+def with_squares(block: Array) -> Array:
+    """Append each row's squared length."""
+    xp = namespace(block)
+    return xp.concat([block, xp.vecdot(block, block)[:, None]], axis=1)
+
+
+def gaussian_statistics(mixture: Gaussians) -> HostArray:
+    """Return the statistics that `Spherical` reads as this mixture."""
+    features = with_squares(mixture.means)
+    features[:, -1] += mixture.means.shape[1] * mixture.variances
+    return statistics(mixture.weights, features)
+
+
+class SphericalGaussianMixture(MixtureModel):
+    """A mixture of Gaussians with round covariances, of which there may be more than dimensions.
+
+    Parameters
+    ----------
+    n_components : int or "auto"
+        "auto" minimises the BIC.
+    covariance : "auto", "separate", "shared", float or array of shape (d, d)
+        One unknown variance a component, one for all, a known variance, or a known common
+        covariance matrix. "auto" is "separate", except that moments alone can give only a shared
+        variance when there are more components than dimensions.
+    order : int or None
+        The order of the moment. None takes the least that suits the sizes.
+    init : array of shape (n_components, d), optional
+        Rough means. Component j is then the one that starts at row j.
+    refine : bool
+        Whether EM follows the moment estimate.
+    max_iter, tol : int, float
+        The most passes of EM over all samples, and the gain in mean log-likelihood that ends it.
+    random_state : None, int or numpy.random.Generator
+    progress : bool
+
+    Attributes
+    ----------
+    weights_ : array of shape (k,)
+    means_ : array of shape (k, d)
+    covariances_ : array of shape (k,)
+        The variances; with a known covariance matrix, its mean diagonal.
+    n_components_, n_iter_, converged_, certificate_
+
+    Examples
+    --------
+    >>> import polyad
+    >>> X, truth = polyad.datasets.make_gaussians(5000, 6, 10, noise=0.2, random_state=0)
+    >>> polyad.SphericalGaussianMixture(10, random_state=0).fit(X).means_.shape
+    (10, 6)
+    """
+
+    _estimates = ("weights_", "covariances_", "means_")
+
+    def __init__(
+        self,
+        n_components: int | str = "auto",
+        *,
+        covariance: Any = "auto",
+        order: int | None = None,
+        init: Any = None,
+        refine: bool = True,
+        max_iter: int = 500,
+        tol: float = 1e-5,
+        random_state: Any = None,
+        progress: bool = False,
+    ) -> None:
+        self.n_components, self.covariance, self.order, self.init = (
+            n_components,
+            covariance,
+            order,
+            init,
+        )
+        self.refine, self.max_iter, self.tol = refine, max_iter, tol
+        self.random_state, self.progress = random_state, progress
+
+    def fit(self, X: Any, y: Any = None, *, labels: Any = None) -> Self:
+        """Fit `(n, d)` samples. With `labels` (-1 for none), component j is that of label j."""
+        k, rows = self._begin(), read_samples(self, X, reset=True)
+        start = rough_components(self, rows, labels, k, lambda group: group.mean(axis=0))
+        data = survey(rows)
+        warn_of_columns(self, data.columns)
+        return self._learn(data, k, start)
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Add a batch to the moments. The result is the moment estimate of all batches so far."""
+        rows = read_samples(self, X, reset=self._is_first_batch())
+        order = self._order(self.n_features_in_, self._fixed_count())
+        _require_size(self.n_features_in_, order)
+        return self._learn_from_sums(power_sums(rows.map(to_double), order))
+
+    def _order(self, size: int, k: int) -> int:
+        if self.order is not None and not (
+            isinstance(self.order, Integral) and 3 <= self.order <= 12
+        ):
+            raise ValueError(
+                f"order must be None or a whole number from 3 to 12, not {self.order!r}"
+            )
+        return self.order or symmetric_order(size + 1, k + (k > size))
+
+    def _known(self) -> HostArray | None:
+        if not isinstance(self.covariance, str):
+            known = check_covariance(self.covariance, self.n_features_in_)
+            if np.linalg.eigvalsh(np.atleast_2d(known))[0] <= 0:
+                raise ValueError("a known covariance must be positive definite")
+            return known
+        if self.covariance not in ("auto", "separate", "shared"):
+            raise ValueError(
+                f"covariance must be 'auto', 'separate', 'shared', a number or a matrix, not {self.covariance!r}"
+            )
+        return None
+
+    def _frame(self, columns: Columns) -> tuple[HostArray, HostArray, float | None]:
+        """Return maps to and from coordinates with round noise, and its variance there if known."""
+        known, size = self._known(), len(columns.kept)
+        if known is not None and known.ndim:
+            forward, backward = whitening(known[np.ix_(columns.kept, columns.kept)])
+            total = math.sqrt(np.trace(forward.T @ columns.inner @ forward) / size) or 1.0
+            return forward / total, backward * total, total**-2
+        total = math.sqrt(np.trace(columns.inner) / size) or 1.0
+        return (
+            np.array(1 / total),
+            np.array(total),
+            None if known is None else float(known) / total**2,
+        )
+
+    def _fit(self, data: Samples, k: int, run: Run, start: Any, search: bool) -> Outcome:
+        columns = data.columns
+        forward, _, known = self._frame(columns)
+        rows = standardized(data.rows, columns.mean, columns.kept, forward)
+        mixture = None if start is None else self._placed(start, columns, search)
+        if not self.refine or (search and mixture is None and self._moments_pay(columns, k)):
+
+            def sums(basis: HostArray, order: int) -> Sums:
+                source = Rows(rows.sample(500 * k + 20_000, run.rng)) if self.refine else rows
+                return power_sums(
+                    in_single_precision(
+                        standardized(source, 0 * basis[:, 0], np.arange(len(basis)), basis)
+                    ),
+                    order,
+                )
+
+            mixture = self._estimate(columns, k, run, sums, mixture, rough=self.refine)
+        family = Spherical(self._is_shared(columns, k, self.refine), known)
+        stats = mixture and gaussian_statistics(mixture)
+        stats, outcome = self._refined(
+            family, rows.map(with_squares), stats, k, run, search, data.place
+        )
+        self._store(family.parameters(stats), columns, start, search, family.shared)
+        return outcome._replace(log_likelihood=outcome.log_likelihood * data.count)
+
+    def _fit_sums(self, sums: Sums, k: int, run: Run) -> tuple[float, Outcome]:
+        centred = sums.about(sums.means)
+        columns = find_columns(centred.shifts[0], centred.moment(0, 1), sums.count, [slice(None)])
+        warn_of_columns(self, columns)
+        forward = np.dot(np.eye(len(columns.mean))[:, columns.kept], self._frame(columns)[0])
+        start = rough_components(self, Rows(np.empty(0)), None, k, None)
+        mixture = self._estimate(
+            columns,
+            k,
+            run,
+            lambda basis, _: centred.mapped([forward @ basis] * sums.total.ndim),
+            None if start is None else self._placed(start, columns, True),
+            rough=False,
+        )
+        self._store(mixture, columns, start, True, self._is_shared(columns, k, False))
+        return sums.count, Outcome()
+
+    def _is_shared(self, columns: Columns, k: int, refined: bool) -> bool:
+        size, kind = (
+            len(columns.kept),
+            self.covariance if isinstance(self.covariance, str) else "shared",
+        )
+        possible = refined or (k <= size and self._order(size, k) == 3)
+        if kind == "separate" and not possible:
+            raise ValueError(
+                "moments alone give separate variances only at order 3 with no more components "
+                "than dimensions; use covariance='shared', or fit with refine=True"
+            )
+        return kind == "shared" or not possible
+
+    def _moments_pay(self, columns: Columns, k: int) -> bool:
+        """Whether a moment start is likely to be better than samples, at a price worth paying."""
+        size = min(len(columns.kept), k + 4)
+        order = self._order(size, k)
+        affordable = (size + 1) ** order * k < 1e8 and monomial_count(size + 1, order) < 1e5
+        return self.order is not None or (
+            k > 1 and order <= 4 and affordable and columns.count >= 50 * k
+        )
+
+    def _estimate(
+        self, columns: Columns, k: int, run: Run, sums_in: Any, start: Gaussians | None, rough: bool
+    ) -> Gaussians:
+        """Estimate from moments. `sums_in(basis, order)` sums the samples' coordinates in a basis."""
+        forward, _, known = self._frame(columns)
+        covariance = np.dot(np.dot(forward.T, columns.inner), forward)
+        spectrum, basis = leading_eigenpairs(covariance, len(covariance))
+        size, order = min(len(basis), k + 4), self._order(min(len(basis), k + 4), k)
+        _require_size(size, order)
+        # The directions that are left out are pure noise, and give its variance best.
+        shared = rough or self._is_shared(columns, k, False)
+        known = float(spectrum[k - 1 :].mean()) if known is None and shared and k <= size else known
+        start = start and start._replace(means=start.means @ basis[:, :size])
+        sums = sums_in(basis[:, :size], order)
+        sums = sums.about([0 * shift for shift in sums.shifts])
+        found = estimate_gaussians(
+            sums, k, run, variance=known, separate=not shared, rough=rough, start=start
+        )
+        means = found.means @ basis[:, :size].T
+        if rough:  # noise can throw a weak term far out, where EM would never move it
+            reach = math.sqrt(3 * len(basis))
+            means /= np.maximum(np.linalg.norm(means, axis=1, keepdims=True) / reach, 1)
+            return Gaussians(0.5 * found.weights + 0.5 / k, means, found.variances)
+        return found._replace(means=means)
+
+    def _placed(self, start: HostArray, columns: Columns, search: bool) -> Gaussians:
+        """Return a start in the working coordinates: these means, or without `search` this fit."""
+        forward, known = self._frame(columns)[0], ~np.isnan(start[:, 0])
+        means = np.dot((start[known] - columns.mean)[:, columns.kept], forward)
+        if not search:
+            return Gaussians(
+                self.weights_,
+                means,
+                self.covariances_ * np.sum(forward**2) / (len(forward) if forward.ndim else 1),
+            )
+        return Gaussians(np.full(len(means), 1 / len(means)), means, np.full(len(means), 0.5))
+
+    def _store(
+        self, mixture: Gaussians, columns: Columns, start: Any, search: bool, shared: bool
+    ) -> None:
+        backward, known = self._frame(columns)[1], self._known()
+        means = columns.mean + columns.extended(np.dot(mixture.means, backward))
+        order = component_order(mixture.weights, means, start) if search else slice(None)
+        self.weights_, self.means_ = mixture.weights[order], means[order]
+        self.covariances_ = (
+            mixture.variances[order] * backward**2
+            if known is None
+            else np.full(len(means), np.mean(np.diag(np.atleast_2d(known))))
+        )
+        self._kept, self._shared = columns.kept, shared
+
+    def _round_frame(self) -> tuple[HostArray, HostArray, HostArray]:
+        """Return a centre, a map under which the fitted noise is round, and its variances there."""
+        known, centre = self._known(), self.weights_ @ self.means_
+        if known is not None and known.ndim:
+            return (
+                centre,
+                whitening(known[np.ix_(self._kept, self._kept)])[0],
+                np.ones(len(self.weights_)),
+            )
+        pooled = self.weights_ @ self.covariances_
+        return centre, np.array(pooled**-0.5), self.covariances_ / pooled
+
+    def _components(self) -> HostArray:
+        centre, forward, _ = self._round_frame()
+        return np.asarray(np.dot((self.means_ - centre)[:, self._kept], forward))
+
+    def _scoring(self, X: Any) -> tuple[Family, HostArray, Rows, float]:
+        centre, forward, variances = self._round_frame()
+        rows = standardized(read_samples(self, X, reset=False), centre, self._kept, forward)
+        stats = gaussian_statistics(Gaussians(self.weights_, self._components(), variances))
+        stretch = (
+            np.linalg.slogdet(forward)[1] if forward.ndim else len(self._kept) * np.log(forward)
+        )
+        return Spherical(False, variances), stats, rows.map(with_squares), float(stretch)
+
+    def _draw(self, labels: HostArray, rng: np.random.Generator) -> HostArray:
+        known, noise = self._known(), rng.standard_normal((len(labels), self.n_features_in_))
+        if known is not None and known.ndim:
+            return np.asarray(self.means_[labels] + noise @ np.linalg.cholesky(known).T)
+        noise *= np.isin(range(self.n_features_in_), self._kept)
+        return np.asarray(self.means_[labels] + noise * np.sqrt(self.covariances_[labels, None]))
+
+    def _replicate(self, count: int, run: Run) -> Self:
+        X = self.sample(count, random_state=run.rng)[0]
+        return self._twin(survey(Rows(X), kept=self._kept), run, self.means_)
+
+    def _parameter_count(self) -> int:
+        k = len(self.weights_)
+        variances = 0 if self._known() is not None else 1 if self._shared else k
+        return k * (len(self._kept) + 1) - 1 + variances
+
+    def _moment_model(self) -> CP:
+        means, k = self._components(), len(self.weights_)
+        lifted = with_ones(means / (np.sqrt(np.mean(means**2)) or 1.0))
+        order = max(self._order(len(self._kept), k), provable_order(len(lifted), k))
+        return CP(self.weights_, [lifted] * order)
+
+    def _faults(self) -> Iterable[str]:
+        rows = np.column_stack([self._components(), np.log(self._round_frame()[2])])
+        return self._coinciding(cdist(rows, rows), 0.05)
+
+
+def _require_size(size: int, order: int) -> None:
+    if (size + 2) ** order > 2 * CORE_LIMIT:
+        raise ValueError(
+            f"a moment of order {order} in {size} dimensions is above the limit of "
+            f"{2 * CORE_LIMIT:,} entries; use fit with refine=True, or a lower order"
+        )

@@ -1,0 +1,205 @@
+"""Latent Dirichlet allocation."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from polyad.algebra.blocks import Rows
+from polyad.algebra.namespace import HostArray
+from polyad.decomposition.options import make_generator
+from polyad.models.shared.base import Outcome
+from polyad.models.shared.samples import check_sample_count, read_counts
+from polyad.models.shared.topic_base import Corpus, TopicBase, read_corpus, smoothed
+from polyad.models.shared.word_kernels import infer_shares
+from polyad.models.shared.word_moments import (
+    WordMoments,
+    block_size,
+    estimate_topics,
+    pair_spectrum,
+)
+from polyad.solvers.base import Run
+
+
+class LatentDirichletAllocation(TopicBase):
+    """Documents that mix topics, in shares drawn from a Dirichlet distribution.
+
+    Likelihoods are variational lower bounds, for the words in sequence.
+
+    Parameters
+    ----------
+    n_components : int or "auto"
+        "auto" counts the directions of word co-occurrence that two halves of the corpus agree on,
+        so it finds no more topics than words.
+    refine : bool
+        Whether passes of variational EM follow the moment estimate.
+    max_iter, tol : int, float
+        The most passes, and the gain in a word's log-likelihood that ends them.
+    random_state : None, int or numpy.random.Generator
+    progress : bool
+
+    Attributes
+    ----------
+    components_ : array of shape (k, words)
+        Each row sums to 1.
+    alpha_ : array of shape (k,)
+        The Dirichlet parameters, estimated from the moments.
+    n_components_, n_iter_, converged_, certificate_
+
+    Examples
+    --------
+    >>> import polyad
+    >>> X, truth = polyad.datasets.make_topics(3000, 200, 4, concentration=1.0, random_state=0)
+    >>> model = polyad.LatentDirichletAllocation(4, random_state=0).fit(X)
+    >>> model.transform(X).shape, round(float(model.alpha_.sum()))
+    ((3000, 4), 1)
+    """
+
+    _estimates = ("alpha_", "components_")
+
+    def __init__(
+        self,
+        n_components: int | str = "auto",
+        *,
+        refine: bool = True,
+        max_iter: int = 200,
+        tol: float = 5e-3,
+        random_state: Any = None,
+        progress: bool = False,
+    ) -> None:
+        self.n_components, self.refine, self.max_iter, self.tol = (
+            n_components,
+            refine,
+            max_iter,
+            tol,
+        )
+        self.random_state, self.progress = random_state, progress
+
+    def transform(self, X: Any) -> HostArray:
+        """Return the `(documents, k)` expected shares of the topics."""
+        gammas = self._infer(X)[:, 1:]
+        return np.asarray(gammas / gammas.sum(axis=1, keepdims=True))
+
+    def score_samples(self, X: Any) -> HostArray:
+        """Return a lower bound on each document's log-likelihood."""
+        return self._infer(X)[:, 0]
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Return the mean of `score_samples`."""
+        return float(self.score_samples(X).mean())
+
+    def sample(self, n_samples: int = 1, *, random_state: Any = None) -> tuple[Any, HostArray]:
+        """Return sparse counts of documents as long as those fitted, and their topics' shares.
+
+        The seed is the model's own unless `random_state` is given.
+        """
+        check_is_fitted(self)
+        rng = make_generator(self.random_state if random_state is None else random_state)
+        shares = rng.dirichlet(self.alpha_, check_sample_count(n_samples))
+        return self._draw_counts(shares, rng), shares
+
+    def _infer(self, X: Any) -> HostArray:
+        check_is_fitted(self)
+        rows, topics, alpha = (
+            read_counts(self, X, reset=False),
+            self.components_.T.copy(),
+            self.alpha_,
+        )
+        return np.asarray(
+            rows.collect(
+                lambda block: np.column_stack(_e_step(block, topics, alpha, 1e-3, topics[:0])), 1024
+            )
+        )
+
+    def _fit(self, data: Corpus, k: int, run: Run, start: Any, search: bool) -> Outcome:
+        frequencies = data.totals / data.totals.sum()
+        # Mean-field inference cannot tell apart more topics than words, and would undo the moments.
+        refine = self.refine and k <= self.n_features_in_
+        if moments := self._moments(data, k, run):
+            shares, topics, concentration = estimate_topics(
+                moments, k, run, mixed=True, rough=refine, start=start
+            )
+        else:
+            shares, concentration = np.full(k, 1 / k), 1.0
+            topics, refine = frequencies * run.rng.gamma(10.0, size=(k, len(frequencies))), True
+        alpha, outcome = concentration * (shares + 1e-3 / k), Outcome()
+        if refine:
+            topics = 0.98 * smoothed(topics, data.totals) + 0.02 * frequencies
+            topics, alpha, outcome = self._refine(data, topics, alpha, run)
+        order = np.argsort(-alpha, kind="stable") if search else slice(None)
+        self.alpha_, self.components_ = alpha[order], smoothed(topics, data.totals)[order]
+        return outcome
+
+    def _refine(
+        self, data: Corpus, topics: HostArray, alpha: HostArray, run: Run
+    ) -> tuple[HostArray, HostArray, Outcome]:
+        """Re-estimate the topics and their mean shares. α₀ stays: mean-field EM would bias it."""
+        bound = -math.inf
+        for step in range(1, self.max_iter + 1):
+            narrow = np.ascontiguousarray(topics.T, dtype=np.float32)
+
+            def on_block(
+                block: Any, topics: HostArray = narrow, alpha: HostArray = alpha
+            ) -> tuple[float, HostArray]:
+                expected = np.zeros_like(topics)
+                return _e_step(block, topics, alpha, 0.03, expected)[0].sum(), expected.astype(
+                    float
+                )
+
+            before, (total, expected) = (
+                bound,
+                data.rows.total(on_block, block_size(len(narrow)) // 2),
+            )
+            bound, mass = total / data.totals.sum(), expected.sum(axis=0) + 1e-6
+            topics, alpha = (
+                smoothed(expected.T + 1e-30, data.totals),
+                alpha.sum() * mass / mass.sum(),
+            )
+            run.say(f"refining: log-likelihood {bound:.4f} a word")
+            if bound - before < self.tol:
+                return topics, alpha, Outcome(True, step)
+        return topics, alpha, Outcome(False, self.max_iter)
+
+    def _from_moments(self, moments: WordMoments, k: int, run: Run, totals: HostArray) -> None:
+        shares, topics, concentration = estimate_topics(
+            moments, k, run, mixed=True, rough=False, start=None
+        )
+        order = np.argsort(-shares, kind="stable")
+        self.alpha_, self.components_ = (
+            concentration * (shares[order] + 1e-3 / k),
+            smoothed(topics[order], totals),
+        )
+
+    def _choose_count(self, data: Corpus, run: Run) -> int:
+        sample = data.rows.sample(200_000, run.rng)
+        halves = [Rows(sample[i::2]) for i in range(2)]
+        if min(half.source.sum(axis=1).max(initial=0) for half in halves) < 3:
+            return 1
+        _, _, other_scale, other = pair_spectrum(halves[1], 1, run)
+        for most in (32, 128, 300):
+            values, vectors, scale, _ = pair_spectrum(halves[0], most, run)
+            probes = vectors * (scale / other_scale)[:, None]
+            holds = (values > 0) & ((probes * other(probes)).sum(axis=0) > 0.5 * values)
+            count = int(np.argmin(np.r_[holds, False]))
+            if count < most:
+                break
+        return max(count, 1)
+
+    def _shares(self) -> HostArray:
+        return np.asarray(self.alpha_ / self.alpha_.sum())
+
+    def _replicate(self, count: int, run: Run) -> Self:
+        corpus = read_corpus(Rows(self.sample(count, random_state=run.rng)[0]))
+        return self._twin(corpus, run, (self._shares(), self.components_))
+
+
+def _e_step(
+    block: Any, topics: HostArray, alpha: HostArray, tolerance: float, expected: HostArray
+) -> tuple[HostArray, HostArray]:
+    """Return each document's bound on its log-likelihood, and its `(k,)` Dirichlet parameters."""
+    gammas, bounds = np.zeros((block.shape[0], len(alpha))), np.zeros(block.shape[0])
+    infer_shares(
+        block.indptr, block.indices, block.data, topics, alpha, tolerance, gammas, bounds, expected
+    )
+    return bounds, gammas

@@ -1,0 +1,1 @@
+"""The base estimator, the EM machinery and the moment estimators that several models use."""

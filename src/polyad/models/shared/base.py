@@ -1,0 +1,207 @@
+"""What all latent-variable models do alike: fitting, choosing a size, and certifying."""
+
+import copy
+import math
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from polyad.algebra.blocks import add
+from polyad.algebra.cp import CP
+from polyad.algebra.limits import MAX_RANK
+from polyad.algebra.namespace import HostArray
+from polyad.certificates.certificate import Certificate
+from polyad.decomposition.options import check_count, check_flag, check_positive, start_run
+from polyad.decomposition.progress import reporter
+from polyad.decomposition.result import PolyadWarning
+from polyad.solvers.base import Run
+
+
+class ModelConvergenceWarning(PolyadWarning, ConvergenceWarning):  # type: ignore[misc]
+    """The refinement reached its iteration cap."""
+
+
+class Outcome(NamedTuple):
+    """How a fit ended. The log-likelihood is the total, up to a constant of the data."""
+
+    converged: bool = True
+    n_iter: int = 1
+    log_likelihood: float = math.nan
+
+
+class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
+    """Moments, then a decomposition, then parameters, then a refinement.
+
+    A subclass reads its input into any object with a `count` of samples, and fills in the hooks.
+    """
+
+    n_components: int | str
+    refine: bool
+    max_iter: int
+    tol: float
+    random_state: Any
+    progress: bool
+
+    _estimates: ClassVar[tuple[str, ...]]
+    """The fitted attributes that get error bars."""
+
+    @abstractmethod
+    def _fit(self, data: Any, k: int, run: Run, start: Any, search: bool) -> Outcome:
+        """Set the fitted attributes. Without `search`, stay in the basin and order of `start`."""
+
+    @abstractmethod
+    def _moment_model(self) -> CP:
+        """Return the moment tensor of the fitted model, whose uniqueness identifies it."""
+
+    @abstractmethod
+    def _components(self) -> HostArray:
+        """Return a `(k, ...)` row for each component, between which distances make sense."""
+
+    @abstractmethod
+    def _replicate(self, count: int, run: Run) -> Self:
+        """Return a model refitted, from these parameters, to `count` samples drawn from them."""
+
+    def _faults(self) -> Iterable[str]:
+        """Yield what keeps the fitted model from being identified, and what would help."""
+        return ()
+
+    def _moment_is_everything(self) -> bool:
+        """Whether the moment tensor is the whole distribution, with no parameter on a boundary."""
+        return False
+
+    def _replicate_size(self) -> int:
+        """Return how many samples a replicate needs for its errors to be in their 1/√n regime."""
+        return max(5000, 100 * self.n_components_)
+
+    def _parameter_count(self) -> int:
+        raise NotImplementedError
+
+    def _known_error_bars(self) -> dict[str, Any] | None:
+        """Return the 95% half-widths, if they need no simulation."""
+        return None
+
+    @property
+    def certificate_(self) -> Certificate:
+        """Whether the parameters are identified, and their error bars. Computed on first use."""
+        from polyad.models.shared.certification import certify_model
+
+        check_is_fitted(self)
+        if self._certificate is None:
+            self._certificate: Certificate | None = certify_model(self)
+        return self._certificate
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "converged_" in vars(self)
+
+    def _check_options(self) -> int | None:
+        """Return the number of components, or None if it is to be chosen."""
+        check_flag(self.refine, "refine")
+        check_positive(self.tol or math.nan, "tol")
+        if (
+            isinstance(self.max_iter, bool)
+            or not isinstance(self.max_iter, int | np.integer)
+            or self.max_iter < 1
+        ):
+            raise ValueError(f"max_iter must be a whole number of 1 or more, not {self.max_iter!r}")
+        automatic = isinstance(self.n_components, str) and self.n_components == "auto"
+        return None if automatic else check_count(self.n_components, "n_components")
+
+    def _begin(self) -> int | None:
+        """Forget any earlier fit, so that a failed one leaves no mixture of the two."""
+        for name in [name for name in vars(self) if name.endswith("_") or name == "_sums"]:
+            delattr(self, name)
+        return self._check_options()
+
+    def _learn(self, data: Any, k: int | None, start: Any = None) -> Self:
+        """Fit, from the `(k, ...)` rough components in `start` if there are any."""
+        k = k or (None if start is None else len(start))
+        if k and data.count < k:
+            raise ValueError(f"n_samples={data.count} is fewer than n_components={k}")
+        with reporter(self.progress, type(self).__name__) as report:
+            run = start_run(self.random_state, None, report)
+            k = k or self._choose_count(data, run)
+            return self._finish(k, data.count, self._fit(data, k, run, start, True))
+
+    def _learn_from_sums(self, sums: Any) -> Self:
+        """Merge a batch's sums into those so far, and estimate from them alone."""
+        k = self._fixed_count()
+        merged = add(getattr(self, "_sums", None), sums)
+        with reporter(self.progress, type(self).__name__) as report:
+            count, outcome = self._fit_sums(merged, k, start_run(self.random_state, None, report))
+        self._sums = merged
+        return self._finish(k, count, outcome)
+
+    def _fixed_count(self) -> int:
+        k = self._check_options()
+        if k is None:
+            raise ValueError("partial_fit needs a number for n_components, not 'auto'")
+        return k
+
+    def _is_first_batch(self) -> bool:
+        """Whether `partial_fit` starts afresh. `fit` keeps no sums to go on from."""
+        if "_sums" not in vars(self):
+            if self.__sklearn_is_fitted__():
+                warn("partial_fit starts afresh: fit kept no sums for it to add to.")
+            self._begin()
+        return "_sums" not in vars(self)
+
+    def _fit_sums(self, sums: Any, k: int, run: Run) -> tuple[float, Outcome]:
+        """Set the fitted attributes from merged sums. Return the sample count too."""
+        raise NotImplementedError
+
+    def _finish(self, k: int, count: float, outcome: Outcome) -> Self:
+        self.n_components_, self.n_samples_ = k, count
+        self.n_iter_, self.converged_ = outcome.n_iter, bool(outcome.converged)
+        self._certificate = None
+        if not outcome.converged:
+            message = f"The fit was still improving after max_iter={self.max_iter} steps. Raise max_iter or tol."
+            warnings.warn(message, ModelConvergenceWarning, stacklevel=4)
+        for fault in self._faults():
+            warn(fault)
+        return self
+
+    def _twin(self, data: Any, run: Run, start: Any) -> Self:
+        """Return a copy that is refitted to other data without a search."""
+        twin = copy.copy(self)
+        twin._fit(data, self.n_components_, run, start, False)
+        return twin
+
+    def _choose_count(self, data: Any, run: Run) -> int:
+        """Minimise the BIC: up a ladder until it rises twice, then between the neighbours."""
+        scores: dict[int, float] = {}
+
+        def score(k: int) -> float:
+            if k not in scores:
+                trial = copy.copy(self)
+                trial.n_components_, trial.tol = k, max(self.tol, 0.01 / data.count)
+                likelihood = trial._fit(data, k, run, None, True).log_likelihood
+                scores[k] = trial._parameter_count() * math.log(data.count) - 2 * likelihood
+                run.say(f"{k} components: BIC {scores[k]:.1f}")
+            return scores[k]
+
+        k, rises, most = 1, 0, min(max(int(data.count) // 2, 1), self._most_components(data))
+        while k <= most and rises < 2:
+            rises = rises + 1 if score(k) > min(scores.values()) else 0
+            k += max(k // 2, 1)
+        while True:
+            best = min(scores, key=score)
+            below = max((j for j in scores if j < best), default=best - 1)
+            above = min((j for j in scores if j > best), default=most + 1)
+            if above - below <= 2:
+                return best
+            score((best + above) // 2 if above - best > best - below else (best + below + 1) // 2)
+
+    def _most_components(self, data: Any) -> int:
+        """Return the largest size that `n_components="auto"` should try."""
+        return MAX_RANK
+
+
+def warn(message: str) -> None:
+    """Warn from the caller's line."""
+    warnings.warn(message, PolyadWarning, stacklevel=5)

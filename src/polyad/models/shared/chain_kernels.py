@@ -1,0 +1,142 @@
+"""The recursions along a Markov chain. They are serial and release the GIL.
+
+Step t has the likelihoods `table[index[t]]`, one for each state. A sequence begins wherever
+`first` is set, from `start`; a block that begins inside a sequence begins from `resume`.
+"""
+
+import math
+
+import numba
+import numpy as np
+
+from polyad.algebra.namespace import HostArray
+
+
+@numba.njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
+def forward(
+    table: HostArray,
+    index: HostArray,
+    first: HostArray,
+    start: HostArray,
+    resume: HostArray,
+    transitions: HostArray,
+    filtered: HostArray,
+) -> float:
+    """Return the log-likelihood. Row t of `filtered`, modulo its length, gets P(state | past)."""
+    k, total, product = len(start), 0.0, 1.0
+    current, rows, row = resume.copy(), len(filtered), 0
+    for t in range(len(index)):
+        likelihoods, out, scale = table[index[t]], filtered[row], 1e-300
+        prior = start if first[t] else current
+        for j in range(k):
+            out[j] = prior[j] * likelihoods[j]
+            scale += out[j]
+        product *= scale
+        if not 1e-7 < product < 1e7:  # a logarithm at every step would double the time
+            total, product = total + math.log(product), 1.0
+        scale = 1 / scale
+        for j in range(k):
+            out[j] *= scale
+            current[j] = 0.0
+        for i in range(k):
+            for j in range(k):
+                current[j] += out[i] * transitions[i, j]
+        row = row + 1 if row + 1 < rows else 0
+    return total + math.log(product)
+
+
+@numba.njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
+def backward(
+    table: HostArray,
+    index: HostArray,
+    first: HostArray,
+    transitions: HostArray,
+    filtered: HostArray,
+    ahead: HostArray,
+) -> None:
+    """Turn `filtered` into posteriors, in place, with what the transition counts need in `ahead`.
+
+    Those counts are `transitions * (filtered.T @ ahead)`, for `filtered` as it was.
+    """
+    k, reverse = len(transitions), transitions.T.copy()
+    future = np.ones(k)
+    for t in range(len(index) - 1, -1, -1):
+        state, out, scale = filtered[t], ahead[t], 1e-300
+        last = t + 1 == len(index) or first[t + 1]
+        if last:
+            out[:] = 0.0
+            future[:] = 1.0
+        else:
+            likelihoods = table[index[t + 1]]
+            for j in range(k):
+                out[j] = likelihoods[j] * future[j]
+                future[j] = 0.0
+            for j in range(k):
+                for i in range(k):
+                    future[i] += out[j] * reverse[j, i]
+        for j in range(k):
+            scale += state[j] * future[j]
+        scale = 1 / scale
+        for j in range(k):
+            future[j] *= scale
+            out[j] *= scale
+            state[j] *= future[j]
+
+
+@numba.njit(nogil=True, cache=True)
+def add_rows(index: HostArray, rows: HostArray, totals: HostArray) -> None:
+    """Add each row to the row of `totals` that `index` names."""
+    for t in range(len(index)):
+        for j in range(rows.shape[1]):
+            totals[index[t], j] += rows[t, j]
+
+
+@numba.njit(nogil=True, cache=True)
+def viterbi(
+    table: HostArray,
+    index: HostArray,
+    first: HostArray,
+    start: HostArray,
+    transitions: HostArray,
+    path: HostArray,
+) -> float:
+    """Put the likeliest states in `path` and return their score. All three inputs are logarithms."""
+    k, total = len(start), 0.0
+    came_from, scores, previous = np.zeros((len(index), k), np.int16), np.zeros(k), np.zeros(k)
+    for t in range(len(index)):
+        previous, scores = scores, previous
+        for j in range(k):
+            best = 0
+            for i in range(1, k):
+                gain = previous[i] - previous[best]
+                if (
+                    gain > 0
+                    if first[t]
+                    else previous[i] + transitions[i, j] > previous[best] + transitions[best, j]
+                ):
+                    best = i
+            came_from[t, j] = best
+            scores[j] = (
+                table[index[t], j]
+                + previous[best]
+                + (start[j] if first[t] else transitions[best, j])
+            )
+    path[-1] = scores.argmax()
+    total = scores.max()
+    for t in range(len(index) - 1, 0, -1):
+        path[t - 1] = came_from[t, path[t]]
+    return float(total)
+
+
+@numba.njit(nogil=True, cache=True)
+def walk(
+    uniforms: HostArray, first: HostArray, start: HostArray, transitions: HostArray
+) -> HostArray:
+    """Return a path of states; `start` and the rows of `transitions` are cumulative."""
+    states, state = np.empty(len(uniforms), np.int64), 0
+    for t in range(len(uniforms)):
+        state = min(
+            np.searchsorted(start if first[t] else transitions[state], uniforms[t]), len(start) - 1
+        )
+        states[t] = state
+    return states

@@ -1,0 +1,124 @@
+"""The moment estimate of a spherical Gaussian mixture (BCV 5.4), from sums of centred samples."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from polyad.algebra.cp import CP
+from polyad.algebra.monomials import monomial_count
+from polyad.algebra.namespace import HostArray
+from polyad.models.shared.tensor_fit import decompose_family, decompose_moment
+from polyad.models.shared.three_views import as_weights, safe_divisor
+from polyad.moments.hermite import hermite_tensor
+from polyad.moments.sums import Sums, symmetrized, with_ones
+from polyad.solvers.base import Problem, Run
+from polyad.solvers.terms import reweighted
+from polyad.tensors.base import CORE_LIMIT
+from polyad.tensors.dense import DenseTensor
+
+
+class Gaussians(NamedTuple):
+    """`(k,)` weights, `(k, d)` means and `(k,)` variances."""
+
+    weights: HostArray
+    means: HostArray
+    variances: HostArray
+
+
+def symmetric_order(size: int, k: int, most: int = 8) -> int:
+    """Return the least order at which k terms in `size` dimensions leave equations to spare."""
+    order = 3
+    while k > size and k * size > 0.55 * monomial_count(size, order) and order < most:
+        if size ** (order + 1) > CORE_LIMIT:
+            break
+        order += 1
+    return order
+
+
+def estimate_gaussians(
+    sums: Sums,
+    k: int,
+    run: Run,
+    *,
+    variance: float | None,
+    separate: bool,
+    rough: bool,
+    start: Gaussians | None = None,
+) -> Gaussians:
+    """Decompose the Hermite moment of `(c, x)`, for principal components x of mean variance 1.
+
+    The constant c shows a mean at the origin. `separate` variances need k ≤ d.
+    """
+    order, size = sums.total.ndim, len(sums.shifts[0])
+    spectrum = np.diag(sums.moment(0, 1))
+    constant = 0.7 if size > 4 else 1.0
+    lifted = _with_constant(sums, constant)
+    begin = start and CP(start.weights, [_lift(start.means, constant)] * order)
+
+    def moment(value: float, degree: int = order) -> HostArray:
+        return hermite_tensor(lifted, np.diag(np.r_[0, np.full(size, value)]), degree)
+
+    spread = None
+    if variance is None and k <= size:
+        variance = float(spectrum[k - 1 :].mean())  # the means span only k - 1 directions
+        if separate and order == 3:
+            spread = np.einsum("ijj->i", lifted.moment(0, 1, 2)[:, k:, k:]) / (size - k + 1)
+    if variance is None and not rough:
+        variance, cp = decompose_family(
+            moment, (0.0, float(spectrum.min())), k, run, rough=False, start=begin
+        )
+    else:
+        variance = 0.8 * float(spectrum.min()) if variance is None else variance
+        tensor = moment(variance) if spread is None else _with_own_variances(lifted, spread)
+        cp = decompose_moment(tensor, k, run, symmetric=True, rough=rough, start=begin)
+    lead = safe_divisor(cp.factors[0][0] / constant)
+    means = (cp.factors[0][1:] / lead).T
+    weights = (
+        cp.weights * lead**order
+        if rough
+        else _weights_from_two_orders(cp, moment(variance, order - 1))
+    )
+    weights, variances = as_weights(weights), np.full(k, variance)
+    if spread is not None:  # it is the sum of weight × variance × (c, mean)
+        variances = np.linalg.lstsq(_lift(means, constant) * weights, spread)[0]
+    return Gaussians(
+        weights, means, np.clip(variances, 1e-3 * variance + 1e-12, spectrum.sum() + 1e-12)
+    )
+
+
+def _lift(means: HostArray, constant: float) -> HostArray:
+    lifted = with_ones(means)
+    lifted[0] = constant
+    return np.asarray(lifted)
+
+
+def _with_constant(sums: Sums, constant: float) -> Sums:
+    """Return the sums of `(constant, x)`."""
+    size, order = len(sums.total), sums.total.ndim
+    index, scale = np.r_[0, :size], np.r_[1, constant, np.ones(size - 1)]
+    total = sums.total[np.ix_(*[index] * order)] * math.prod(np.ix_(*[scale] * order))
+    return Sums(total, (np.zeros(size),) * order)
+
+
+def _with_own_variances(lifted: Sums, spread: HostArray) -> HostArray:
+    """Hsu and Kakade's correction of the third moment, for one variance a component."""
+    noise = np.diag(np.r_[0, np.ones(len(spread) - 1)])
+    return lifted.moment(0, 1, 2) - 3 * symmetrized(np.multiply.outer(spread, noise))
+
+
+def _weights_from_two_orders(cp: CP, lower: HostArray) -> HostArray:
+    """BCV's lemma 5.7, corrected: w = (|u·v|/|v|²)^(l(l-1)) for v = w^(1/l) μ, u = w^(1/(l-1)) μ."""
+    order = len(cp.factors)
+    fitted = reweighted(Problem(DenseTensor(lower), cp.rank), cp.factors[1:])
+    u, v = np.abs(fitted.weights) ** (1 / (order - 1)), np.abs(cp.weights) ** (1 / order)
+    return np.asarray(np.minimum(u / (v + 1e-30), 1.0) ** (order * (order - 1)))
+
+
+def provable_order(size: int, k: int, most: int = 12) -> int:
+    """Return the least order at which the certificate's tests can reach k generic terms."""
+    for order in range(3, most):
+        a, b, c = (min(monomial_count(size, (order + j) // 3), k) for j in range(3))
+        if a + b + c >= 2 * k + 2 or (c == k and 3 * k <= a * b):
+            return order
+    return most

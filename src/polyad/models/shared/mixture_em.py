@@ -1,0 +1,137 @@
+"""EM for mixtures whose log-densities are linear in some features of a sample.
+
+A mixture is held as its `(k, 1 + f)` statistics: each component's weight, then its weight times
+its mean features. Merging two components is then adding two rows.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from polyad.algebra.blocks import Rows
+from polyad.algebra.namespace import Array, HostArray, cast, like, namespace, to_host
+from polyad.models.shared.acceleration import Step
+
+
+class Family(ABC):
+    """The distribution of one component."""
+
+    positive = False
+    """Whether the statistics are probabilities, which are best extrapolated as square roots."""
+
+    @abstractmethod
+    def coefficients(self, stats: Array) -> tuple[Array, Array]:
+        """Return `(..., k, f)` slopes and `(..., k)` intercepts of log(weight × density)."""
+
+    def features(self, block: Any) -> tuple[Any, Array | None]:
+        """Return a block's `(n, f)` features, dense or sparse, and its rows' counts if any."""
+        return block, None
+
+    def deviation(self, stats: Array, features: Any) -> Any:
+        """Return what each row's log-density has beside the linear part; its mean must be 0."""
+        return 0.0
+
+    def on(self, rows: Rows) -> "Family":
+        """Return the family for other rows, if it depends on them."""
+        return self
+
+
+def shares(stats: Array) -> Array:
+    """Return the `(..., k)` weights, which an extrapolation may have left at or below zero."""
+    xp = namespace(stats)
+    mass = xp.abs(stats[..., 0]) + 1e-30
+    return mass / xp.sum(mass, axis=-1, keepdims=True)
+
+
+def mean_features(stats: Array) -> Array:
+    """Return each component's `(..., k, f)` mean features."""
+    return stats[..., 1:] / (namespace(stats).abs(stats[..., :1]) + 1e-30)
+
+
+def statistics(weights: HostArray, means: HostArray) -> HostArray:
+    """Return the statistics of components with these weights and mean features."""
+    return np.column_stack([np.ones(len(means)), means]) * weights[:, None]
+
+
+def posteriors(slopes: Array, intercepts: Array, features: Any) -> tuple[Array, Array, Array]:
+    """Return unnormalised `(..., k, n)` posteriors, their sums, and the log-densities."""
+    xp = namespace(slopes)
+    flat = xp.reshape(slopes, (-1, slopes.shape[-1]))
+    odds = (
+        np.ascontiguousarray((features @ flat.T).T)
+        if hasattr(features, "indptr")
+        else flat @ features.T
+    )
+    odds = xp.reshape(odds, (*intercepts.shape, -1))
+    odds += intercepts[..., None]
+    top = xp.max(odds, axis=-2, keepdims=True)
+    odds -= top
+    floor = -40.0 if odds.dtype == xp.float32 else -300.0  # subnormal numbers are slow
+    if xp is np:
+        np.exp(np.maximum(odds, floor, out=odds), out=odds)
+    else:
+        odds = xp.exp(xp.clip(odds, min=floor))
+    total = xp.sum(odds, axis=-2, keepdims=True)
+    return odds, total, (xp.log(total) + top)[..., 0, :]
+
+
+def expectation(family: Family, rows: Rows, stats: Array, rough: bool) -> tuple[Array, HostArray]:
+    """Pass over the rows. Return the next `(starts, k, 1 + f)` statistics and the mean scores."""
+    xp = namespace(stats)
+    slopes, intercepts = family.coefficients(stats)
+    width = stats.shape[0] * stats.shape[1]
+    # Single precision is twice as fast, and enough unless large terms cancel in a log-density.
+    if rough and rows.count * width > 1e5 and float(xp.max(xp.abs(intercepts))) < 2e3:
+        slopes, intercepts = cast(slopes, xp.float32), cast(intercepts, xp.float32)
+
+    def on_block(block: Any) -> tuple[Array, Array, Array]:
+        xp, (features, counts) = namespace(slopes), family.features(block)
+        features = (
+            features.astype(slopes.dtype, copy=False) if xp is np else cast(features, slopes.dtype)
+        )
+        odds, total, scores = posteriors(slopes, intercepts, features)
+        scores = cast(scores, xp.float64)
+        odds *= 1 / total if counts is None else cast(counts, total.dtype) / total
+        flat = xp.reshape(odds, (width, -1))
+        sums = (features.T @ flat.T).T if hasattr(features, "indptr") else flat @ features
+        mass = cast(flat @ xp.ones_like(flat[0, :]), xp.float64)
+        return (
+            mass,
+            cast(sums, xp.float64),
+            xp.sum(scores, axis=-1) if counts is None else scores @ counts,
+        )
+
+    block = max(2**18 // width, 256, stats.shape[-1] // 4)
+    mass, sums, scores = rows.total(on_block, min(block, 2**14))
+    following = xp.reshape(xp.concat([mass[:, None], sums], axis=1), stats.shape)
+    count = xp.sum(following[..., 0], axis=-1)
+    return following / count[:, None, None], to_host(scores / count)
+
+
+def em_step(family: Family, rows: Rows, rough: bool) -> Step:
+    """Return the EM step on the states of `to_states`."""
+
+    def step(states: Array) -> tuple[Array, HostArray]:
+        following, scores = expectation(family, rows, from_states(family, states), rough)
+        return to_states(family, following), scores
+
+    return step
+
+
+def to_states(family: Family, stats: Array) -> Array:
+    """Return the coordinates in which statistics are extrapolated."""
+    return namespace(stats).sqrt(stats) if family.positive else stats
+
+
+def from_states(family: Family, states: Array) -> Array:
+    """Undo `to_states`."""
+    return states**2 if family.positive else states
+
+
+def evaluate(family: Family, stats: HostArray, block: Any) -> tuple[Array, Array]:
+    """Return a block's `(n, k)` posteriors and `(n,)` log-densities."""
+    features = family.features(block)[0]
+    placed = stats if hasattr(features, "indptr") else like(stats, features)
+    odds, total, scores = posteriors(*family.coefficients(placed), features)
+    return (odds / total).T, scores + family.deviation(placed, features)

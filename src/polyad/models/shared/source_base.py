@@ -1,0 +1,274 @@
+"""What ICA and sparse coding share: mixing directions from the fourth cumulant."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment, nnls
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_array, check_is_fitted
+
+from polyad.algebra.blocks import Rows
+from polyad.algebra.canonical import column_signs
+from polyad.algebra.cp import CP, on_host, placed_like
+from polyad.algebra.monomials import monomial_count
+from polyad.algebra.namespace import HostArray, to_host
+from polyad.algebra.products import leading_eigenpairs, unit_columns
+from polyad.certificates.rivals import name_components
+from polyad.decomposition.options import make_generator
+from polyad.models.shared.base import LatentModel, Outcome
+from polyad.models.shared.columns import (
+    Columns,
+    Samples,
+    find_columns,
+    in_single_precision,
+    standardized,
+    survey,
+    to_double,
+    warn_of_columns,
+    whitening,
+)
+from polyad.models.shared.samples import check_sample_count, read_samples, rough_components
+from polyad.models.shared.tensor_fit import climbed, decompose_moment
+from polyad.moments.hermite import Cumulant, cumulant_tensor, power_sums
+from polyad.moments.sums import Sums
+from polyad.solvers import Rank1
+from polyad.solvers.base import Problem, Run, solve
+from polyad.solvers.starts import greedy_terms
+from polyad.solvers.terms import reweighted
+from polyad.tensors.base import Tensor
+from polyad.tensors.dense import DenseTensor
+
+_FORMED = 48
+"""Past this many dimensions the cumulant stays implicit."""
+
+
+class Sources(NamedTuple):
+    """Unit `(m, k)` directions in whitened coordinates, the cumulant there, and the two maps."""
+
+    directions: HostArray
+    cumulant: Tensor
+    forward: HostArray
+    backward: HostArray
+
+    @property
+    def weights(self) -> HostArray:
+        """Each direction's least-squares weight in the cumulant."""
+        factors = placed_like(CP(np.ones(1), [self.directions]), self.cumulant.prototype).factors
+        return to_host(reweighted(Problem(self.cumulant, 1), factors * 4).weights)
+
+
+class SourceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel):  # type: ignore[misc]
+    """Samples that are sums of k fixed directions, with independent coefficients."""
+
+    init: Any
+    kurtosis_: HostArray
+
+    @abstractmethod
+    def _refine(self, data: Samples, sources: Sources, run: Run) -> tuple[Sources, Outcome]:
+        """Improve the directions on the data."""
+
+    @abstractmethod
+    def _store(self, mixing: HostArray, columns: Columns) -> None:
+        """Set the attributes that are the model's own, from unit `(d, k)` directions."""
+
+    @abstractmethod
+    def _draw_sources(self, count: int, rng: np.random.Generator) -> HostArray:
+        """Return `(count, k)` coefficients."""
+
+    def fit(self, X: Any, y: Any = None, *, labels: Any = None) -> Self:
+        """Fit `(n, d)` samples. Label j (-1 for none) marks samples that source j dominates."""
+        k, rows = self._begin(), read_samples(self, X, reset=True)
+        if rows.count < 2:
+            raise ValueError(f"n_samples={rows.count} is too few for a cumulant")
+        data = survey(rows)
+
+        def leading(group: HostArray) -> HostArray:
+            return np.asarray(np.linalg.svd(group - data.columns.mean, full_matrices=False)[2][0])
+
+        self._learn(data, k, rough_components(self, rows, labels, k, leading))
+        self._warn_of_columns(data.columns)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Add a batch to the cumulant. The result is the moment estimate of all batches so far."""
+        rows = read_samples(self, X, reset=self._is_first_batch())
+        if self.n_features_in_ > _FORMED:
+            raise ValueError(
+                f"partial_fit keeps a formed cumulant, so takes at most {_FORMED} columns"
+            )
+        return self._learn_from_sums(power_sums(rows.map(to_double), 4))
+
+    def _warn_of_columns(self, columns: Columns) -> None:
+        # Fewer sources than columns, without noise, make columns dependent: that is no fault.
+        if len(columns.kept) != self.n_components_ or not np.diag(columns.covariance).all():
+            warn_of_columns(self, columns)
+
+    def _white_rows(self, data: Samples, forward: HostArray) -> Rows:
+        return in_single_precision(
+            standardized(data.rows, data.columns.mean, data.columns.kept, forward)
+        )
+
+    def _fit(self, data: Samples, k: int, run: Run, start: Any, search: bool) -> Outcome:
+        size = len(data.columns.kept)
+        forward, backward = whitening(data.columns.inner, size if size <= 32 else k + 8)
+        estimator = Cumulant(self._white_rows(data, forward))
+        run.say("summing the cumulant")
+        tensor = (
+            DenseTensor(to_host(estimator.formed())) if forward.shape[1] <= _FORMED else estimator
+        )
+        sources = self._decompose(
+            Sources(np.empty(0), tensor, forward, backward), data.columns, k, run, start, search
+        )
+        sources, outcome = self._refine(data, sources, run) if self.refine else (sources, Outcome())
+        self._keep(sources, data.columns, start)
+        return outcome
+
+    def _fit_sums(self, sums: Sums, k: int, run: Run) -> tuple[float, Outcome]:
+        centred = sums.about(sums.means)
+        columns = find_columns(centred.shifts[0], centred.moment(0, 1), sums.count, [slice(None)])
+        forward, backward = whitening(columns.inner)
+        white = centred.mapped([np.eye(len(columns.mean))[:, columns.kept] @ forward] * 4)
+        blank = Sources(np.empty(0), DenseTensor(cumulant_tensor(white)), forward, backward)
+        start = rough_components(self, Rows(np.empty(0)), None, k, None)
+        self._keep(self._decompose(blank, columns, k, run, start, True), columns, start)
+        return sums.count, Outcome()
+
+    def _decompose(
+        self, blank: Sources, columns: Columns, k: int, run: Run, start: Any, search: bool
+    ) -> Sources:
+        tensor, begin = blank.cumulant, None
+        if start is not None:
+            known = unit_columns(
+                (start[~np.isnan(start[:, 0])][:, columns.kept] @ blank.forward).T
+            )[0]
+            begin = CP(np.ones(known.shape[1]), [known] * 4)
+        if isinstance(tensor, DenseTensor):
+            # Rank-1 updates sharpen rough directions, unless the directions are too crowded.
+            steps = int(search and k <= 2 * tensor.shape[0])
+            begin = begin and climbed(tensor.data, begin.factors[0], steps)
+            rough = self.refine and self._refinement_is_robust()
+            cp = decompose_moment(tensor.data, k, run, symmetric=True, rough=rough, start=begin)
+        else:
+            problem = Problem(tensor, k, symmetric=True)
+            init = begin and greedy_terms(problem, run, placed_like(begin, tensor.prototype))
+            cp = on_host(solve(Rank1(), Problem(tensor, k, True, init=init), run.quiet()).cp)
+        return blank._replace(directions=cp.factors[0])
+
+    def _refinement_is_robust(self) -> bool:
+        """Whether a rough decomposition is a good enough start for `_refine`."""
+        return False
+
+    def _keep(self, sources: Sources, columns: Columns, start: Any) -> None:
+        """Order the sources, and set the attributes that both models have."""
+        directions, weights = sources.directions, sources.weights
+        # The whitened covariance, I, is the sum of variance × a aᵀ and of any round noise.
+        noise = sources.forward.T @ sources.forward
+        noise /= np.linalg.norm(noise)
+        along = (directions * (noise @ directions)).sum(axis=0)
+        gram = np.block([[(directions.T @ directions) ** 2, along[:, None]], [along, 1.0]])
+        root = np.linalg.cholesky(gram + np.diag(np.r_[np.full(len(along), 1e-10), 1e-6])).T
+        fitted = nnls(
+            root,
+            np.linalg.solve(root.T, np.r_[np.ones(len(along)), np.trace(noise)]),
+            maxiter=100 * len(root),
+        )[0]
+        variances = np.maximum(fitted[:-1], 1e-3 / len(along))
+        mixing, lengths = unit_columns(columns.extended(directions.T @ sources.backward).T)
+        order = np.argsort(-variances * lengths**2, kind="stable")
+        if start is not None:
+            likeness = np.nan_to_num(np.abs(unit_columns(start.T)[0].T @ mixing))
+            order = linear_sum_assignment(likeness, maximize=True)[1]
+        signs = column_signs(mixing[:, order])
+        if start is not None:
+            given = (start.T * mixing[:, order]).sum(axis=0)
+            signs = np.where(np.isnan(given), signs, np.copysign(1, given))
+        self.variances_, self.kurtosis_ = (
+            (variances * lengths**2)[order],
+            (weights / variances**2)[order],
+        )
+        self.noise_variance_ = float(
+            fitted[-1] / np.linalg.norm(sources.forward.T @ sources.forward)
+        )
+        self._kept, self._strengths = (
+            columns.kept,
+            self._significance(directions, weights, columns.count)[order],
+        )
+        self._dimension = len(directions)
+        self._store(mixing[:, order] * signs, columns)
+
+    @staticmethod
+    def _significance(directions: HostArray, weights: HostArray, count: int) -> HostArray:
+        """Return each weight over the largest that a search of Gaussian noise would turn up."""
+        gram = (directions.T @ directions) ** 4 + 1e-12 * np.eye(len(weights))
+        errors = np.sqrt(24 / count * np.diag(np.linalg.inv(gram)))
+        return np.asarray(np.abs(weights) / errors / (2 + 1.8 * np.sqrt(len(directions))))
+
+    def _choose_count(self, data: Samples, run: Run) -> int:
+        """Count the eigenvectors of one half's flattened cumulant that hold up in the other's."""
+        forward = whitening(data.columns.inner, _FORMED)[0]
+        sample, size = self._white_rows(data, forward).sample(1_000_000, run.rng), forward.shape[1]
+        half = sample.shape[0] // 2
+        first, second = (
+            cumulant_tensor(power_sums(Rows(sample[rows, :]), 4)).reshape(size**2, -1)
+            for rows in (slice(0, half), slice(half, None))
+        )
+        values, vectors = leading_eigenpairs(first, monomial_count(size, 2))
+        again = (vectors * (second @ vectors)).sum(axis=0) * np.sign(values)
+        holds = (again > 0.5 * np.abs(values)) & (again > 5 * np.sqrt(24 / half))
+        return max(int(np.argmax(np.cumsum(np.r_[0, np.where(holds, 1, -1)]))), 1)
+
+    def inverse_transform(self, X: Any) -> HostArray:
+        """Return the `(n, d)` samples that `(n, k)` coefficients give."""
+        check_is_fitted(self)
+        sources = check_array(X, accept_sparse=True)
+        if sources.shape[1] != self.n_components_:
+            raise ValueError(
+                f"X has {sources.shape[1]} columns, but there are {self.n_components_} components"
+            )
+        return np.asarray(sources @ self._components() + self.mean_)
+
+    def sample(
+        self, n_samples: int = 1, *, random_state: Any = None
+    ) -> tuple[HostArray, HostArray]:
+        """Return `(n_samples, d)` samples from the model, and their `(n_samples, k)` coefficients.
+
+        The seed is the model's own unless `random_state` is given.
+        """
+        check_is_fitted(self)
+        rng = make_generator(self.random_state if random_state is None else random_state)
+        sources = self._draw_sources(check_sample_count(n_samples), rng)
+        X = self.inverse_transform(sources)
+        X[:, self._kept] += np.sqrt(self.noise_variance_) * rng.standard_normal(
+            (n_samples, len(self._kept))
+        )
+        return X, sources
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
+
+    def _replicate_size(self) -> int:
+        return max(30_000, 1000 * self.n_components_)
+
+    def _replicate(self, count: int, run: Run) -> Self:
+        X = self.sample(count, random_state=run.rng)[0]
+        return self._twin(survey(Rows(X), kept=self._kept), run, self._components())
+
+    def _moment_model(self) -> CP:
+        directions = self._components()[:, self._kept].T
+        forward = whitening((directions * self.variances_) @ directions.T)[0]
+        return CP(self.kurtosis_ * self.variances_**2, [forward.T @ directions] * 4)
+
+    def _faults(self) -> Iterable[str]:
+        k, size = self.n_components_, self._dimension
+        if k * size > monomial_count(size, 4):
+            most = monomial_count(size, 4) // size
+            yield f"The cumulant of {size} columns cannot identify {k} components. Use at most {most}, or more columns."
+        weak = np.flatnonzero(self._strengths < 1).tolist()
+        if len(weak) > (1 < k <= size):  # whitening fixes the last direction of a square mixture
+            yield (
+                f"The sources of {name_components(weak)} cannot be told from Gaussian ones, so "
+                "they cannot be identified. Use fewer components, or more samples."
+            )

@@ -1,0 +1,203 @@
+"""What the two topic models share."""
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import scipy.sparse
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from polyad.algebra.blocks import Rows
+from polyad.algebra.cp import CP
+from polyad.algebra.limits import require_memory
+from polyad.algebra.monomials import monomial_count
+from polyad.algebra.namespace import HostArray
+from polyad.certificates.evidence import shortened
+from polyad.models.shared.base import LatentModel, Outcome
+from polyad.models.shared.gaussian_moments import provable_order, symmetric_order
+from polyad.models.shared.samples import check_sample_count, read_counts
+from polyad.models.shared.word_moments import (
+    BLOCK,
+    SMALL_VOCABULARY,
+    WordMoments,
+    moments_of_sums,
+    require_documents,
+    whitened_moments,
+    word_sums,
+)
+from polyad.solvers.base import Run
+
+
+class Corpus(NamedTuple):
+    """Rows of counts, how many documents have each length, and each word's total."""
+
+    rows: Rows
+    lengths: dict[int, int]
+    totals: HostArray
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        """The number of documents."""
+        return self.rows.count
+
+
+def read_corpus(rows: Rows) -> Corpus:
+    """Pass over the counts once."""
+
+    def on_block(block: Any) -> tuple[Counter[int], HostArray]:
+        lengths, counts = np.unique(np.round(block.sum(axis=1)).astype(int), return_counts=True)
+        return Counter(dict(zip(lengths.tolist(), counts.tolist(), strict=True))), block.sum(axis=0)
+
+    return Corpus(rows, *rows.total(on_block, 4 * BLOCK))
+
+
+class TopicBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel):  # type: ignore[misc]
+    """A model of word counts, whose components are distributions over the words."""
+
+    components_: HostArray
+
+    @abstractmethod
+    def _from_moments(self, moments: WordMoments, k: int, run: Run, totals: HostArray) -> None:
+        """Set the attributes to the pure moment estimate."""
+
+    @abstractmethod
+    def _shares(self) -> HostArray:
+        """Return each topic's mean share of a document."""
+
+    @abstractmethod
+    def score_samples(self, X: Any) -> HostArray:
+        """Return each document's log-likelihood."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.positive_only = True
+        return tags
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit `(documents, words)` counts, dense or sparse."""
+        k, corpus = self._begin(), read_corpus(read_counts(self, X, reset=True))
+        require_documents(max(corpus.lengths) >= 2, 2)
+        self._lengths = _quantiles(corpus.lengths)
+        return self._learn(corpus, k)
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Add a batch to the moments. The result is the moment estimate of all batches so far."""
+        corpus = read_corpus(read_counts(self, X, reset=self._is_first_batch()))
+        if self.n_features_in_ > SMALL_VOCABULARY:
+            raise ValueError(
+                f"partial_fit keeps the whole moment, so takes at most {SMALL_VOCABULARY} words, not "
+                f"{self.n_features_in_:,}; fit reads a Dask array of any size in blocks"
+            )
+        sums = word_sums(corpus.rows, self._order(self._fixed_count()))
+        return self._learn_from_sums((sums, corpus.lengths, corpus.totals))
+
+    def _fit_sums(self, sums: Any, k: int, run: Run) -> tuple[float, Outcome]:
+        self._lengths = _quantiles(sums[1])
+        self._from_moments(
+            moments_of_sums(sums[0], self.n_features_in_, self._order(k), k), k, run, sums[2]
+        )
+        return sum(sums[1].values()), Outcome()
+
+    def _order(self, k: int) -> int:
+        return symmetric_order(self.n_features_in_, k)
+
+    def _moments(self, corpus: Corpus, k: int, run: Run) -> WordMoments | None:
+        """Return the moments, or None where a refinement has to do without them."""
+        words, order = self.n_features_in_, self._order(k)
+        size = float(min(k, words)) ** order
+        if self.refine and (max(corpus.lengths) < order + 1 or size > 3e7):
+            return None
+        require_memory(
+            100 * size + 100.0 * words * k, f"a moment for {k} topics", "use fewer topics"
+        )
+        rows = corpus.rows
+        if self.refine and corpus.count > 2000 * k + 30_000:
+            rows = Rows(rows.sample(2000 * k + 30_000, run.rng))
+        run.say("summing the moments")
+        if k >= words or monomial_count(words, order) < 5000:
+            return moments_of_sums(word_sums(rows, order), words, order, k)
+        return whitened_moments(rows, k, run)
+
+    def perplexity(self, X: Any) -> float:
+        """Return the exponential of minus the log-likelihood of a word. Lower is better."""
+        total = self.score_samples(X).sum()
+        words = read_counts(self, X, reset=False).total(lambda block: block.sum(), 4 * BLOCK)
+        if not words:
+            raise ValueError("perplexity needs at least one word, and every document is empty")
+        return float(np.exp(-total / words))
+
+    def top_words(
+        self, n_words: int = 10, vocabulary: Sequence[Any] | None = None
+    ) -> list[list[Any]]:
+        """Return each topic's most probable words: by `vocabulary`, column name or position."""
+        check_is_fitted(self)
+        words = self.n_features_in_
+        names = np.asarray(
+            getattr(self, "feature_names_in_", range(words)) if vocabulary is None else vocabulary
+        )
+        if names.shape != (words,):
+            raise ValueError(f"vocabulary must list {words} words, but has shape {names.shape}")
+        top = np.argsort(-self.components_, axis=1, kind="stable")[:, : check_sample_count(n_words)]
+        return list(names[top].tolist())
+
+    def _draw_counts(self, shares: HostArray, rng: np.random.Generator) -> Any:
+        """Return sparse counts for documents with these `(n, k)` shares and the fitted lengths."""
+        return draw_documents(rng.choice(self._lengths, len(shares)), shares, self.components_, rng)
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
+
+    def _components(self) -> HostArray:
+        return np.sqrt(self.components_)
+
+    def _parameter_count(self) -> int:
+        return self.components_.size - 1
+
+    def _moment_model(self) -> CP:
+        k, words = self.components_.shape
+        order = int(
+            np.clip(max(provable_order(words, k), self._order(k)), 2, max(self._lengths.max(), 2))
+        )
+        evened = self.components_ / np.sqrt(self._shares() @ self.components_)
+        return CP(self._shares(), [shortened(evened.T)] * order)
+
+    def _faults(self) -> Iterable[str]:
+        (k, words), longest = self.components_.shape, int(min(self._lengths.max(), 60))
+        if k > 1 and (longest < 3 or k * words > monomial_count(words, longest)):
+            yield (
+                f"Documents of at most {longest} words, over {words} distinct ones, cannot identify "
+                f"{k} topics. Use longer documents, or fewer topics."
+            )
+
+
+def smoothed(topics: HostArray, totals: HostArray) -> HostArray:
+    """Give every word a small chance in every topic, so that new text has a finite likelihood."""
+    background = 1e-4 * (totals / totals.sum() + 1e-2 / len(totals))
+    mixed = topics / topics.sum(axis=-1, keepdims=True) + background
+    return np.asarray(mixed / mixed.sum(axis=-1, keepdims=True))
+
+
+def draw_documents(
+    lengths: HostArray, shares: HostArray, topics: HostArray, rng: np.random.Generator
+) -> Any:
+    """Return sparse counts of documents with the given lengths and `(n, k)` shares of topics."""
+    documents = [
+        np.repeat(np.arange(len(shares)), counts) for counts in rng.multinomial(lengths, shares).T
+    ]
+    words = [
+        rng.choice(len(topic), len(rows), p=topic)
+        for rows, topic in zip(documents, topics, strict=True)
+    ]
+    coords = np.concatenate(documents).astype(np.int32), np.concatenate(words).astype(np.int32)
+    return scipy.sparse.csr_array((np.ones(len(coords[0])), coords), (len(shares), topics.shape[1]))
+
+
+def _quantiles(lengths: dict[int, int]) -> HostArray:
+    """Return 200 typical lengths, the longest among them."""
+    values = np.array(sorted(lengths))
+    ends = np.cumsum([lengths[value] for value in values])
+    return values[np.searchsorted(ends, np.arange(1, 201) * ends[-1] // 200)]

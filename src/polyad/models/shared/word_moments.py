@@ -1,0 +1,227 @@
+"""Moments of words at distinct positions of a document, and the topics that they give (BCV 5.2).
+
+Positions are distinct so that the moments are unbiased, which takes as many words as the order.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from polyad.algebra.blocks import Rows
+from polyad.algebra.cp import CP
+from polyad.algebra.monomials import (
+    entry_monomials,
+    monomial_count,
+    monomial_positions,
+    monomials,
+    sorted_tuples,
+)
+from polyad.algebra.namespace import HostArray
+from polyad.algebra.products import leading_eigenpairs
+from polyad.models.shared.tensor_fit import decompose_family, decompose_moment
+from polyad.models.shared.three_views import as_weights
+from polyad.models.shared.word_kernels import pair_products
+from polyad.moments.base import leading_directions
+from polyad.moments.sums import symmetrized
+from polyad.solvers.base import Run
+from polyad.tensors.compression import project
+
+BLOCK = 4096
+SMALL_VOCABULARY = 150
+"""Up to this many words, the third moment can be kept whole."""
+
+
+class WordMoments(NamedTuple):
+    """The moments of orders 1, 2, ... in the coordinates `words @ forward`, and the way back."""
+
+    tensors: list[HostArray]
+    forward: HostArray
+    backward: HostArray
+
+
+def _falling(lengths: HostArray, order: int) -> HostArray:
+    """Return one over the number of ordered choices of positions; 0 for too short a document."""
+    choices = math.prod(lengths - j for j in range(order))
+    return np.asarray((lengths >= order) / np.maximum(choices, 1))
+
+
+def word_sums(rows: Rows, order: int) -> tuple[float, HostArray]:
+    """Return the number of long enough documents, and their summed distinct moment entries."""
+    words = rows.select(np.zeros(1, dtype=int)).shape[1]
+    steps = []
+    for degree in range(1, order + 1):
+        tuples = sorted_tuples(words, degree)
+        repeats = (tuples[:, :-1] == tuples[:, -1:]).sum(axis=1)
+        steps.append((monomial_positions(tuples[:, :-1], words), tuples[:, -1], repeats[:, None]))
+
+    def on_block(block: Any) -> tuple[float, HostArray]:
+        counts = block.toarray().T
+        products = _falling(counts.sum(axis=0), order)[None]
+        used = float(np.count_nonzero(products))
+        for parent, word, repeats in steps[:-1]:
+            products = products[parent] * (counts[word] - repeats)
+        parent, word, repeats = steps[-1]
+        return used, (products @ counts.T)[parent, word] - repeats[:, 0] * products.sum(axis=1)[
+            parent
+        ]
+
+    return rows.total(on_block, int(np.clip(2**20 // monomial_count(words, order - 1), 64, BLOCK)))
+
+
+def moments_of_sums(sums: tuple[float, HostArray], words: int, order: int, k: int) -> WordMoments:
+    """Return whitened moments from `word_sums`. The lower ones are margins of the highest."""
+    require_documents(sums[0], order)
+    tensors = [(sums[1] / sums[0])[entry_monomials(words, order)].reshape((words,) * order)]
+    while tensors[0].ndim > 1:
+        tensors.insert(0, tensors[0].sum(axis=0))
+    scale = _word_scale(tensors[0])
+    values, vectors = leading_eigenpairs(tensors[1] * scale * scale[:, None], k)
+    forward, backward = _frame(values, vectors, scale)
+    return WordMoments([project(t, [forward] * t.ndim) for t in tensors], forward, backward)
+
+
+def require_documents(count: float, order: int) -> None:
+    """Refuse a corpus in which no document is long enough."""
+    if not count:
+        raise ValueError(
+            f"no document has {order} words or more, which the moments need; join short documents"
+        )
+
+
+def _word_scale(frequencies: HostArray) -> HostArray:
+    """Return one over the root of each frequency, which evens out the noise of the counts."""
+    return np.asarray((frequencies + 0.1 / len(frequencies)) ** -0.5)
+
+
+def _floored(values: HostArray) -> HostArray:
+    return np.asarray(np.maximum(np.abs(values), 1e-6 * abs(values[0]) + 1e-300))
+
+
+def _frame(values: HostArray, vectors: HostArray, scale: HostArray) -> tuple[HostArray, HostArray]:
+    roots = np.sqrt(_floored(values))
+    return vectors / roots * scale[:, None], (vectors * roots / scale[:, None]).T
+
+
+def pair_spectrum(rows: Rows, count: int, run: Run) -> tuple[HostArray, HostArray, HostArray, Any]:
+    """Return the leading eigenpairs of the scaled second moment, the scale, and its operator."""
+
+    def first(block: Any) -> tuple[float, HostArray, HostArray]:
+        lengths = block.sum(axis=1)
+        long = lengths >= 3
+        return (
+            float(long.sum()),
+            block.T @ (long * _falling(lengths, 1)),
+            block.T @ (long * _falling(lengths, 2)),
+        )
+
+    documents, frequencies, repeats = rows.total(first, 4 * BLOCK)
+    require_documents(documents, 3)
+    scale = _word_scale(frequencies / documents)
+
+    def second(vectors: HostArray) -> HostArray:
+        scaled = np.ascontiguousarray(vectors * scale[:, None], dtype=np.float32)
+
+        def on_block(block: Any) -> HostArray:
+            lengths = block.sum(axis=1)
+            return pair_products(block, (lengths >= 3) * _falling(lengths, 2), scaled)[1]
+
+        return np.asarray(
+            (rows.total(on_block, block_size(len(scale))) - repeats[:, None] * scaled)
+            * (scale[:, None] / documents)
+        )
+
+    start = second(run.rng.standard_normal((len(scale), min(count + 14, len(scale)))))
+    return *leading_directions(second, start, count), scale, second
+
+
+def block_size(words: int) -> int:
+    """Return enough documents that a block's work outweighs its table of words."""
+    return max(BLOCK, words // 2)
+
+
+def whitened_moments(rows: Rows, k: int, run: Run) -> WordMoments:
+    """Return the first three moments in k whitened coordinates, with nothing of size words²."""
+    values, vectors, scale, _ = pair_spectrum(rows, k, run)
+    forward, backward = _frame(values, vectors, scale)
+    narrow = np.ascontiguousarray(forward, dtype=np.float32)
+
+    def on_block(block: Any) -> tuple[Any, ...]:
+        lengths = block.sum(axis=1)
+        weights = _falling(lengths, 3)
+        totals, pairs = pair_products(block, weights, narrow)
+        mean = ((lengths >= 3) * _falling(lengths, 1)) @ totals
+        return (
+            float((lengths >= 3).sum()),
+            mean,
+            _cube(totals * weights[:, None].astype("f4"), totals),
+            pairs,
+            block.T @ weights,
+        )
+
+    documents, mean, cube, pairs, singles = rows.total(on_block, block_size(len(scale)))
+    # Take out the triples in which two or all three positions are the same.
+    repeated = _cube((2 * singles[:, None] * forward - 3 * pairs).astype("f4"), narrow)
+    third = symmetrized(cube + repeated) / documents
+    second = np.diag(values / _floored(values))
+    return WordMoments([mean / documents, second, third], forward, backward)
+
+
+def _cube(first: HostArray, others: HostArray) -> HostArray:
+    """Return the sum over rows of first ⊗ other ⊗ other."""
+    size, total = first.shape[1], 0.0
+    step = max(2**19 // size**2, 256)
+    for start in range(0, len(first), step):
+        part = np.ascontiguousarray(others[start : start + step].T)
+        total = total + (monomials(part, 2) @ first[start : start + step]).astype(float)
+    return np.ascontiguousarray(np.asarray(total)[entry_monomials(size, 2)].T).reshape(
+        size, size, size
+    )
+
+
+def topic_tensor(tensors: Sequence[HostArray], concentration: float) -> HostArray:
+    """Return Σ_r (α_r/α₀) μ_r^⊗l from the moments up to order l, for a Dirichlet of sum α₀.
+
+    Times the rising factorials of α₀, they are the moments of a sum of independent gamma
+    variables, whose cumulant that is. At α₀ = 0 it is the last moment itself.
+    """
+    if not concentration:
+        return tensors[-1]
+    raw = [math.prod(concentration + j for j in range(t.ndim)) * t for t in tensors]
+    cumulants: list[HostArray] = []
+    for n, moment in enumerate(raw):
+        lower = sum(
+            math.comb(n, j) * np.multiply.outer(cumulants[j], raw[n - 1 - j]) for j in range(n)
+        )
+        cumulants.append(symmetrized(moment - lower))
+    return np.asarray(cumulants[-1] / (concentration * math.factorial(len(raw) - 1)))
+
+
+def estimate_topics(
+    moments: WordMoments,
+    k: int,
+    run: Run,
+    *,
+    mixed: bool,
+    rough: bool,
+    start: tuple[HostArray, HostArray] | None,
+) -> tuple[HostArray, HostArray, float]:
+    """Return the topics' mean shares, the `(k, words)` topics, and α₀ if documents are `mixed`."""
+    order, concentration = len(moments.tensors), 0.0
+    begin = start and CP(start[0], [(start[1] @ moments.forward).T] * order)
+    if mixed and k > 1:
+
+        def tensor_at(share: float) -> HostArray:  # the residual is comparable only at one scale
+            tensor = topic_tensor(moments.tensors, share / (1 - share))
+            return np.asarray(tensor * (1 - share) ** (order - 1))
+
+        share, cp = decompose_family(tensor_at, (0.005, 0.98), k, run, rough=rough, start=begin)
+        concentration = share / (1 - share)
+    else:
+        cp = decompose_moment(moments.tensors[-1], k, run, symmetric=True, rough=rough, start=begin)
+    topics = cp.factors[0].T @ moments.backward
+    totals = topics.sum(axis=1)
+    weights = as_weights(np.abs(cp.weights * totals**order))
+    topics = topics * np.where(totals < 0, -1.0, 1.0)[:, None]
+    return weights, as_weights(topics), concentration if k > 1 or not mixed else 1.0

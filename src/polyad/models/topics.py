@@ -1,0 +1,149 @@
+"""A topic model with one topic a document."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from polyad.algebra.blocks import Rows
+from polyad.algebra.namespace import HostArray
+from polyad.models.shared.base import Outcome
+from polyad.models.shared.mixture_base import MixtureModel
+from polyad.models.shared.mixture_em import Family, shares, statistics
+from polyad.models.shared.samples import read_counts
+from polyad.models.shared.topic_base import Corpus, TopicBase, read_corpus, smoothed
+from polyad.models.shared.word_moments import WordMoments, estimate_topics
+from polyad.solvers.base import Run
+
+
+class Words(Family):
+    """Independent draws of words, on rows of counts. Without `totals` nothing is smoothed."""
+
+    positive = True
+
+    def __init__(self, totals: HostArray | None) -> None:
+        self.totals = totals
+
+    def topics(self, stats: HostArray) -> HostArray:
+        """Return each component's distribution over the words."""
+        counts = stats[..., 1:] + 1e-200
+        return (
+            counts / counts.sum(axis=-1, keepdims=True)
+            if self.totals is None
+            else smoothed(counts, self.totals)
+        )
+
+    def coefficients(self, stats: HostArray) -> tuple[HostArray, HostArray]:
+        return np.log(self.topics(stats)), np.log(shares(stats))
+
+
+class TopicModel(TopicBase, MixtureModel):
+    """A mixture in which each document draws all its words from one topic.
+
+    There may be more topics than words: the moment is then of an order above 3, and documents
+    need that many words. Likelihoods are those of the words in sequence.
+
+    Parameters
+    ----------
+    n_components : int or "auto"
+        "auto" minimises the BIC.
+    refine : bool
+        Whether EM follows the moment estimate.
+    max_iter, tol : int, float
+        The most passes of EM, and the gain in a document's mean log-likelihood that ends it.
+    random_state : None, int or numpy.random.Generator
+    progress : bool
+
+    Attributes
+    ----------
+    components_ : array of shape (k, words)
+        Each row sums to 1.
+    weights_ : array of shape (k,)
+    n_components_, n_iter_, converged_, certificate_
+
+    Examples
+    --------
+    >>> import polyad
+    >>> X, truth = polyad.datasets.make_topics(2000, 50, 4, random_state=0)
+    >>> polyad.TopicModel(4, random_state=0).fit(X).predict(X).shape
+    (2000,)
+    """
+
+    _estimates = ("weights_", "components_")
+
+    def __init__(
+        self,
+        n_components: int | str = "auto",
+        *,
+        refine: bool = True,
+        max_iter: int = 2000,
+        tol: float = 1e-6,
+        random_state: Any = None,
+        progress: bool = False,
+    ) -> None:
+        self.n_components, self.refine, self.max_iter, self.tol = (
+            n_components,
+            refine,
+            max_iter,
+            tol,
+        )
+        self.random_state, self.progress = random_state, progress
+
+    score_samples = MixtureModel.score_samples
+
+    def transform(self, X: Any) -> HostArray:
+        """Return the `(documents, k)` posterior probabilities of the topics."""
+        return np.asarray(self.predict_proba(X))
+
+    def _fit(self, data: Corpus, k: int, run: Run, start: Any, search: bool) -> Outcome:
+        estimate, length = start, data.totals.sum() / data.count
+        if (search or not self.refine) and (moments := self._moments(data, k, run)):
+            weights, topics, _ = estimate_topics(
+                moments, k, run, mixed=False, rough=self.refine, start=start
+            )
+            blend = 0.05 * self.refine  # off the boundary, where EM could not leave
+            estimate = (
+                (1 - 4 * blend) * weights + 4 * blend / k,
+                (1 - blend) * topics + blend * data.totals / data.totals.sum(),
+            )
+        family, rows = Words(data.totals), data.rows
+        if self.n_features_in_ <= 64:
+            rows = (
+                Rows(rows.source.toarray())
+                if rows.in_memory
+                else rows.map(lambda block: block.toarray())
+            )
+        stats, outcome = self._refined(
+            family, rows, estimate and statistics(estimate[0], estimate[1] * length), k, run, search
+        )
+        order = np.argsort(-shares(stats), kind="stable") if search else slice(None)
+        self.weights_, self.components_ = shares(stats)[order], family.topics(stats)[order]
+        return outcome._replace(log_likelihood=outcome.log_likelihood * data.count)
+
+    def _from_moments(self, moments: WordMoments, k: int, run: Run, totals: HostArray) -> None:
+        weights, topics, _ = estimate_topics(moments, k, run, mixed=False, rough=False, start=None)
+        order = np.argsort(-weights, kind="stable")
+        self.weights_, self.components_ = weights[order], smoothed(topics[order], totals)
+
+    def _shares(self) -> HostArray:
+        return self.weights_
+
+    def _scoring(self, X: Any) -> tuple[Family, HostArray, Rows, float]:
+        return (
+            Words(None),
+            statistics(self.weights_, self.components_),
+            read_counts(self, X, reset=False),
+            0.0,
+        )
+
+    def _draw(self, labels: HostArray, rng: np.random.Generator) -> Any:
+        return self._draw_counts(np.eye(self.n_components_)[labels], rng)
+
+    def _replicate(self, count: int, run: Run) -> Self:
+        corpus = read_corpus(Rows(self.sample(count, random_state=run.rng)[0]))
+        return self._twin(corpus, run, (self.weights_, self.components_))
+
+    def _moment_is_everything(self) -> bool:
+        return (
+            len(self._moment_model().factors) >= self._lengths.max()
+            and self.components_.min() > 1e-3
+        )
