@@ -1,4 +1,5 @@
 from . import datasets as datasets
+from . import io as io
 from . import moments as moments
 from . import solvers as solvers
 from .algebra.cp import CP as CP
@@ -12,6 +13,8 @@ from .decomposition.decompose import decompose as decompose
 from .decomposition.rank_selection import select_rank as select_rank
 from .decomposition.result import Decomposition as Decomposition
 from .decomposition.result import PolyadWarning as PolyadWarning
+from .io.archive import load as load
+from .io.archive import save as save
 from .models.categorical_hmm import CategoricalHMM as CategoricalHMM
 from .models.classes import LatentClassModel as LatentClassModel
 from .models.cp_decomposition import CPDecomposition as CPDecomposition

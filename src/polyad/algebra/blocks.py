@@ -109,6 +109,9 @@ class DaskRows(Rows):
         if hasattr(type(source), "chunks"):
             source = source.rechunk(dict.fromkeys(range(1, source.ndim), -1))
         self._partitions = list(np.ravel(np.asarray(source.to_delayed(), dtype=object)))
+        if hasattr(source, "columns"):
+            check = dask.delayed(functools.partial(_with_columns, list(source.columns)))
+            self._partitions = [check(partition) for partition in self._partitions]
         self._lengths: list[int] = []  # shared by the copies that `map` makes
 
     @property
@@ -204,6 +207,14 @@ def _run_total(
         total = add(total, function(slice(offset + start, offset + stop), _apply(transforms, part)))
         _release_pages(source)
     return total
+
+
+def _with_columns(columns: list[Any], table: Any) -> Any:
+    if list(table.columns) != columns:
+        raise ValueError(
+            f"a partition has the columns {list(table.columns)}, but the first has {columns}"
+        )
+    return table
 
 
 def _apply(transforms: Sequence[Transform], block: Any) -> Any:

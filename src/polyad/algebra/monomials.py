@@ -18,14 +18,16 @@ def monomials(variables: Array, degree: int) -> Array:
     xp, size = namespace(variables), variables.shape[0]
     if degree == 0:
         return xp.ones_like(variables[:1, :])
-    products = variables
+    products = variables = np.ascontiguousarray(variables) if xp is np else variables
     for lower in range(1, degree):
         # The monomials with no variable below i are the last ones.
         tails = [products[-monomial_count(size - i, lower) :, :] for i in range(size)]
         if isinstance(variables, np.ndarray):
             products = np.empty((sum(map(len, tails)), variables.shape[1]), variables.dtype)
-            for i, part in enumerate(np.split(products, np.cumsum([*map(len, tails[:-1])]))):
-                np.multiply(variables[i], tails[i], out=part)
+            start = 0
+            for variable, tail in zip(variables, tails, strict=True):
+                np.multiply(variable, tail, out=products[start : start + len(tail)])
+                start += len(tail)
         else:
             products = xp.concat([variables[i, :] * tails[i] for i in range(size)], axis=0)
     return products

@@ -14,6 +14,9 @@ from threadpoolctl import ThreadpoolController
 T = TypeVar("T")
 
 _owner = threading.Lock()
+_held_count = 0
+"""The threads that BLAS had, while it is held to one."""
+_local = threading.local()
 
 
 def _blas() -> ThreadpoolController:
@@ -29,8 +32,10 @@ def _find_blas(with_scipy: bool) -> ThreadpoolController:
 
 def worker_count() -> int:
     """Return how many threads to use: as many as the caller allows BLAS."""
+    if _held_count:
+        return 1 if getattr(_local, "is_worker", False) else _held_count
     counts = [library.num_threads for library in _blas().lib_controllers]
-    return int(min(counts, default=os.cpu_count() or 1))
+    return int(max(counts, default=os.cpu_count() or 1))
 
 
 @contextmanager
@@ -39,14 +44,21 @@ def serial_blas(when: bool = True) -> Iterator[None]:
 
     The limit belongs to the whole process, so only the first caller sets and restores it.
     """
+    global _held_count
     if not (when and _owner.acquire(blocking=False)):
         yield
         return
     try:
+        _held_count = worker_count()
         with _blas().limit(limits=1):
             yield
     finally:
+        _held_count = 0
         _owner.release()
+
+
+def _mark_worker() -> None:
+    _local.is_worker = True
 
 
 def map_threads(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
@@ -57,7 +69,7 @@ def map_threads(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     workers = min(worker_count(), len(items))
     if workers < 2:
         return [function(item) for item in items]
-    with serial_blas(), ThreadPoolExecutor(workers) as pool:
+    with serial_blas(), ThreadPoolExecutor(workers, initializer=_mark_worker) as pool:
         try:
             return list(pool.map(function, items))
         finally:

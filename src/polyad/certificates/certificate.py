@@ -1,12 +1,12 @@
 """The certificate of a model: its verdict and its stability, together."""
 
 import math
-import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from polyad.algebra.cp import CP, as_symmetric
+from polyad.algebra.summaries import Summary, as_html, as_text
 from polyad.certificates.bounds import DistanceBound, distance_bound
 from polyad.certificates.error_bars import ErrorBars
 from polyad.certificates.evidence import Budget, Verdict
@@ -89,11 +89,17 @@ class Certificate:
         return distance_bound(self._cp, epsilon, Budget.of(self._budget))
 
     def __repr__(self) -> str:
-        lines = [f"Uniqueness: {self._uniqueness()}", f"Stability:  {self._stability()}"]
-        lines += [f"Note:       {note}" for note in self.notes]
+        return as_text(self._summary())
+
+    def _repr_html_(self) -> str:
+        return as_html(self._summary())
+
+    def _summary(self) -> Summary:
+        lines = [("Uniqueness", self._uniqueness()), ("Stability", self._stability())]
+        lines += [("Note", note) for note in self.notes]
         if self.skipped:
-            lines.append(f"Skipped:    {', '.join(self.skipped)}. A larger budget covers more.")
-        return "\n".join(textwrap.fill(line, 96, subsequent_indent=" " * 12) for line in lines)
+            lines.append(("Skipped", f"{', '.join(self.skipped)}. A larger budget covers more."))
+        return lines
 
     def _uniqueness(self) -> str:
         text = f"{self.verdict.replace('_', ' ')}: {self.reason}."

@@ -49,6 +49,9 @@ class RankSelection:
     table: pd.DataFrame
     result: Decomposition
 
+    def _repr_html_(self) -> str:
+        return f"{self.table.to_html(float_format='{:.4g}'.format, na_rep='')}<p>{self.reason}</p>"
+
     def __repr__(self) -> str:
         return f"{self.table.to_string(float_format='{:.4g}'.format, na_rep='-')}\n{self.reason}"
 

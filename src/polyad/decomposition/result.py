@@ -8,6 +8,7 @@ import numpy as np
 
 from polyad.algebra.cp import CP, on_host
 from polyad.algebra.namespace import HostArray
+from polyad.algebra.summaries import Summary, abridged, as_html, as_text
 from polyad.solvers.base import Stage, Status
 from polyad.tensors.labelled import Axis
 
@@ -93,21 +94,23 @@ class Decomposition:
         }
 
     def __repr__(self) -> str:
-        weights = on_host(self.cp).weights
-        shown = [f"{weight:.4g}" for weight in weights]
-        shown = shown if len(shown) <= 8 else [*shown[:5], "...", *shown[-2:]]
-        seconds = sum(stage.seconds for stage in self.stages)
-        lines = [
-            f"Rank {self.cp.rank} decomposition of a {' x '.join(map(str, self.cp.shape))} tensor",
-            f"Fit:        relative error {self.relative_error:.4g} "
-            f"({100 * (1 - self.relative_error**2):.2f}% of the sum of squares explained)",
-            f"Status:     {self.status.replace('_', ' ')} after {seconds:.2g} s",
-            f"Weights:    {', '.join(shown)}",
-        ]
-        return "\n".join(lines)
+        return as_text(self._summary())
 
     def __str__(self) -> str:
-        return f"{self!r}\n{self.certificate!r}"
+        return as_text(self._summary() + self.certificate._summary())
+
+    def _repr_html_(self) -> str:
+        return as_html(self._summary() + self.certificate._summary())
+
+    def _summary(self) -> Summary:
+        explained = f"{100 * (1 - self.relative_error**2):.2f}% of the sum of squares explained"
+        seconds = sum(stage.seconds for stage in self.stages)
+        return [
+            ("Model", f"rank {self.cp.rank}, for a {' x '.join(map(str, self.cp.shape))} tensor"),
+            ("Fit", f"relative error {self.relative_error:.4g} ({explained})"),
+            ("Status", f"{self.status.replace('_', ' ')} after {seconds:.2g} s"),
+            ("Weights", abridged(on_host(self.cp).weights)),
+        ]
 
 
 def certificate_from(cp: CP, evidence: Evidence, budget: float) -> "Certificate":

@@ -278,7 +278,7 @@ class GaussianHMM(HiddenMarkovModel):
 
     def _mixture_start(self, data: Sequences, k: int, run: Run) -> Chain:
         """Return the chain of a mixture's labels, which ignores time and so cannot be misled by it."""
-        family, rows = Spherical(shared=False), data.rows.map(with_squares)
+        family, rows = Spherical(data.count), data.rows.map(with_squares)
         posteriors = evaluate(
             family,
             MixtureSearch(family, rows, k, run, np.empty(0)).best(None),

@@ -44,8 +44,13 @@ from polyad.tensors.base import CORE_LIMIT
 class Spherical(Family):
     """Gaussians on rows `(x, |x|²)`, with variances of their own, shared, or given."""
 
-    def __init__(self, shared: bool, known: HostArray | float | None = None) -> None:
-        self.shared, self.known = shared, known
+    def __init__(
+        self, count: int, shared: bool = False, known: HostArray | float | None = None
+    ) -> None:
+        self.count, self.shared, self.known = count, shared, known
+
+    def on(self, rows: Rows) -> "Spherical":
+        return Spherical(rows.count, self.shared, self.known)
 
     def parameters(self, stats: Array) -> Gaussians:
         """Return the weights, means and variances."""
@@ -55,12 +60,11 @@ class Spherical(Family):
         pooled = xp.sum(weights * variances, axis=-1, keepdims=True)
         if self.known is not None:
             return Gaussians(weights, means, 0 * variances + like(np.asarray(self.known), stats))
-        # The floor stops a component from collapsing on one sample, whatever the units.
-        return Gaussians(
-            weights,
-            means,
-            (0 * variances + pooled if self.shared else variances + 1e-6 * pooled) + 1e-14,
-        )
+        if self.shared:
+            return Gaussians(weights, means, 0 * variances + pooled + 1e-14)
+        # The floor keeps a component from collapsing on a few samples, whatever the units.
+        floor = pooled * (0.1 / (1 + self.count * weights) ** 2 + 1e-9) + 1e-14
+        return Gaussians(weights, means, xp.maximum(variances, floor))
 
     def coefficients(self, stats: Array) -> tuple[Array, Array]:
         xp, (weights, means, variances) = namespace(stats), self.parameters(stats)
@@ -211,7 +215,7 @@ class SphericalGaussianMixture(MixtureModel):
                 )
 
             mixture = self._estimate(columns, k, run, sums, mixture, rough=self.refine)
-        family = Spherical(self._is_shared(columns, k, self.refine), known)
+        family = Spherical(data.count, self._is_shared(columns, k, self.refine), known)
         stats = mixture and gaussian_statistics(mixture)
         stats, outcome = self._refined(
             family, rows.map(with_squares), stats, k, run, search, data.place
@@ -332,7 +336,7 @@ class SphericalGaussianMixture(MixtureModel):
         stretch = (
             np.linalg.slogdet(forward)[1] if forward.ndim else len(self._kept) * np.log(forward)
         )
-        return Spherical(False, variances), stats, rows.map(with_squares), float(stretch)
+        return Spherical(0, known=variances), stats, rows.map(with_squares), float(stretch)
 
     def _draw(self, labels: HostArray, rng: np.random.Generator) -> HostArray:
         known, noise = self._known(), rng.standard_normal((len(labels), self.n_features_in_))

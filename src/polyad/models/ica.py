@@ -8,21 +8,14 @@ from scipy.special import gammaln
 from sklearn.utils.validation import check_is_fitted
 
 from polyad.algebra.blocks import Rows
-from polyad.algebra.cp import CP
-from polyad.algebra.monomials import monomials
 from polyad.algebra.namespace import Array, HostArray, cast, like, namespace, to_host
-from polyad.algebra.products import unit_columns, unpack_pairs
+from polyad.algebra.products import unit_columns
 from polyad.models.shared.base import Outcome
 from polyad.models.shared.columns import Columns, Samples, standardized, whitening
 from polyad.models.shared.samples import read_samples
 from polyad.models.shared.source_base import SourceModel, Sources
-from polyad.moments.sums import power_block, with_ones
-from polyad.solvers.auto import threads_for
-from polyad.solvers.base import Problem, Run
-from polyad.solvers.levenberg_marquardt import Descent
-from polyad.tensors.dense import DenseTensor
-
-SCALES = (0.8, 1.6)
+from polyad.moments.base import block_rows
+from polyad.solvers.base import Run
 
 
 class OvercompleteICA(SourceModel):
@@ -38,10 +31,10 @@ class OvercompleteICA(SourceModel):
     init : array of shape (n_components, d), optional
         Rough mixing directions, as rows. Component j is then the one that starts at row j.
     refine : bool
-        Whether to refit the directions to the curvature of the characteristic function, which
-        outliers sway less than they do the cumulant.
+        Whether to maximise the likelihood afterwards, which exists for no more sources than
+        sensors. It assumes no noise; the cumulant alone is blind to Gaussian noise.
     max_iter, tol : int, float
-        The most Gauss-Newton steps of that refit, and the relative gain that ends it.
+        The most passes of that refinement, and the mean squared move that ends it.
     random_state : None, int or numpy.random.Generator
     progress : bool
 
@@ -73,7 +66,7 @@ class OvercompleteICA(SourceModel):
         init: Any = None,
         refine: bool = True,
         max_iter: int = 500,
-        tol: float = 1e-5,
+        tol: float = 1e-7,
         random_state: Any = None,
         progress: bool = False,
     ) -> None:
@@ -107,33 +100,25 @@ class OvercompleteICA(SourceModel):
         return rows.collect(on_block, max(2**19 // white.size, 64))
 
     def _refine(self, data: Samples, sources: Sources, run: Run) -> tuple[Sources, Outcome]:
-        directions = sources.directions
-        if len(directions) == 1:
+        """Solve the likelihood equations E[ψ_i(y_i) y_j] = 0 by quasi-Newton steps."""
+        size, k = sources.directions.shape
+        if k > size or size == 1:
             return sources, Outcome()
-        run.say("refining on the characteristic function")
-        duals = unit_columns(np.linalg.pinv(directions).T)[0]
-        points = np.hstack([scale * duals for scale in SCALES])
-        slices = _curvatures(self._white_rows(data, sources.forward), points)
-        gram = (directions.T @ directions) ** 2 + 1e-9 * np.eye(directions.shape[1])
-        loadings = np.linalg.solve(
-            gram, np.einsum("ijm,ir,jr->rm", slices, directions, directions, optimize=True)
-        )
-        problem = Problem(DenseTensor(slices), len(gram))
-        start = CP(np.ones(len(gram)), [directions, directions, loadings.T])
-        descent, steps = (
-            Descent(problem, start, run.quiet(), tol=self.tol, ridge=1e-3, damping=0.01),
-            0,
-        )
-        with threads_for(problem):
-            while not descent.converged and steps < self.max_iter:
-                steps += bool(descent.advance(1))
-        refitted = descent.model.factors[0]
-        lost = (
-            np.abs(descent.model.weights) < 1e-4 * problem.unit
-        )  # a Gaussian source has no curvature
-        return sources._replace(directions=np.where(lost, directions, refitted)), Outcome(
-            descent.converged, steps
-        )
+        rows, rate, before = self._white_rows(data, sources.forward), 1.0, np.inf
+        # The sources of a white mixture are orthogonal; what they leave is taken to be Gaussian.
+        left, _, right = np.linalg.svd(_orthogonal_fit(sources))
+        unmixing = np.vstack([(left[:, :k] @ right).T, left[:, k:].T])
+        steps, converged = 0, False
+        while steps < self.max_iter and not converged:
+            move = _newton_move(rows, unmixing, k)
+            length = float(np.mean(move[:k] ** 2) * size)
+            rate, before = (min(1.0, 1.2 * rate) if length < before else 0.5 * rate), length
+            unmixing = unmixing - rate * np.clip(move, -0.2, 0.2) @ unmixing
+            unmixing = unit_columns(unmixing.T)[0].T
+            run.say(f"refining: the sources moved by {length**0.5:.2g}")
+            steps, converged = steps + 1, length * rate**2 < self.tol
+        directions = unit_columns(np.linalg.inv(unmixing)[:, :k])[0]
+        return sources._replace(directions=directions), Outcome(converged, steps)
 
     def _store(self, mixing: HostArray, columns: Columns) -> None:
         self.mixing_, self.mean_, self._whitener = mixing, columns.mean, whitening(columns.inner)[0]
@@ -146,28 +131,49 @@ class OvercompleteICA(SourceModel):
         return np.asarray(np.column_stack(columns) * np.sqrt(self.variances_))
 
 
-def _curvatures(rows: Rows, points: HostArray) -> HostArray:
-    """Return `(d, d, 2m)` slices that are sums of the a_r a_rᵀ, for white rows and m points.
+def _orthogonal_fit(sources: Sources) -> HostArray:
+    """Refit the directions to the cumulant as orthogonal ones.
 
-    They are the Hessians of log E exp(i t·x), less the one at zero, so Gaussian noise drops out.
+    Real sources are not quite independent, and free directions then crowd round the strongest.
     """
-    size, count = points.shape
-    placed = like(np.hstack([points, 0 * points[:, :1]]), rows.select(np.zeros(1, dtype=int)))
+    directions, tensor = sources.directions, sources.cumulant
+    for _ in range(60 if tensor.norm else 1):
+        left, _, right = np.linalg.svd(directions, full_matrices=False)
+        orthogonal = left @ right
+        images = to_host(tensor.mttkrp([like(orthogonal, tensor.prototype)] * 4, 0))
+        values = (images * orthogonal).sum(axis=0)
+        directions = images * np.sign(values) + (0.3 * np.abs(values) + 1e-12) * orthogonal
+    return np.asarray(orthogonal)
 
-    def on_block(block: Array) -> Array:
-        xp, phases = namespace(block), block @ placed
-        waves = xp.concat([xp.cos(phases), xp.sin(phases)], axis=1)
-        return cast(monomials(with_ones(block), 2) @ waves, xp.float64)
 
-    sums = to_host(rows.total(on_block, power_block(size, 4) // 2)) / rows.count
-    moments = unpack_pairs((sums[:, : count + 1] + 1j * sums[:, count + 1 :]).T, size + 1)
-    values = moments[:, :1, :1]
-    means = moments[:, 1:, :1] / values
-    hessians = moments[:, 1:, 1:] / values - means * means.mT
-    # Scale each slice by about the inverse of its noise.
-    sizes = np.abs(values[:-1])
-    slices = (hessians[:-1] - hessians[-1]) * sizes / np.maximum(1 - sizes**2, 1e-3)
-    return np.ascontiguousarray(np.concatenate([slices.real, 0.5 * slices.imag]).T)
+def _newton_move(rows: Rows, unmixing: HostArray, k: int) -> HostArray:
+    """Return the relative change of the unmixing matrix, for white rows.
+
+    Each source's score function ψ is the best combination of y, tanh 2y and y³ (Pham and Garat),
+    so no density has to be chosen. Near the solution the pairs of sources decouple.
+    """
+    placed = like(unmixing, rows.select(np.zeros(1, dtype=int)))
+
+    def on_block(block: Array) -> tuple[Array, ...]:
+        xp, y = namespace(block), placed @ block.T
+        bent, squares = xp.tanh(2 * y), y * y
+        bases = xp.stack([y, bent, squares * y], axis=1)
+        slopes = xp.stack([xp.ones_like(y), 2 - 2 * bent * bent, 3 * squares], axis=1)
+        return tuple(
+            cast(s, xp.float64) for s in (bases @ y.T, bases @ bases.mT, xp.sum(slopes, axis=2))
+        )
+
+    crossed, gram, slopes = (
+        to_host(s) / rows.count for s in rows.total(on_block, block_rows(4 * len(unmixing)))
+    )
+    mix = np.linalg.solve(gram + 1e-4 * np.eye(3), slopes[..., None])[..., 0]
+    mix[k:] = 1, 0, 0
+    gradient, information = np.einsum("ib,ibj->ij", mix, crossed), (mix * slopes).sum(axis=1)
+    np.fill_diagonal(gradient, 0)
+    information = np.maximum(information, 1) + 0.01  # two Gaussian sources have no curvature
+    return np.asarray(
+        (information * gradient - gradient.T) / (np.outer(information, information) - 1)
+    )
 
 
 def _least_l1(block: Array, mixing: Array) -> Array:

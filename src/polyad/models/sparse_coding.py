@@ -108,7 +108,7 @@ class SparseCoding(SourceModel):
                 found.noise,
                 _alternate(sample, found, data.columns)._replace(atoms=atoms),
             )
-            if found.noise > 0.8 * before:
+            if abs(found.noise - before) < 0.03 * before:
                 break
         self.noise_variance_, self.activity_ = (
             found.noise,

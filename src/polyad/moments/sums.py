@@ -85,24 +85,18 @@ def cross_sums(views: Sequence[Array]) -> Array:
 
 
 def packed_power_sums(block: Array, order: int) -> Array:
-    """Return one block's distinct entries of `Sums.total`, at d^order/order! products a sample.
+    """Return one block's distinct entries of `Sums.total`, at about d^order/order! a sample.
 
-    A sorted tuple of indices is cut after its middle index m: those before are at most m and
-    those after at least m, so for each m the sums are one matrix product.
+    A sorted tuple of indices is cut in the middle, at index m: those before are at most m and
+    those after at least m. So the sums for a few neighbouring m are one matrix product.
     """
     xp, variables = namespace(block), with_ones(block)
-    size, (before, after) = variables.shape[0], _halves(order)
-    right = monomials(variables, after)
-    left = monomials(xp.flip(variables, axis=0), before) if before > 1 else None
-    parts = []
-    for m in range(size):
-        if left is None:
-            lower = variables[: m + 1 if before else 1, :]
-        else:
-            lower = left[-monomial_count(m + 1, before) :, :]
-        product = (lower * variables[m, :]) @ right[-monomial_count(size - m, after) :, :].T
-        parts.append(xp.reshape(product, (-1,)))
-    return cast(xp.concat(parts), xp.float64)
+    left = monomials(xp.flip(variables, axis=0), (order + 1) // 2)
+    right = monomials(variables, order // 2)
+    products = [
+        left[rows, :] @ right[columns, :].T for rows, columns in _tiles(variables.shape[0], order)
+    ]
+    return cast(xp.concat([xp.reshape(product, (-1,)) for product in products]), xp.float64)
 
 
 def unpack_power_sums(packed: Array, size: int, order: int) -> HostArray:
@@ -113,25 +107,37 @@ def unpack_power_sums(packed: Array, size: int, order: int) -> HostArray:
 
 def power_block(size: int, order: int) -> int:
     """Return the rows of a block whose monomials stay in cache."""
-    return int(np.clip(2**19 // monomial_count(size + 1, _halves(order)[1]), 256, 4096))
+    return int(np.clip(2**19 // monomial_count(size + 1, (order + 1) // 2), 512, 4096))
 
 
-def _halves(order: int) -> tuple[int, int]:
-    return (order - 1) // 2, order // 2
+def _tiles(size: int, order: int) -> list[tuple[slice, slice]]:
+    """Return the monomials on the left and on the right for each run of middle indices."""
+    before, after = (order + 1) // 2, order // 2
+    cuts = np.unique(np.linspace(0, size, max(size // 8, 3) + 1).astype(int)).tolist()
+    lefts, rights = monomial_count(size, before), monomial_count(size, after)
+    return [
+        (
+            slice(lefts - monomial_count(stop, before), lefts - monomial_count(start, before)),
+            slice(rights - monomial_count(size - start, after), rights),
+        )
+        for start, stop in itertools.pairwise(cuts)
+    ]
 
 
 @lru_cache(maxsize=8)
 def _packed_order(size: int, order: int) -> HostArray:
     """Return where each monomial, in lexicographic order, is in `packed_power_sums`."""
-    before, after = _halves(order)
-    left, right, tuples = sorted_tuples(size, before), sorted_tuples(size, after), []
-    for m in range(size):
-        lower = size - 1 - left[-monomial_count(m + 1, before) :]
-        lower = lower[::-1] if before == 1 else lower
-        upper = right[-monomial_count(size - m, after) :]
-        i, j = np.divmod(np.arange(len(lower) * len(upper)), len(upper))
-        tuples.append(np.column_stack([lower[i], np.full(len(i), m), upper[j]]))
-    return np.argsort(monomial_positions(np.vstack(tuples), size))
+    left, right = size - 1 - sorted_tuples(size, (order + 1) // 2), sorted_tuples(size, order // 2)
+    tuples = [
+        np.hstack(
+            [
+                np.repeat(left[rows], len(right[columns]), 0),
+                np.tile(right[columns], (len(left[rows]), 1)),
+            ]
+        )
+        for rows, columns in _tiles(size, order)
+    ]
+    return np.unique(monomial_positions(np.vstack(tuples), size), return_index=True)[1]
 
 
 def symmetrized(tensor: HostArray) -> HostArray:

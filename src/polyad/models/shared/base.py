@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
@@ -20,6 +21,7 @@ from polyad.certificates.certificate import Certificate
 from polyad.decomposition.options import check_count, check_flag, check_positive, start_run
 from polyad.decomposition.progress import reporter
 from polyad.decomposition.result import PolyadWarning
+from polyad.models.shared.tables import model_tables
 from polyad.solvers.base import Run
 
 
@@ -95,6 +97,11 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
         if self._certificate is None:
             self._certificate: Certificate | None = certify_model(self)
         return self._certificate
+
+    def to_dataframes(self) -> dict[str, pd.DataFrame]:
+        """Return the fitted parameters as labelled tables, by name."""
+        check_is_fitted(self)
+        return model_tables(self, vars(self))
 
     def __sklearn_is_fitted__(self) -> bool:
         return "converged_" in vars(self)
@@ -180,6 +187,7 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
             if k not in scores:
                 trial = copy.copy(self)
                 trial.n_components_, trial.tol = k, max(self.tol, 0.01 / data.count)
+                trial.max_iter = min(self.max_iter, 150)  # spare components converge slowly
                 likelihood = trial._fit(data, k, run, None, True).log_likelihood
                 scores[k] = trial._parameter_count() * math.log(data.count) - 2 * likelihood
                 run.say(f"{k} components: BIC {scores[k]:.1f}")

@@ -28,6 +28,10 @@ def certify_model(model: LatentModel) -> Certificate:
         note = f"The error bars come from {_REPLICATES} refits to data drawn from the model."
     else:
         note = "The error bars come from the observed information."
+    for name in {"transmat_", "emissionprob_", "probabilities_"} & set(bars):
+        bars[name] = _off_the_boundary(
+            bars[name], getattr(model, name), 3 * model.n_components_ / model.n_samples_
+        )
     unstable = {*certificate.components, *_unstable(model, bars, radii)}
     notes = (note, *model._faults())
     return replace(
@@ -81,3 +85,11 @@ def _unstable(model: LatentModel, bars: dict[str, Any], radii: HostArray | None)
         if name in bars and len(components) > 1:
             unstable |= ~(bars[name] < np.abs(getattr(model, name)))
     return list(np.flatnonzero(unstable).tolist())
+
+
+def _off_the_boundary(bars: Any, probabilities: Any, least: float) -> Any:
+    """A probability that is estimated as 0 does not vary, so give it the bar of its row."""
+    if isinstance(bars, list):
+        return [_off_the_boundary(*pair, least) for pair in zip(bars, probabilities, strict=True)]
+    typical = np.maximum(bars, np.median(bars, axis=1, keepdims=True))
+    return np.maximum(np.where(probabilities < least, typical, bars), least)

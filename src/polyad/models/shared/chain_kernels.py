@@ -22,26 +22,28 @@ def forward(
     transitions: HostArray,
     filtered: HostArray,
 ) -> float:
-    """Return the log-likelihood. Row t of `filtered`, modulo its length, gets P(state | past)."""
+    """Return the log-likelihood. Row t of `filtered`, unless it is empty, gets P(state | past)."""
     k, total, product = len(start), 0.0, 1.0
-    current, rows, row = resume.copy(), len(filtered), 0
+    prior, joint, reverse = resume.copy(), np.empty(k), transitions.T.copy()
+    kept = len(filtered) == len(index)
     for t in range(len(index)):
-        likelihoods, out, scale = table[index[t]], filtered[row], 1e-300
-        prior = start if first[t] else current
+        if first[t]:
+            prior[:] = start
+        symbol, scale = index[t], 1e-300
         for j in range(k):
-            out[j] = prior[j] * likelihoods[j]
-            scale += out[j]
+            joint[j] = prior[j] * table[symbol, j]
+            scale += joint[j]
         product *= scale
         if not 1e-7 < product < 1e7:  # a logarithm at every step would double the time
             total, product = total + math.log(product), 1.0
         scale = 1 / scale
         for j in range(k):
-            out[j] *= scale
-            current[j] = 0.0
-        for i in range(k):
-            for j in range(k):
-                current[j] += out[i] * transitions[i, j]
-        row = row + 1 if row + 1 < rows else 0
+            inflow = 0.0
+            for i in range(k):
+                inflow += joint[i] * reverse[j, i]
+            prior[j] = inflow * scale
+            if kept:
+                filtered[t, j] = joint[j] * scale
     return total + math.log(product)
 
 
@@ -58,29 +60,26 @@ def backward(
 
     Those counts are `transitions * (filtered.T @ ahead)`, for `filtered` as it was.
     """
-    k, reverse = len(transitions), transitions.T.copy()
-    future = np.ones(k)
+    k = len(transitions)
+    future, seen = np.ones(k), np.empty(k)
     for t in range(len(index) - 1, -1, -1):
-        state, out, scale = filtered[t], ahead[t], 1e-300
-        last = t + 1 == len(index) or first[t + 1]
-        if last:
-            out[:] = 0.0
-            future[:] = 1.0
-        else:
-            likelihoods = table[index[t + 1]]
-            for j in range(k):
-                out[j] = likelihoods[j] * future[j]
-                future[j] = 0.0
-            for j in range(k):
-                for i in range(k):
-                    future[i] += out[j] * reverse[j, i]
+        if t + 1 == len(index) or first[t + 1]:
+            ahead[t], future[:] = 0.0, 1.0
+            continue
+        symbol, scale = index[t + 1], 1e-300
         for j in range(k):
-            scale += state[j] * future[j]
+            seen[j] = table[symbol, j] * future[j]
+        for i in range(k):
+            outflow = 0.0
+            for j in range(k):
+                outflow += transitions[i, j] * seen[j]
+            future[i] = outflow
+            scale += filtered[t, i] * outflow
         scale = 1 / scale
         for j in range(k):
             future[j] *= scale
-            out[j] *= scale
-            state[j] *= future[j]
+            ahead[t, j] = seen[j] * scale
+            filtered[t, j] *= future[j]
 
 
 @numba.njit(nogil=True, cache=True)

@@ -1,5 +1,6 @@
 """The methods that both hidden Markov models offer, under hmmlearn's names."""
 
+import copy
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -64,7 +65,7 @@ class HiddenMarkovModel(LatentModel):
     def _note_lengths(self, lengths: HostArray) -> None:
         if lengths.max() < 2:
             raise ValueError(
-                "no sequence has two steps or more, so there is no transition to learn from"
+                "every sequence has n_samples=1, so there is no transition to learn from"
             )
         self._lengths = np.quantile(lengths, np.linspace(0.01, 1, 100), method="higher")
 
@@ -150,7 +151,7 @@ class HiddenMarkovModel(LatentModel):
 
     def _filter(self, data: Sequences) -> tuple[float, HostArray]:
         table, index, offset, first = self._likelihoods(data)
-        last, matrix = np.empty((1, len(self.transmat_))), np.ascontiguousarray(self.transmat_)
+        last, matrix = np.empty((0, len(self.transmat_))), np.ascontiguousarray(self.transmat_)
         return chain_kernels.forward(
             table, index, first, self.startprob_, self.startprob_, matrix, last
         ) + offset, last
@@ -201,7 +202,11 @@ class HiddenMarkovModel(LatentModel):
         ends = np.cumsum(lengths)
         data = Sequences(Rows(np.empty(0)), np.r_[0, ends[ends < count], count])
         states = draw_states(data.first(slice(0, count)), self.startprob_, self.transmat_, run.rng)
-        return self._twin(data._replace(rows=Rows(self._emit(states, run.rng))), run, self._chain())
+        patient = copy.copy(self)  # a refit that stops early would stay too near its start
+        patient.tol = min(self.tol, 0.02 / count)
+        return patient._twin(
+            data._replace(rows=Rows(self._emit(states, run.rng))), run, self._chain()
+        )
 
     def _most_components(self, data: Any) -> int:
         return 64
@@ -265,8 +270,12 @@ def sequences_of(rows: Rows, lengths: Any) -> Sequences:
     return Sequences(rows, np.r_[0, np.cumsum(sizes[sizes > 0])])
 
 
+def _length(X: Any) -> Any:
+    return X.shape[0] if hasattr(X, "shape") else len(X)
+
+
 def _lengths(X: Any, y: Any, lengths: Any) -> Any:
     """Catch hmmlearn's habit of passing lengths second, where scikit-learn passes an unused y."""
-    if y is not None and lengths is None and np.ndim(y) == 1 and len(y) != len(X):
+    if y is not None and lengths is None and np.ndim(y) == 1 and len(y) < _length(X) == np.sum(y):
         raise TypeError("the second argument is scikit-learn's unused y; pass lengths=... by name")
     return lengths

@@ -46,7 +46,7 @@ class MixtureSearch:
 
     def __init__(self, family: Family, rows: Rows, k: int, run: Run, place: Array) -> None:
         self.k, self.run, self.place = k, run, place
-        self.sample = rows.sample(max(150 * k, 20_000), run.rng)
+        self.sample = rows.sample(max(100 * k, 20_000), run.rng)
         self.rows = Rows(self.sample)
         self.family = family.on(self.rows)
         self.step = em_step(self.family, self.rows, rough=True)
@@ -60,24 +60,36 @@ class MixtureSearch:
         """Return the best statistics found from a start with any number of components."""
         size = getattr(self.features, "nnz", None) or math.prod(self.features.shape)
         work = self.k * (size + 60 * self.rows.count + 30 * self.features.shape[1])
-        cheap = min(int(6e7 / work), 48)
+        affordable = min(int(6e7 / work), 48)
         with serial_blas(work < 1e6):
-            stats, score = self._shrunk(self._grown(start, self.k + spare_count(self.k)))
-            if cheap >= 8 and self.k > 1:
-                stats, score = max((stats, score), self._race(cheap), key=lambda pair: pair[1])
-            misses = 0
-            for _ in range(40 * (self.k > 1)):
-                self.run.say(f"search: log-likelihood {score:.5f} a sample")
-                spare = max(spare_count(self.k) // 2, 2)
-                trial, gained = self._shrunk(self._grown(stats, self.k + spare))
+            best = self._shrunk(self._grown(start, self.k + spare_count(self.k)))
+            if self.k == 1:
+                return best[0]
+            if affordable < 8:
                 # Less than a new component gains on noise alone is no sign of a better optimum.
-                found = gained - score > (
-                    50 * self.tol if cheap >= 8 else 0.3 * stats.shape[1] / self.counts.sum()
-                )
-                misses = 0 if found else misses + 1
-                stats, score = (trial, gained) if gained > score else (stats, score)
-                if misses > (3 if cheap >= 8 else 1 if cheap else 0):
-                    break
+                noise = 0.3 * best[0].shape[1] / self.counts.sum()
+                return self._reseeded(*best, noise, patience=1 + bool(affordable))
+            fresh = [
+                self._shrunk(self._grown(None, self.k + spare_count(self.k))) for _ in range(2)
+            ]
+            agreed = max(abs(score - best[1]) for _, score in fresh) < 10 * self.tol
+            if work < 2e5 or not agreed:
+                fresh.append(self._race(affordable, thorough=work < 2e5))
+            best = max([best, *fresh], key=lambda pair: pair[1])
+            return self._reseeded(*best, 50 * self.tol, patience=1 if agreed else 4)
+
+    def _reseeded(self, stats: HostArray, score: float, noise: float, patience: int) -> HostArray:
+        """Add components and merge again, until `patience` tries in a row gain only `noise`."""
+        misses = 0
+        for _ in range(40):
+            self.run.say(f"search: log-likelihood {score:.5f} a sample")
+            trial, reached = self._shrunk(
+                self._grown(stats, self.k + max(spare_count(self.k) // 2, 2))
+            )
+            misses = 0 if reached - score > noise else misses + 1
+            stats, score = (trial, reached) if reached > score else (stats, score)
+            if misses == patience:
+                break
         return stats
 
     def _climb(self, stats: HostArray, steps: int) -> tuple[HostArray, float]:
@@ -87,15 +99,19 @@ class MixtureSearch:
 
     def _shrunk(self, stats: HostArray) -> tuple[HostArray, float]:
         """Let all components settle, merge down to k, and let those settle."""
-        steps = int(np.clip(2e7 / (self.rows.count * self.k), 8, 60))
-        stats = self._climb(stats, steps)[0]
+        steps = int(np.clip(2e7 / (self.rows.count * self.k), 5, 60))
+        stats = self._climb(stats, min(steps, 25))[0]
         return self._climb(self._merged(stats), steps if steps > 8 else 2)
 
-    def _race(self, count: int) -> tuple[HostArray, float]:
+    def _race(self, count: int, thorough: bool) -> tuple[HostArray, float]:
         starts = np.stack([self._grown(None, self.k) for _ in range(count)])
         states = like(to_states(self.family, starts), self.place)
-        rounds = [(30, count // 2), (90, count // 6), (300, 1)]
-        result = race(self.step, states, rounds, self.tol / 100)
+        rounds = (
+            [(30, count // 2), (90, count // 6), (300, 1)]
+            if thorough
+            else [(12, count // 4), (30, 2), (90, 1)]
+        )
+        result = race(self.step, states, rounds, self.tol / (100 if thorough else 1))
         return from_states(self.family, to_host(result.states)[0]), float(result.scores[0])
 
     def _dense(self, positions: HostArray) -> Any:
@@ -112,16 +128,32 @@ class MixtureSearch:
             return statistics(np.full(count, 1 / count), 0.6 * seeds + 0.4 * self.average)
         if (missing := count - len(stats)) <= 0:
             return stats
-        candidates = rng.choice(len(odds), min(max(60 * missing, 500), len(odds)), p=odds)
-        block = self.rows.select(candidates)
-        posterior, scores = map(to_host, evaluate(self.family, stats, block))
-        worst = np.argsort(scores)[: 2 * missing]
-        picks = rng.choice(np.r_[worst, : missing // 2 + 1] % len(scores), missing)
-        owners = posterior[picks].argmax(axis=1)
+        picks, owners = self._poorly_fitted(stats, missing)
         portions = 1 / (1 + np.bincount(owners, minlength=len(stats)))
-        means = 0.5 * (self._dense(candidates[picks]) + mean_features(stats)[owners])
+        means = 0.5 * (self._dense(picks) + mean_features(stats)[owners])
         seeds = statistics((shares(stats) * portions)[owners], means)
         return np.vstack([stats * portions[:, None], seeds])
+
+    def _poorly_fitted(self, stats: HostArray, count: int) -> tuple[HostArray, HostArray]:
+        """Pick samples, with their components: outliers, members of loose components, and any."""
+
+        def on_block(block: Any) -> HostArray:
+            posterior, scores = map(to_host, evaluate(self.family, stats, block))
+            return np.column_stack([posterior.argmax(axis=1), scores])
+
+        rng, (owners, scores) = self.run.rng, self.rows.collect(on_block, 1024).T
+        owners = owners.astype(int)
+        scores = scores - np.log(shares(stats))[owners]  # rare is not the same as poorly fitted
+        mass = np.bincount(owners, self.counts, len(stats))
+        typical = np.bincount(owners, scores * self.counts, len(stats)) / (mass + 1e-300)
+        loosest = np.argsort(np.where(mass > 1, typical, np.inf))[
+            : min(count // 2, (mass > 1).sum())
+        ]
+        members = [rng.choice(np.flatnonzero(owners == owner)) for owner in loosest]
+        chance = rng.choice(len(scores), count, p=self.counts / self.counts.sum())
+        others = rng.permutation(np.r_[np.argsort(scores)[: 2 * count], chance])
+        picks = np.r_[members, others].astype(int)[:count]
+        return picks, owners[picks]
 
     def _merged(self, stats: HostArray) -> HostArray:
         """Merge the pair that costs the least likelihood (Ward's rule), until k are left."""

@@ -11,7 +11,9 @@ def sparse_codes(X: HostArray, atoms: HostArray, threshold: float) -> scipy.spar
     """Code `(n, d)` rows with unit `(k, d)` atoms; an atom must lower the squared error by `threshold`."""
     most = min(len(atoms), atoms.shape[1])
     supports, values = np.zeros((len(X), most), np.int32), np.zeros((len(X), most))
-    _pursue(X @ atoms.T, atoms @ atoms.T, threshold, supports, values)
+    # The atoms are not exact, and a long row's share of that error must not be taken for a code.
+    thresholds = threshold + 1e-5 * np.einsum("ij,ij->i", X, X)
+    _pursue(X @ atoms.T, atoms @ atoms.T, thresholds, supports, values)
     used = values != 0
     starts = np.r_[0, np.cumsum(np.count_nonzero(used, axis=1))].astype(np.int32)
     return scipy.sparse.csr_array((values[used], supports[used], starts), (len(X), len(atoms)))
@@ -19,13 +21,17 @@ def sparse_codes(X: HostArray, atoms: HostArray, threshold: float) -> scipy.spar
 
 @numba.njit(nogil=True, cache=True, fastmath=True)
 def _pursue(
-    overlaps: HostArray, gram: HostArray, threshold: float, supports: HostArray, values: HostArray
+    overlaps: HostArray,
+    gram: HostArray,
+    thresholds: HostArray,
+    supports: HostArray,
+    values: HostArray,
 ) -> None:
     k, most = len(gram), supports.shape[1]
     basis, inverse = np.empty((most, k)), np.empty((most, most))
     remaining, gains, coordinates = np.empty(k), np.empty(k), np.empty(most)
     for i in range(len(overlaps)):
-        overlap, support, size = overlaps[i], supports[i], 0
+        overlap, support, threshold, size = overlaps[i], supports[i], thresholds[i], 0
         remaining[:] = 1.0  # each atom's squared distance from the span of those chosen
         while size < most:
             for j in range(k):

@@ -9,6 +9,7 @@ import warnings
 
 import numpy as np
 from scipy.cluster.vq import kmeans2
+from scipy.special import rel_entr
 
 from polyad.algebra.namespace import HostArray
 from polyad.algebra.threads import serial_blas
@@ -17,7 +18,7 @@ from polyad.models.shared.categories import distinct_rows
 from polyad.models.shared.chains import Chain, Emissions, Sequences, baum_welch_step
 from polyad.models.shared.hmm_base import chain_of
 from polyad.models.shared.symbol_moments import count_windows, estimate_chain, window_table
-from polyad.models.shared.window_likelihood import window_step
+from polyad.models.shared.window_likelihood import window_chances, window_step
 from polyad.solvers.base import Run
 
 
@@ -65,26 +66,30 @@ def _climb_windows(
     table: HostArray, count: float, states: HostArray, run: Run
 ) -> tuple[HostArray, bool]:
     """Climb from a few starts at a time, until one explains the table. Return the best first."""
-    step, seen = window_step(table), table[table > 0]
-    ceiling = float(seen @ np.log(seen)) / table.ndim
-    tol, found = max(0.05 / count, 1e-9), []
-    # Twice the shortfall of the true model is about χ², with a degree of freedom for each cell.
-    noise = (len(seen) + 6 * math.sqrt(len(seen) * table.ndim)) / (2 * count * table.ndim)
-    best = -np.inf
+    step, tol, found = window_step(table), max(0.05 / count, 1e-9), []
     for batch in np.split(states, [1, 4, 8, 16]):
         if not len(batch):
             continue
         result = climb(step, batch, 60, 30 * tol)
-        found += zip(result.scores, result.states, strict=True)
         leader = climb(step, result.states[[result.scores.argmax()]], 150, 10 * tol)
-        best = max(best, leader.scores[0])
-        run.say(f"windows: {ceiling - best:.2g} nats a step from the table's own entropy")
-        if ceiling - leader.scores[0] < 1.3 * noise:
+        run.say(f"windows: log-likelihood {leader.scores[0]:.5f} a step")
+        if _excess(table, count, leader.states[0], run) < 30:
             leader = climb(step, leader.states, 300, tol)
-            if ceiling - leader.scores[0] < noise:
+            if _excess(table, count, leader.states[0], run) < 4:
                 return leader.states, True
-        found.append((leader.scores[0], leader.states[0]))
+        found += [
+            *zip(result.scores, result.states, strict=True),
+            (leader.scores[0], leader.states[0]),
+        ]
     return _distinct_best(found, 12), False
+
+
+def _excess(table: HostArray, count: float, state: HostArray, run: Run) -> float:
+    """Return by how many deviations the table is further from a chain than its own draws are."""
+    chances = window_chances(state, table.ndim).ravel()
+    drawn = run.rng.multinomial(int(count), chances / chances.sum()) / int(count)
+    given, typical = (count * rel_entr(shares, chances).sum() for shares in (table.ravel(), drawn))
+    return float((given - typical) / math.sqrt(table.ndim * typical + 1))  # windows overlap
 
 
 def _distinct_best(found: list[tuple[float, HostArray]], count: int) -> HostArray:

@@ -19,6 +19,7 @@ from polyad.certificates.evidence import shortened
 from polyad.models.shared.base import LatentModel, Outcome
 from polyad.models.shared.gaussian_moments import provable_order, symmetric_order
 from polyad.models.shared.samples import check_sample_count, read_counts
+from polyad.models.shared.tables import feature_labels
 from polyad.models.shared.word_moments import (
     BLOCK,
     SMALL_VOCABULARY,
@@ -135,9 +136,7 @@ class TopicBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel):
         """Return each topic's most probable words: by `vocabulary`, column name or position."""
         check_is_fitted(self)
         words = self.n_features_in_
-        names = np.asarray(
-            getattr(self, "feature_names_in_", range(words)) if vocabulary is None else vocabulary
-        )
+        names = np.asarray(feature_labels(self) if vocabulary is None else vocabulary)
         if names.shape != (words,):
             raise ValueError(f"vocabulary must list {words} words, but has shape {names.shape}")
         top = np.argsort(-self.components_, axis=1, kind="stable")[:, : check_sample_count(n_words)]

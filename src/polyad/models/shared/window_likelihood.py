@@ -6,53 +6,61 @@ from polyad.algebra.namespace import HostArray
 from polyad.models.shared.acceleration import Step
 
 
-def window_step(table: HostArray) -> Step:
-    """Return the EM step, on packed chains, for the shares of all windows of one width.
+class _Expansion:
+    """A packed chain's chances of all first halves and second halves of a window, by state."""
 
-    The two halves of a window are expanded separately and meet in one matrix product.
-    """
-    symbols, width = len(table), table.ndim
-    before, after = width // 2, width - width // 2
-    shares = table.reshape(symbols**before, -1)
-
-    def one(state: HostArray) -> tuple[HostArray, float]:
+    def __init__(self, state: HostArray, width: int) -> None:
         k, squares = len(state), state * state + 1e-14
         moves, emits = squares[:, 1 : 1 + k], squares[:, 1 + k :]
         start = moves.sum(axis=1) + moves.sum(axis=0)
-        moves, emits = (
-            moves / moves.sum(axis=1, keepdims=True),
-            (emits / emits.sum(axis=1, keepdims=True)).T,
-        )
-        pasts, emitted = [start[None] / start.sum()], []
-        for _ in range(before):
-            emitted.append((pasts[-1][:, None] * emits).reshape(-1, k))
-            pasts.append(emitted[-1] @ moves)
-        futures, moved = [emits], []
-        for _ in range(after - 1):
-            moved.append(futures[-1] @ moves.T)
-            futures.append((emits[:, None] * moved[-1]).reshape(-1, k))
-        chances = pasts[-1] @ futures[-1].T
-        ratios = shares / chances
-        left, right = ratios @ futures[-1], ratios.T @ pasts[-1]
+        self.moves = moves / moves.sum(axis=1, keepdims=True)
+        self.emits = (emits / emits.sum(axis=1, keepdims=True)).T
+        self.pasts, self.emitted = [start[None] / start.sum()], []
+        for _ in range(width // 2):
+            self.emitted.append((self.pasts[-1][:, None] * self.emits).reshape(-1, k))
+            self.pasts.append(self.emitted[-1] @ self.moves)
+        self.futures, self.moved = [self.emits], []
+        for _ in range((width - 1) // 2):
+            self.moved.append(self.futures[-1] @ self.moves.T)
+            self.futures.append((self.emits[:, None] * self.moved[-1]).reshape(-1, k))
+        self.chances = self.pasts[-1] @ self.futures[-1].T
+
+    def counts(self, ratios: HostArray) -> tuple[HostArray, HostArray]:
+        """Return the expected transitions and emissions, by differentiating in reverse."""
+        (symbols, k), moves, emits = self.emits.shape, self.moves, self.emits
+        left, right = ratios @ self.futures[-1], ratios.T @ self.pasts[-1]
         by_move, by_symbol = np.zeros((k, k)), np.zeros((symbols, k))
-        for past, output in zip(pasts[-2::-1], emitted[::-1], strict=True):
-            by_move += output.T @ left
+        for past, emitted in zip(self.pasts[-2::-1], self.emitted[::-1], strict=True):
+            by_move += emitted.T @ left
             split = (left @ moves.T).reshape(-1, symbols, k)
             by_symbol += np.einsum("psk,pk->sk", split, past)
             left = np.einsum("psk,sk->pk", split, emits)
-        for future, step in zip(futures[-2::-1], moved[::-1], strict=True):
+        for future, moved in zip(self.futures[-2::-1], self.moved[::-1], strict=True):
             split = right.reshape(symbols, -1, k)
-            by_symbol += np.einsum("sfk,fk->sk", split, step)
+            by_symbol += np.einsum("sfk,fk->sk", split, moved)
             joined = np.einsum("sfk,sk->fk", split, emits)
             by_move += joined.T @ future
             right = joined @ moves
-        counts = [0 * start, by_move * moves / (width - 1), ((by_symbol + right) * emits).T / width]
-        return np.sqrt(np.column_stack(counts)), float(
-            np.vdot(shares, np.log(chances, out=chances))
-        ) / width
+        return by_move * moves, ((by_symbol + right) * emits).T
+
+
+def window_chances(state: HostArray, width: int) -> HostArray:
+    """Return the probability of every window under a packed chain, in lexicographic order."""
+    return np.asarray(_Expansion(state, width).chances)
+
+
+def window_step(table: HostArray) -> Step:
+    """Return the EM step, on packed chains, for the shares of all windows of one width."""
+    width = table.ndim
+    shares = table.reshape(len(table) ** (width // 2), -1)
 
     def step(states: HostArray) -> tuple[HostArray, HostArray]:
-        following, scores = zip(*map(one, states), strict=True)
-        return np.stack(following), np.array(scores)
+        following, scores = np.zeros_like(states), np.zeros(len(states))
+        for i, state in enumerate(states):
+            expansion = _Expansion(state, width)
+            moves, emissions = expansion.counts(shares / expansion.chances)
+            following[i, :, 1:] = np.sqrt(np.hstack([moves / (width - 1), emissions / width]))
+            scores[i] = np.vdot(shares, np.log(expansion.chances)) / width
+        return following, scores
 
     return step

@@ -78,19 +78,18 @@ def infer_shares(
             pull[:] = 0.0
             length = 0.0
             for p in range(first, stop):
-                row, chance = topics[words[p]], one[0] * np.float32(1e-30)
+                word, chance = words[p], one[0] * np.float32(1e-30)
                 for j in range(k):
-                    chance += row[j] * shares[j]
+                    chance += topics[word, j] * shares[j]
                 weight = np.float32(counts[p]) / chance
                 length += counts[p]
                 for j in range(k):
-                    pull[j] += weight * row[j]
+                    pull[j] += weight * topics[word, j]
                 if last:
                     bounds[d] += counts[p] * math.log(chance)
                     if len(expected):
-                        target = expected[words[p]]
                         for j in range(k):
-                            target[j] += weight * row[j] * shares[j]
+                            expected[word, j] += weight * topics[word, j] * shares[j]
             if last:
                 break
             change = 0.0

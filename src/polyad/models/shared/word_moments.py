@@ -19,14 +19,16 @@ from polyad.algebra.monomials import (
     sorted_tuples,
 )
 from polyad.algebra.namespace import HostArray
-from polyad.algebra.products import leading_eigenpairs
-from polyad.models.shared.tensor_fit import decompose_family, decompose_moment
+from polyad.algebra.products import leading_eigenpairs, unit_columns
+from polyad.models.shared.tensor_fit import decompose_moment
 from polyad.models.shared.three_views import as_weights
 from polyad.models.shared.word_kernels import pair_products
 from polyad.moments.base import leading_directions
 from polyad.moments.sums import symmetrized
-from polyad.solvers.base import Run
+from polyad.solvers.base import Problem, Run
+from polyad.solvers.terms import reweighted
 from polyad.tensors.compression import project
+from polyad.tensors.dense import DenseTensor
 
 BLOCK = 4096
 SMALL_VOCABULARY = 150
@@ -208,20 +210,39 @@ def estimate_topics(
     start: tuple[HostArray, HostArray] | None,
 ) -> tuple[HostArray, HostArray, float]:
     """Return the topics' mean shares, the `(k, words)` topics, and α₀ if documents are `mixed`."""
-    order, concentration = len(moments.tensors), 0.0
-    begin = start and CP(start[0], [(start[1] @ moments.forward).T] * order)
-    if mixed and k > 1:
+    order = len(moments.tensors)
+    cp = start and CP(start[0], [(start[1] @ moments.forward).T] * order)
 
-        def tensor_at(share: float) -> HostArray:  # the residual is comparable only at one scale
-            tensor = topic_tensor(moments.tensors, share / (1 - share))
-            return np.asarray(tensor * (1 - share) ** (order - 1))
-
-        share, cp = decompose_family(tensor_at, (0.005, 0.98), k, run, rough=rough, start=begin)
-        concentration = share / (1 - share)
-    else:
-        cp = decompose_moment(moments.tensors[-1], k, run, symmetric=True, rough=rough, start=begin)
+    concentration = float(mixed)
+    for _ in range(6):  # the centred topics hardly depend on α₀, and they give it
+        tensor = topic_tensor(moments.tensors, concentration)
+        cp = decompose_moment(tensor, k, run, symmetric=True, rough=rough, start=cp)
+        implied = _concentration(moments, cp.factors[0]) if mixed and k > 2 else concentration
+        if abs(implied - concentration) <= (0.05 if rough else 0.002) * concentration:
+            break
+        concentration = implied
+    assert cp is not None
     topics = cp.factors[0].T @ moments.backward
     totals = topics.sum(axis=1)
     weights = as_weights(np.abs(cp.weights * totals**order))
-    topics = topics * np.where(totals < 0, -1.0, 1.0)[:, None]
-    return weights, as_weights(topics), concentration if k > 1 or not mixed else 1.0
+    return weights, as_weights(topics * np.where(totals < 0, -1.0, 1.0)[:, None]), concentration
+
+
+def _concentration(moments: WordMoments, directions: HostArray) -> float:
+    """Return α₀ from the skewness along topics whose lengths are not known.
+
+    The central moments are Σ p_r d_r^⊗2 / (α₀ + 1) and 2 Σ p_r d_r^⊗3 / ((α₀ + 1)(α₀ + 2)), for
+    d_r = μ_r - mean. So with fitted weights a and b, Σ a³/b² = (α₀ + 2)² / (4 (α₀ + 1)).
+    """
+    mean, second, third = moments.tensors[:3]
+    centred = unit_columns(directions - np.outer(mean, moments.backward.sum(axis=1) @ directions))[
+        0
+    ]
+    covariance = second - np.outer(mean, mean)
+    skew = third - symmetrized(np.multiply.outer(mean, 3 * second - 2 * np.outer(mean, mean)))
+    a, b = (
+        reweighted(Problem(DenseTensor(moment), 1), [centred] * moment.ndim).weights
+        for moment in (covariance, skew)
+    )
+    total = max(float(np.sum(np.minimum(np.abs(a) ** 3 / (b**2 + 1e-300), 30))), 1.0)
+    return float(np.clip(2 * (total - 1) + 2 * math.sqrt(total * (total - 1)), 0.02, 50))

@@ -1,0 +1,205 @@
+"""Saved results and models: one `.npz` of plain arrays, with a JSON header. Never a pickle.
+
+The header is `{"format": "polyad", "version": 1, "content": tree}`. In the tree, JSON's own values
+stand for themselves, and `{"type": name, "value": ...}` for anything else.
+"""
+
+import dataclasses
+import datetime
+import importlib
+import json
+import zipfile
+from collections import Counter
+from typing import IO, Any
+
+import numpy as np
+
+from polyad.algebra.namespace import HostArray, to_host
+from polyad.io.files import PathLike, reading, replacing
+from polyad.solvers.base import Status
+
+VERSION = 1
+
+_RECORDS = {
+    "Axis": "tensors.labelled",
+    "CP": "algebra.cp",
+    "Decomposition": "decomposition.result",
+    "Evidence": "decomposition.result",
+    "Stage": "solvers.base",
+    "Sums": "moments.sums",
+    "Tally": "models.shared.categories",
+} | dict.fromkeys(
+    ["ALS", "Auto", "GaussNewton", "Jennrich", "Net", "Power", "Rank1", "Subspace"], "solvers"
+)
+"""The module of each type that is saved field by field. These names are part of the format."""
+
+_ESTIMATORS = {
+    "CPDecomposition": "cp_decomposition",
+    "CategoricalHMM": "categorical_hmm",
+    "GaussianHMM": "gaussian_hmm",
+    "LatentClassModel": "classes",
+    "LatentDirichletAllocation": "lda",
+    "MultiViewMixture": "multiview",
+    "OvercompleteICA": "ica",
+    "SparseCoding": "sparse_coding",
+    "SphericalGaussianMixture": "gaussians",
+    "TopicModel": "topics",
+}
+_SAVEABLE = {"CP", "Decomposition", *_ESTIMATORS}
+
+
+def save(result_or_model: Any, path: PathLike) -> None:
+    """Save a `Decomposition`, a `CP` or a fitted estimator, under exactly the name `path`.
+
+    An earlier file is replaced only when the new one is whole. Arrays come back as NumPy's, and a
+    generator given as `random_state` comes back as None.
+
+    Examples
+    --------
+    >>> import polyad, tempfile
+    >>> cp = polyad.datasets.make_tensor((3, 4, 5), 2)[1]
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     polyad.save(cp, f"{folder}/model.npz")
+    ...     polyad.load(f"{folder}/model.npz").shape
+    (3, 4, 5)
+    """
+    with replacing(path) as file:
+        write_archive(result_or_model, file)
+
+
+def write_archive(content: Any, file: IO[bytes]) -> None:
+    """Write what `save` does to an open file."""
+    if type(content).__name__ not in _SAVEABLE:
+        raise TypeError(
+            f"save takes a Decomposition, a CP or a polyad estimator, not {type(content).__name__}"
+        )
+    if type(content).__name__ in _ESTIMATORS and not hasattr(content, "n_components_"):
+        raise ValueError("the estimator is not fitted, so there is nothing to save")
+    arrays: dict[str, Any] = {}
+    header = {"format": "polyad", "version": VERSION, "content": _encode(content, arrays)}
+    np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+
+
+def load(path: PathLike) -> Any:
+    """Return what `save` wrote. Nothing in the file is ever executed; see `save` for an example."""
+    with reading(path):
+        if not zipfile.is_zipfile(path):
+            raise ValueError("not a saved polyad model, or one that was cut short")
+        with np.load(path, allow_pickle=False) as arrays:
+            if "header" not in arrays:
+                raise ValueError("it holds arrays, but no saved polyad model")
+            try:
+                header = json.loads(arrays["header"].tobytes())
+                if header["format"] == "polyad" and header["version"] > VERSION:
+                    raise ValueError(
+                        f"it has format version {header['version']}, and this polyad reads up to {VERSION}; upgrade polyad"
+                    )
+                if header["format"] != "polyad" or header["content"]["type"] not in _SAVEABLE:
+                    raise KeyError("format")
+                return _decode(header["content"], arrays)
+            except (
+                KeyError,
+                TypeError,
+                AttributeError,
+                RecursionError,
+                json.JSONDecodeError,
+            ) as error:
+                raise ValueError(f"the saved model is damaged ({error!r})") from None
+
+
+def _encode(value: Any, arrays: dict[str, HostArray]) -> Any:
+    name = type(value).__name__
+
+    def tagged(kind: str, content: Any) -> dict[str, Any]:
+        return {"type": kind, "value": content}
+
+    def each(values: Any) -> list[Any]:
+        return [_encode(part, arrays) for part in values]
+
+    def by_name(fields: dict[str, Any]) -> dict[str, Any]:
+        return dict(zip(fields, each(fields.values()), strict=True))
+
+    if name == "Status":
+        return tagged(name, str(value))
+    if isinstance(value, np.generic) and value.dtype.kind in "biufU":
+        return value.item()
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if name in _ESTIMATORS:
+        options = value.get_params(deep=False)
+        state = {k: v for k, v in vars(value).items() if k not in options and k != "_certificate"}
+        return tagged(name, {"options": by_name(options), "state": by_name(state)})
+    if name in _RECORDS:
+        fields = getattr(value, "_fields", None) or [f.name for f in dataclasses.fields(value)]
+        return tagged(name, by_name({field: getattr(value, field) for field in fields}))
+    if isinstance(value, list):
+        return each(value)
+    if isinstance(value, tuple | range | set):
+        return tagged("tuple", each(value))
+    if isinstance(value, dict):
+        return tagged(
+            "Counter" if isinstance(value, Counter) else "dict",
+            [each(pair) for pair in value.items()],
+        )
+    if isinstance(value, np.random.Generator | np.random.RandomState):
+        return None
+    if name == "DataFrame":
+        return tagged(
+            name,
+            each(
+                [
+                    value.index.name,
+                    value.index.to_numpy(),
+                    {c: v.to_numpy() for c, v in value.items()},
+                ]
+            ),
+        )
+    if isinstance(value, datetime.date):
+        return tagged(
+            "datetime" if isinstance(value, datetime.datetime) else "date", value.isoformat()
+        )
+    if not hasattr(value, "dtype"):
+        raise TypeError(f"cannot save the {name} {value!r}; use numbers or text for labels")
+    array = to_host(value)
+    if array.dtype.kind in "OT":
+        return tagged("objects", each(array.tolist()))
+    arrays[key := f"array{len(arrays)}"] = array
+    return tagged("array", key)
+
+
+def _decode(tree: Any, arrays: Any) -> Any:
+    if isinstance(tree, list):
+        return [_decode(part, arrays) for part in tree]
+    if not isinstance(tree, dict):
+        return tree
+    kind, value = tree["type"], tree["value"]
+
+    def by_name(fields: dict[str, Any]) -> dict[str, Any]:
+        return {name: _decode(part, arrays) for name, part in fields.items()}
+
+    if kind in _ESTIMATORS:
+        model = _class(f"models.{_ESTIMATORS[kind]}", kind)(**by_name(value["options"]))
+        vars(model).update(by_name(value["state"]), _certificate=None)
+        return model
+    if kind in _RECORDS:
+        return _class(_RECORDS[kind], kind)(**by_name(value))
+    parts = _decode(value, arrays)
+    if kind == "DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(parts[2], pd.Index(parts[1], name=parts[0]))
+    builders: dict[str, Any] = {
+        "array": arrays.__getitem__,
+        "objects": lambda values: np.fromiter(values, object, len(values)),
+        "tuple": tuple,
+        "dict": dict,
+        "Counter": lambda pairs: Counter(dict(pairs)),
+        "Status": Status,
+        "date": datetime.date.fromisoformat,
+        "datetime": datetime.datetime.fromisoformat,
+    }
+    return builders[kind](parts)
+
+
+def _class(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(f"polyad.{module}"), name)

@@ -1,0 +1,124 @@
+"""Work out, from its first rows, how a table was saved. What is ambiguous is refused."""
+
+import csv
+import itertools
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
+"""Cells that mean a gap. "None" is not among them, since it is a common answer."""
+
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+_COMMA_DECIMAL = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+
+Cells = Sequence[Sequence[str]]
+
+
+class Layout(NamedTuple):
+    """The rows above the data, the column names if there are any, and the number of columns."""
+
+    skip: int
+    names: list[str] | None
+    width: int
+
+
+def split_rows(lines: Sequence[str], separator: str) -> list[list[str]]:
+    """Return the stripped cells of each record."""
+    try:
+        rows = csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t")
+        return [[cell.strip() for cell in row] for row in rows]
+    except csv.Error as error:
+        raise ValueError(f"it is not a table of text ({error})") from None
+
+
+def find_separator(lines: Sequence[str]) -> str:
+    """Return the separator that cuts the most rows into one number of cells.
+
+    A comma comes last on a tie, since beside another separator it marks decimals.
+    """
+
+    def evenness(separator: str) -> int:
+        widths = Counter(len(row) for row in split_rows(lines, separator) if any(row))
+        width, count = (widths.most_common(1) or [(1, 0)])[0]
+        return count if width > 1 else 0
+
+    best = max("\t;|,", key=evenness)
+    return best if evenness(best) else ","
+
+
+def find_layout(rows: Cells, header: bool | None) -> Layout:
+    """Skip titles and notes: the table begins at the first row that is about as full as the rest."""
+    filled = [sum(map(bool, row)) for row in rows]
+    if not any(filled):
+        raise ValueError("the table is empty")
+    used = sorted(count for count in filled if count)
+    typical = used[(len(used) - 1) * 3 // 4 + (len(used) == 2)]
+    first = next(
+        i
+        for i, count in enumerate(filled)
+        if count >= max(typical - 1, min(typical, 2)) and not _is_remark(rows[i], rows[i + 1 :])
+    )
+    body = [row for row in rows[first + 1 :] if any(row)]
+    width = Counter(map(len, body or [rows[first]])).most_common(1)[0][0]
+    if header is None:
+        header = _is_header(rows[first], body)
+    if not header:
+        if any(_NUMBER.fullmatch(row[0] or "".join(row)) for row in rows[:first] if row):
+            raise ValueError("the first rows are numbers with many gaps; add a header row")
+        return Layout(first, None, max(width, len(rows[first])))
+    names = list(rows[first])
+    if len(names) == width - 1 and any(row[-1] for row in body):
+        names.insert(0, "")  # R writes no name above its row names
+    return Layout(first + 1, names + [""] * (width - len(names)), max(width, len(names)))
+
+
+def _is_remark(row: Sequence[str], later: Cells) -> bool:
+    """Whether a row is a comment, or a title that a blank line and a row of names follow."""
+    following = next((cells for cells in later if any(cells)), None)
+    if following is None:
+        return False
+    named = not any(_NUMBER.fullmatch(cell) for cell in following)
+    shorter = sum(map(bool, row)) < sum(map(bool, following)) and bool(row[0])
+    return row[0].startswith("# ") or (named and shorter and (not any(later[0]) or not row[-1]))
+
+
+def _is_header(row: Sequence[str], body: Cells) -> bool:
+    cells = [(j, cell) for j, cell in enumerate(row) if cell not in MISSING]
+    if cells and all(_NUMBER.fullmatch(cell) for _, cell in cells):
+        numbers = [float(cell.replace(",", ".")) for _, cell in cells]
+        steps = {round(b - a, 9) for a, b in itertools.pairwise(numbers)}
+        if (
+            len(numbers) > 1
+            and min(steps) > 0
+            and (len(numbers) > 5 or (len(steps) == 1 and numbers[0] % 1 == 0))
+        ):
+            raise ValueError(
+                "the first row is rising numbers, which may be names or data; say which with --header or --no-header"
+            )
+        return False
+
+    # Names do not come again further down their columns, as answers do.
+    def is_data(j: int, cell: str) -> bool:
+        column = [other[j] for other in body if j < len(other) and list(other) != list(row)]
+        return bool(_NUMBER.fullmatch(cell)) or cell in column
+
+    if all(is_data(j, cell) for j, cell in cells):
+        return False
+    if len(cells) > 2 and all(is_data(j, cell) for j, cell in cells[1:]) and row[0]:
+        raise ValueError(
+            "the first row may be names or data; say which with --header or --no-header"
+        )
+    return True
+
+
+def find_decimal(rows: Cells) -> str:
+    """Return the decimal mark."""
+    cells = [cell for row in rows for cell in row if _COMMA_DECIMAL.fullmatch(cell)]
+    if cells and all(_GROUPED.fullmatch(cell) for cell in cells):
+        raise ValueError(
+            f"in {cells[0]!r} the comma may mark decimals or thousands; use --decimal , or save without thousands separators"
+        )
+    return "," if cells else "."

@@ -1,0 +1,194 @@
+"""Tensors as text: FROSTT's list of nonzeros, and the Tensor Toolbox's headed format."""
+
+import gzip
+import io
+import math
+import re
+import warnings
+from collections.abc import Iterator
+from typing import IO, Any, Literal
+
+import numpy as np
+import scipy.sparse
+
+from polyad.algebra.cp import CP
+from polyad.algebra.limits import MAX_LENGTH, check_shape
+from polyad.algebra.namespace import HostArray, to_host
+from polyad.io.arrays import sparse_from
+from polyad.io.files import PathLike, open_text, replacing
+
+_SHAPE = re.compile(r"#\s*shape((?:\s+[0-9]+)+)\s*$")
+
+
+def read_tensor_text(path: PathLike, zero_based: bool, encoding: str | None) -> Any:
+    """Tell the formats apart by the first word, since both use the suffix `.tns`."""
+    with open_text(path, encoding) as file:
+        shape = _SHAPE.match(file.readline(1000))
+        file.seek(0)
+        lines = _lines(file)
+        kind = next(lines, (0, [""]))[1][0].lower()
+        if kind == "matrix":
+            raise ValueError("MATLAB and pyttb order a 'matrix' differently; export it as a tensor")
+        if kind not in ("tensor", "sptensor", "ktensor"):
+            return _nonzeros(
+                path, 0, shape and tuple(map(int, shape[1].split())), None, zero_based, encoding
+            )
+        (order,), _ = _sizes(lines, 1, "the order")
+        sizes, line = _sizes(lines, order, "the lengths of the modes")
+        check_shape(sizes)
+        if kind == "sptensor":
+            (count,), line = _sizes(lines, 1, "the number of nonzeros")
+            return _nonzeros(path, line, sizes, count, zero_based, encoding)
+        if kind == "ktensor":
+            return _ktensor(lines, sizes)
+        values = np.array(file.read().split(), dtype=float)
+        if values.size != math.prod(sizes):
+            raise ValueError(
+                f"the shape {sizes} needs {math.prod(sizes):,} values, but there are {values.size:,}"
+            )
+        return values.reshape(sizes, order="F")
+
+
+def _lines(file: IO[str]) -> Iterator[tuple[int, list[str]]]:
+    """Yield the number and the words of each line that has any."""
+    for number, line in enumerate(iter(file.readline, ""), 1):
+        if words := line.partition("#")[0].split():
+            yield number, words
+
+
+def _sizes(
+    lines: Iterator[tuple[int, list[str]]], count: int, what: str
+) -> tuple[tuple[int, ...], int]:
+    number, words = next(lines, (0, []))
+    if len(words) != count or not all(word.isdecimal() for word in words) or not words:
+        raise ValueError(f"{f'line {number}' if number else 'the next line'} should give {what}")
+    return tuple(map(int, words)), number
+
+
+def _ktensor(lines: Iterator[tuple[int, list[str]]], sizes: tuple[int, ...]) -> CP:
+    (rank,), _ = _sizes(lines, 1, "the rank")
+    words = [word for _, found in lines for word in found]
+    if not rank or len(words) != rank + sum(4 + n * rank for n in sizes):
+        raise ValueError(f"the values do not make a ktensor of shape {sizes} and rank {rank}")
+    factors, at = [], rank
+    for n in sizes:
+        if words[at : at + 4] != ["matrix", "2", str(n), str(rank)]:
+            raise ValueError(
+                f"expected a matrix of {n} rows and {rank} columns, not {words[at : at + 4]}"
+            )
+        factors.append(np.array(words[at + 4 : at + 4 + n * rank], dtype=float).reshape(n, rank))
+        at += 4 + n * rank
+    return CP(np.array(words[:rank], dtype=float), factors)
+
+
+def _nonzeros(
+    path: PathLike,
+    skip: int,
+    shape: tuple[int, ...] | None,
+    count: int | None,
+    zero_based: bool,
+    encoding: str | None,
+) -> Any:
+    try:
+        with open_text(path, encoding) as file, warnings.catch_warnings(action="ignore"):
+            table = np.loadtxt(file, skiprows=skip, ndmin=2)
+    except UnicodeError:
+        raise
+    except ValueError:
+        raise _first_fault(path, skip, shape, zero_based, encoding) from None
+    if count is not None and len(table) != count:
+        raise ValueError(f"the header promises {count:,} nonzeros, but there are {len(table):,}")
+    if not len(table):
+        if shape is None:
+            raise ValueError("the file lists no entries, and gives no shape")
+        return sparse_from(np.empty(0), np.empty(0), shape)
+    index = table[:, :-1] - (not zero_based)
+    sound = (
+        table.shape[1] > 2 and index.shape[1] == len(shape or index[0]) and np.isfinite(table).all()
+    )
+    if (
+        not sound
+        or ((index < 0) | (index != np.round(index)) | (index >= (shape or MAX_LENGTH))).any()
+    ):
+        raise _first_fault(path, skip, shape, zero_based, encoding)
+    return sparse_from(index, table[:, -1], shape or index.max(axis=0) + 1)
+
+
+def _first_fault(
+    path: PathLike, skip: int, shape: tuple[int, ...] | None, zero_based: bool, encoding: str | None
+) -> ValueError:
+    """Read again, slowly, to name the line that is wrong."""
+    with open_text(path, encoding) as file:
+        for number, words in (line for line in _lines(file) if line[0] > skip):
+            shape = shape or (MAX_LENGTH,) * max(len(words) - 1, 2)
+            if fault := _fault(words, shape, zero_based):
+                return ValueError(f"line {number} ({' '.join(words)[:60]!r}) {fault}")
+    return ValueError("each line should hold whole-number indices and then a value")
+
+
+def _fault(words: list[str], shape: tuple[int, ...], zero_based: bool) -> str | None:
+    try:
+        numbers = [float(word) for word in words]
+    except ValueError:
+        return "is not all numbers, with a point for decimals and spaces between"
+    if len(numbers) != len(shape) + 1 or not all(map(math.isfinite, numbers)):
+        return f"should hold {len(shape)} indices and a finite value"
+    for index, length in zip(numbers, shape, strict=False):
+        if index == 0 and not zero_based:
+            return "has an index 0, but indices count from 1; use --zero-based for such a file"
+        if index != round(index) or not 0 <= index - (not zero_based) < length:
+            return f"has the index {index:g}, which is not a whole number within the limit of {length:,}"
+    return None
+
+
+def write_tensor(
+    tensor: Any, path: PathLike, *, format: Literal["toolbox", "frostt"] = "toolbox"
+) -> None:
+    """Write a dense or sparse array, or a `CP`, as text; gzipped if the name ends in ".gz".
+
+    "toolbox" is the Tensor Toolbox's and pyttb's format. "frostt" lists the nonzeros alone, after
+    a comment with the shape where they do not show it. See `read_tensor` for an example.
+    """
+    if format not in ("toolbox", "frostt"):
+        raise ValueError(f"format must be 'toolbox' or 'frostt', not {format!r}")
+    if isinstance(tensor, CP) and format == "frostt":
+        raise ValueError("a CP model can be written only with format='toolbox'")
+    with replacing(path) as raw:
+        packed = gzip.GzipFile("", "wb", fileobj=raw) if str(path).lower().endswith(".gz") else None
+        file = io.TextIOWrapper(packed or raw, "ascii", newline="\n")
+        _write(tensor, file, format == "toolbox")
+        file.detach()
+        if packed:
+            packed.close()
+
+
+def _write(tensor: Any, file: IO[str], headed: bool) -> None:
+    def header(kind: str, shape: tuple[int, ...]) -> None:
+        file.write(f"{kind}\n{len(shape)}\n{' '.join(map(str, shape))}\n")
+
+    def rows(values: HostArray) -> None:
+        np.savetxt(file, values, "%.17g")
+
+    if isinstance(tensor, CP):
+        header("ktensor", tensor.shape)
+        file.write(f"{tensor.rank}\n")
+        rows(to_host(tensor.weights)[None])
+        for factor in map(to_host, tensor.factors):
+            header("matrix", factor.shape)
+            rows(factor)
+    elif headed and not hasattr(tensor, "asformat"):
+        header("tensor", to_host(tensor).shape)
+        rows(to_host(tensor).ravel(order="F"))
+    else:
+        listed = (
+            tensor.asformat("coo")
+            if hasattr(tensor, "asformat")
+            else scipy.sparse.coo_array(to_host(tensor))
+        )
+        index = np.column_stack(tuple(listed.coords)) + 1
+        if headed:
+            header("sptensor", listed.shape)
+            file.write(f"{len(index)}\n")
+        elif tuple(index.max(axis=0, initial=0)) != listed.shape:
+            file.write(f"# shape {' '.join(map(str, listed.shape))}\n")
+        rows(np.column_stack([index, listed.data]))

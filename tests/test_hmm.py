@@ -1,0 +1,186 @@
+import itertools
+
+import numpy as np
+import pytest
+from helpers import partners, worst_row_error
+from scipy.stats import multivariate_normal
+from sklearn.base import clone
+
+from polyad import CategoricalHMM, GaussianHMM, PolyadWarning
+from polyad.datasets import make_gaussian_hmm, make_hmm
+from polyad.models.shared.symbol_moments import window_factors
+
+x, TRUTH = make_hmm(5000, 3, 3, random_state=0)
+VECTORS = make_gaussian_hmm(3000, 2, 3, random_state=2)[0] * [1, 50] + 7
+
+
+@pytest.fixture(scope="module", params=["symbols", "diag", "full"])
+def fitted(request):
+    if request.param == "symbols":
+        return CategoricalHMM(3, random_state=0).fit(x), x[:, None]
+    return GaussianHMM(3, covariance_type=request.param, random_state=0).fit(VECTORS), VECTORS
+
+
+def test_inference_agrees_with_enumerating_all_paths(fitted):
+    model, steps = fitted[0], fitted[1][:6]
+    if isinstance(model, CategoricalHMM):
+        emitted, outputs = model.emissionprob_[:, steps[:, 0]], model.emissionprob_
+    else:
+        pairs = zip(model.means_, model.covars_, strict=True)
+        emitted, outputs = (
+            np.array([multivariate_normal(*pair).pdf(steps) for pair in pairs]),
+            model.means_,
+        )
+    paths = np.array(list(itertools.product(range(3), repeat=6)))
+    joint = model.startprob_[paths[:, 0]] * model.transmat_[paths[:, :-1], paths[:, 1:]].prod(
+        axis=1
+    )
+    joint *= emitted[paths, range(6)].prod(axis=1)
+    posteriors = np.einsum("p,ptk->tk", joint / joint.sum(), np.eye(3)[paths])
+    assert model.score(steps) == pytest.approx(np.log(joint.sum()))
+    np.testing.assert_allclose(model.predict_proba(steps), posteriors, atol=1e-10)
+    np.testing.assert_allclose(
+        model.predict_next(steps)[-1], posteriors[-1] @ model.transmat_ @ outputs
+    )
+    assert model.decode(steps)[0] == pytest.approx(np.log(joint.max()))
+    assert np.array_equal(model.predict(steps), paths[joint.argmax()])
+
+
+def test_inference_agrees_with_hmmlearn(fitted):
+    (model, steps), lengths = fitted, [1000, 1, 1500, len(fitted[1]) - 2501]
+    peer = model.to_hmmlearn()
+    assert model.score(steps, lengths=lengths) == pytest.approx(peer.score(steps, lengths))
+    assert model.bic(steps, lengths) == pytest.approx(peer.bic(steps, lengths))
+    np.testing.assert_allclose(
+        model.predict_proba(steps, lengths), peer.predict_proba(steps, lengths), atol=1e-8
+    )
+    assert model.decode(steps, lengths)[0] == pytest.approx(peer.decode(steps, lengths)[0])
+    if isinstance(model, GaussianHMM):  # among symbols, several paths often tie
+        assert np.array_equal(model.predict(steps, lengths), peer.predict(steps, lengths))
+    assert peer.fit(steps).score(steps) < model.score(steps) + 1.5  # it may gain on the first state
+
+
+def test_samples_refit_to_the_model_within_its_error_bars(fitted):
+    model = fitted[0]
+    again = clone(model).fit(model.sample(len(fitted[1]), random_state=5)[0])
+    order = partners(
+        *(getattr(m, "emissionprob_", getattr(m, "means_", None)) for m in (model, again))
+    )
+    errors = np.abs(again.transmat_[np.ix_(order, order)] - model.transmat_)
+    assert model.certificate_.verdict == "unique"
+    assert 0.05 < np.median(errors / model.certificate_.error_bars["transmat_"]) < 1
+
+
+def test_the_window_factors_give_the_chance_of_every_window():
+    mass = np.linalg.matrix_power(TRUTH.transmat, 500)[0]
+    past, present, future = window_factors(TRUTH.transmat, TRUTH.emissionprob, 2)
+    table = (
+        np.einsum("r,ar,br,cr->abc", mass, past, present, future).reshape((3,) * 5).swapaxes(0, 1)
+    )
+    for window in itertools.product(range(3), repeat=5):
+        chances = mass
+        for symbol in window:
+            chances = (chances * TRUTH.emissionprob[:, symbol]) @ TRUTH.transmat
+        assert table[window] == pytest.approx(chances.sum())
+
+
+@pytest.mark.parametrize(("symbols", "k"), [(6, 4), (4, 5), (120, 5), (0, 3), (0, 6)])
+def test_the_pure_estimate_converges(symbols, k):
+    errors = []
+    for n in (10_000, 1_000_000):
+        steps, truth = (
+            make_hmm(n, symbols, k, random_state=3)
+            if symbols
+            else make_gaussian_hmm(n, 4, k, random_state=3)
+        )
+        model = (CategoricalHMM if symbols else GaussianHMM)(k, refine=False, random_state=0).fit(
+            steps
+        )
+        true, found = (
+            (truth.emissionprob, model.emissionprob_) if symbols else (truth.means, model.means_)
+        )
+        order = partners(true, found)
+        errors.append(
+            max(
+                np.abs(true - found[order]).max(),
+                np.abs(truth.transmat - model.transmat_[np.ix_(order, order)]).max(),
+            )
+        )
+    assert errors[1] < min(errors[0] / 3, 0.1)
+
+
+@pytest.mark.parametrize(("symbols", "k", "stay"), [(4, 7, 0), (200, 4, 0.5), (4, 2, 0.999)])
+def test_the_fit_is_as_likely_as_the_truth(symbols, k, stay):
+    steps, truth = make_hmm(100_000, symbols, k, stay=stay, random_state=0)
+    model = CategoricalHMM(k, random_state=0).fit(steps)
+    score = model.score(steps)
+    model.transmat_, model.emissionprob_ = truth.transmat, truth.emissionprob[:, model.symbols_]
+    assert score > model.score(steps) - 2
+
+
+def test_more_gaussian_states_than_dimensions_are_recovered():
+    steps, truth = make_gaussian_hmm(40_000, 4, 9, noise=0.7, random_state=0)
+    assert worst_row_error(truth.means, GaussianHMM(9, random_state=0).fit(steps).means_) < 0.08
+
+
+def test_the_count_is_found():
+    assert (
+        CategoricalHMM(random_state=0).fit(make_hmm(5000, 6, 3, random_state=0)[0]).n_components_
+        == 3
+    )
+    assert GaussianHMM(random_state=0).fit(VECTORS).n_components_ == 3
+
+
+@pytest.mark.parametrize("symbols", [[1, 5, 1000], ["a", "b", "c"]])
+def test_symbols_keep_their_labels(symbols):
+    steps = np.array(symbols)[x]
+    model = CategoricalHMM(3, random_state=0).fit(
+        "".join(steps) if "a" in symbols else steps.tolist()
+    )
+    assert model.symbols_.tolist() == symbols
+    np.testing.assert_allclose(
+        model.emissionprob_, CategoricalHMM(3, random_state=0).fit(x).emissionprob_
+    )
+    assert set(model.sample(200)[0]) == set(symbols)
+    with pytest.raises(ValueError, match="the value 77"):
+        model.score([symbols[0], 77])
+    assert model.set_params(handle_unknown="missing").score([symbols[0], 77]) == pytest.approx(
+        model.score(symbols[:1])
+    )
+
+
+@pytest.mark.parametrize("refine", [True, False])
+def test_no_window_crosses_a_boundary(refine):
+    sequences = [[0] * 9, [], [1] * 30, [0], [0] * 4, [1] * 5] * 20
+    model = CategoricalHMM(2, refine=refine, random_state=0).fit(sequences)
+    np.testing.assert_allclose(model.transmat_, np.eye(2), atol=1e-4)
+    joined = clone(model).fit(np.concatenate(sequences).astype(int), lengths=[*map(len, sequences)])
+    np.testing.assert_allclose(joined.emissionprob_, model.emissionprob_)
+
+
+def test_a_symbol_that_occurs_once_leaves_finite_parameters():
+    model = CategoricalHMM(3, random_state=0).fit(np.r_[x, 9])
+    np.testing.assert_allclose([model.emissionprob_.sum(axis=1), model.transmat_.sum(axis=1)], 1)
+    assert np.isfinite(model.score([9, 9, 0]))
+
+
+def test_limits_are_reported():
+    with pytest.warns(PolyadWarning, match="max_iter=1"):
+        assert not CategoricalHMM(3, max_iter=1).fit(x).converged_
+    with pytest.warns(PolyadWarning, match="a longer window"):
+        CategoricalHMM(6, window=3, refine=False).fit(x)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda m: m.fit([[0], [1], []]), "no transition"),
+        (lambda m: m.fit(x, lengths=[10, 20]), "add up to 30, but there are 5000"),
+        (lambda m: m.fit(x, [2000, 3000]), "lengths=... by name"),
+        (lambda m: m.fit(x.reshape(-1, 2)), "as a list"),
+        (lambda m: m.set_params(window=4).fit(x), "odd number"),
+    ],
+)
+def test_bad_input_names_its_cause(call, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        call(CategoricalHMM(2))

@@ -1,0 +1,92 @@
+import warnings
+
+import numpy as np
+import pytest
+import scipy.sparse
+from helpers import partners, worst_row_error
+from scipy.special import logsumexp
+from scipy.stats import beta
+
+from polyad import LatentDirichletAllocation, PolyadWarning, TopicModel
+from polyad.datasets import make_topics
+
+MODELS = [TopicModel, LatentDirichletAllocation]
+X, TRUTH = make_topics(3000, 100, 4, concentration=0.5, random_state=0)
+
+
+@pytest.mark.parametrize(
+    ("words", "k", "concentration"),
+    [(200, 6, 0), (20, 5, 0), (6, 8, 0), (200, 6, 0.5), (40, 4, 3), (8, 9, 0.5)],
+)
+def test_the_pure_estimate_converges(words, k, concentration):
+    errors = []
+    for n in (2000, 200_000):
+        counts, truth = make_topics(
+            n, words, k, length=20, concentration=concentration, random_state=1
+        )
+        model = MODELS[concentration > 0](k, refine=False, random_state=0).fit(counts)
+        errors.append(worst_row_error(truth.components, model.components_, 1) / 2)
+    assert errors[1] < min(errors[0] / 3, 0.04)
+    if concentration:
+        np.testing.assert_allclose(model.alpha_, truth.alpha, rtol=0.2)
+
+
+@pytest.mark.parametrize(("model", "concentration"), list(zip(MODELS, (0, 1), strict=True)))
+def test_refinement_and_the_choice_of_count(model, concentration):
+    counts, truth = make_topics(4000, 400, 9, concentration=concentration, random_state=0)
+    pure, refined = (
+        model(9, refine=False, random_state=0).fit(counts),
+        model(random_state=0).fit(counts),
+    )
+    assert refined.n_components_ == 9
+    assert worst_row_error(truth.components, refined.components_, 1) < worst_row_error(
+        truth.components, pure.components_, 1
+    )
+    shares = refined.transform(counts)[:, partners(truth.components, refined.components_)]
+    assert np.abs(shares - truth.shares).mean() < 0.025
+    assert refined.certificate_.verdict == "unique"
+
+
+def test_single_topic_scores_are_exact():
+    model = TopicModel(4, random_state=0).fit(X)
+    expected = logsumexp(X @ np.log(model.components_.T) + np.log(model.weights_), axis=1)
+    np.testing.assert_allclose(model.score_samples(X), expected)
+    assert model.perplexity(X) == pytest.approx(np.exp(-expected.sum() / X.sum()))
+
+
+def test_the_lda_score_is_a_close_lower_bound():
+    counts = make_topics(2000, 30, 2, length=15, concentration=2, random_state=0)[0]
+    model = LatentDirichletAllocation(2, random_state=0).fit(counts)
+    shares = beta(*model.alpha_).ppf((np.arange(4000) + 0.5) / 4000)
+    logs = counts[:50] @ np.log(np.column_stack([shares, 1 - shares]) @ model.components_).T
+    gaps = logsumexp(logs, axis=1) - np.log(4000) - model.score_samples(counts[:50])
+    assert gaps.min() > -1e-3 and gaps.mean() < 0.5
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_empty_and_one_word_documents_are_left_out_but_transformed(model):
+    short = scipy.sparse.csr_array(np.vstack([np.zeros((30, 100)), np.eye(100)[:30]]))
+    plain, padded = (
+        model(4, refine=False, random_state=0).fit(c) for c in (X, scipy.sparse.vstack([X, short]))
+    )
+    np.testing.assert_allclose(padded.components_, plain.components_, atol=1e-5)
+    np.testing.assert_allclose(padded.transform(short).sum(axis=1), 1)
+    with pytest.raises(ValueError, match="no document has"):
+        model(2).fit(short)
+    np.testing.assert_allclose(
+        model(4, refine=False, random_state=0).fit(X.toarray()).components_, plain.components_
+    )
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_perplexity_does_not_depend_on_repeating_the_documents(model):
+    fitted, two = model(4, random_state=0).fit(X), X[:2].toarray()
+    assert fitted.perplexity(two) == pytest.approx(fitted.perplexity(np.tile(two, (100, 1))))
+
+
+def test_short_documents_warn():
+    counts = make_topics(2000, 5, 3, length=2, random_state=0)[0]
+    with warnings.catch_warnings(record=True, action="always", category=PolyadWarning) as caught:
+        model = TopicModel(3, random_state=0).fit(counts)
+    assert any("longer documents" in str(warning.message) for warning in caught)
+    assert model.certificate_.verdict != "unique"
