@@ -170,7 +170,7 @@ def test_a_partition_with_other_columns_is_refused():
         meta=frame[:0],
         enforce_metadata=False,
     )
-    with pytest.raises(ValueError, match="partition has the columns.*'z'"):
+    with pytest.raises(ValueError, match=r"partition has the columns.*'z'"):
         polyad.SphericalGaussianMixture(2).fit(parts)
 
 

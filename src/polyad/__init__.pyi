@@ -1,6 +1,7 @@
 from . import datasets as datasets
 from . import io as io
 from . import moments as moments
+from . import plots as plots
 from . import solvers as solvers
 from .algebra.cp import CP as CP
 from .algebra.matching import match as match

@@ -22,7 +22,11 @@ CALL = 1e6
 
 
 class Verdict(StrEnum):
-    """Whether a decomposition is the only one with that many terms or fewer."""
+    """Whether a decomposition is the only one with that many terms or fewer.
+
+    >>> Verdict.NOT_UNIQUE == "not_unique"
+    True
+    """
 
     UNIQUE = "unique"
     NOT_UNIQUE = "not_unique"

@@ -140,6 +140,7 @@ def build_result(data: Input, problem: Problem, fit: Fit, run: Run) -> Decomposi
         tuple(run.stages),
         tuple(_warnings(data, problem, fit._replace(cp=cp))),
         data.axes,
+        problem.nonnegative,
         _evidence=Evidence(fit.error * data.scale, data.mask, caveat, data.noise_caveat),
     )
 

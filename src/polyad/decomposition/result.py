@@ -19,7 +19,12 @@ if TYPE_CHECKING:
 
 
 class PolyadWarning(UserWarning):
-    """A result that should not be taken at face value. The message says what to do."""
+    """A result that should not be taken at face value. The message says what to do.
+
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="error", category=PolyadWarning):
+    ...     pass  # here a doubtful fit raises
+    """
 
 
 class Evidence(NamedTuple):
@@ -53,6 +58,7 @@ class Decomposition:
         The warnings that the fit gave.
     axes : tuple of (name, labels)
         Each mode's name, and the labels of its slices or None.
+    nonnegative_modes : tuple of int
     rank_table : DataFrame or None
         With `rank="auto"`, the table behind the choice.
 
@@ -71,6 +77,7 @@ class Decomposition:
     stages: tuple[Stage, ...]
     warnings: tuple[str, ...]
     axes: tuple[Axis, ...]
+    nonnegative_modes: tuple[int, ...] = ()
     rank_table: "pd.DataFrame | None" = None
     _evidence: Evidence = field(kw_only=True)
 

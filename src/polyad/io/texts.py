@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 import scipy.io
 import scipy.sparse
 from sklearn.feature_extraction.text import CountVectorizer
@@ -48,6 +49,16 @@ def read_documents(
     >>> counts.toarray().tolist(), words.tolist()
     ([[0, 1, 1], [1, 2, 0]], ['blue', 'fish', 'red'])
     """
+    return read_corpus_file(path, vocabulary=vocabulary, stop_words=stop_words, **table)[:2]
+
+
+def read_corpus_file(
+    path: PathLike,
+    vocabulary: Sequence[str] | None = None,
+    stop_words: str | None = None,
+    **table: Any,
+) -> tuple[Any, HostArray | None, pd.Index | None]:
+    """Return what `read_documents` does, and the documents' labels or line numbers."""
     suffix = suffix_of(path)
     if suffix != ".txt":
         refuse_options(
@@ -55,34 +66,48 @@ def read_documents(
         )
     if suffix not in (".txt", ".mtx", *arrays.SUFFIXES):
         frame = read_table(path, numeric=True, **table)
-        named = all(isinstance(name, str) for name in frame.columns)
-        return scipy.sparse.csr_array(frame.fillna(0).to_numpy()), np.asarray(
-            frame.columns, str
-        ) if named else None
+        words = np.asarray(frame.columns, str) if isinstance(frame.columns[0], str) else None
+        return scipy.sparse.csr_array(frame.fillna(0).to_numpy()), words, frame.index
+    own = table.pop({".txt": "encoding", ".mtx": ""}.get(suffix, "key"), None)
+    refuse_options(f"documents in a {suffix} file", **table)
     with reading(path):
         if suffix == ".txt":
-            encoding = table.pop("encoding", None)
-            refuse_options("lines of text", **table)
-            counter = CountVectorizer(vocabulary=vocabulary, stop_words=stop_words)
-            with open_text(path, encoding) as file:
-                counts = counter.fit_transform(line for line in file if line.strip())
-            return scipy.sparse.csr_array(counts), counter.get_feature_names_out()
-        key = table.pop("key", None) if suffix != ".mtx" else None
-        refuse_options(f"a {suffix} file", **table)
+            return _count_words(_lines(path, own), vocabulary, stop_words)
         if suffix == ".mtx":
-            documents, words, entries, *_ = scipy.io.mminfo(path)
+            rows, columns, entries, *_ = scipy.io.mminfo(path)
             require_memory(
-                50.0 * entries + 400.0 * (documents + words),
-                f"a matrix of shape {documents, words}",
+                50.0 * entries + 400.0 * (rows + columns),
+                f"a matrix of shape {rows, columns}",
                 "check its header",
             )
-            return scipy.sparse.csr_array(scipy.io.mmread(path, spmatrix=False)), None
+            return scipy.sparse.csr_array(scipy.io.mmread(path, spmatrix=False)), None, None
         found = arrays.read_arrays(path)
         counts = scipy.sparse.csr_array(
-            choose(found, arrays.numeric_names(found, 2, 2), key, "matrix")
+            choose(found, arrays.numeric_names(found, 2, 2), own, "matrix")
         )
-        labels = arrays.labels_for(found, counts.shape, 1)
-        return counts, labels and labels[1]
+        names, labels = (arrays.labels_for(found, counts.shape, mode) for mode in (0, 1))
+        return (
+            counts,
+            labels[1] if labels else None,
+            pd.Index(names[1], name=names[0]) if names else None,
+        )
+
+
+def _lines(path: PathLike, encoding: str | None) -> dict[int, str]:
+    """Return the lines that are not empty, by number."""
+    with open_text(path, encoding) as file:
+        lines = {number: line.strip() for number, line in enumerate(file, 1) if line.strip()}
+    if not lines:
+        raise ValueError("the file is empty")
+    return lines
+
+
+def _count_words(
+    lines: dict[int, str], vocabulary: Sequence[str] | None, stop_words: str | None
+) -> tuple[Any, HostArray, pd.Index]:
+    counter = CountVectorizer(vocabulary=vocabulary, stop_words=stop_words)
+    counts = scipy.sparse.csr_array(counter.fit_transform(lines.values()))
+    return counts, counter.get_feature_names_out(), pd.Index(list(lines), name="line")
 
 
 def read_sequences(
@@ -122,11 +147,9 @@ def read_sequences(
         if by is not None and frame.index.hasnans:
             raise ValueError(f"{path}: a row has no sequence in the column {by!r}")
         return {0: frame} if by is None else dict(iter(frame.groupby(level=0, sort=False)))
-    with reading(path), open_text(path, table.pop("encoding", None)) as file:
+    with reading(path):
+        lines = _lines(path, table.pop("encoding", None))
         refuse_options("sequences in text", by=by, **table)
-        lines = {number: line.strip() for number, line in enumerate(file, 1) if line.strip()}
-        if not lines:
-            raise ValueError("the file is empty")
         if suffix_of(path) in FASTA or next(iter(lines.values())).startswith(">"):
             refuse_options("FASTA", words=words or None)
             return _fasta(lines)

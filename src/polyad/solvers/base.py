@@ -16,7 +16,11 @@ from polyad.tensors.base import Tensor
 
 
 class Status(StrEnum):
-    """Why a solver stopped."""
+    """Why a solver stopped. A member equals its name in lower case.
+
+    >>> Status.TIME_LIMIT == "time_limit"
+    True
+    """
 
     CONVERGED = "converged"
     ITERATION_LIMIT = "iteration_limit"

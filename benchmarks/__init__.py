@@ -1,0 +1,1 @@
+"""Measure polyad beside its peers. `python -m benchmarks` rewrites docs/benchmarks.md."""

@@ -1,0 +1,220 @@
+"""Recovery and time beside the peers, on planted problems."""
+
+from functools import partial
+
+import numpy as np
+
+import polyad
+from benchmarks.tools import keep, panels, row_errors, timed
+from polyad import datasets
+
+SEEDS = (1, 2, 3)
+HEADER = ("Problem", "polyad: recovered", "Time", "Best peer", "Recovered", "Time", "Ratio")
+QUICK = ("TensorLy", "pyttb", "GenTen")
+ALL = (*QUICK, "TensorLy, patient", "GenTen, patient", "GenTen L-BFGS")
+
+
+def contest(name, problems, ours, rivals, score):
+    """Return a row for polyad and the best peer: the quickest that finds all, else the nearest."""
+    ours(*problems[0])  # imports and compilation are not timed
+
+    def trial(solve):
+        runs = [(problem, *timed(solve, *problem)) for problem in problems]
+        return np.mean([score(p, answer) for p, answer, _ in runs]), np.mean([t for *_, t in runs])
+
+    share, seconds = trial(ours)
+    results = {peer: trial(solve) for peer, solve in rivals.items()}
+    peer = max(results, key=lambda peer: (results[peer][0], -results[peer][1]))
+    found, time = results[peer]
+    return (
+        name,
+        f"{share:.0%}",
+        f"{seconds:.3g} s",
+        peer,
+        f"{found:.0%}",
+        f"{time:.3g} s",
+        f"{time / seconds:.3g}×",
+    )
+
+
+def _terms_found(problem, cp):
+    try:
+        return np.mean(polyad.match(problem[1], cp).scores > 0.99)
+    except ValueError:  # a peer returned NaN
+        return 0.0
+
+
+def _tensor_problems(shape, rank, seeds=SEEDS, **kind):
+    return [(*datasets.make_tensor(shape, rank, random_state=seed, **kind), seed) for seed in seeds]
+
+
+def _as_solver(decompose):
+    return lambda tensor, truth, seed: decompose(tensor, truth.rank, seed + 100)
+
+
+def _default(tensor, rank, seed, **options):
+    return polyad.decompose(tensor, rank, random_state=seed, **options).cp
+
+
+def tensors():
+    from benchmarks.peers import SOLVERS
+
+    yield HEADER
+    for name, shape, rank, kind, rivals in [
+        ("100³, rank 10, 5% noise", (100,) * 3, 10, {"noise": 0.05}, QUICK),
+        (
+            "250³, rank 20, 10% noise",
+            (250,) * 3,
+            20,
+            {"noise": 0.1, "seeds": [1]},
+            (*QUICK[1:], ALL[-1]),
+        ),
+        ("60³, rank 12, cosines 0.9", (60,) * 3, 12, {"correlation": 0.9, "noise": 1e-3}, ALL),
+        ("60³, rank 20, weights 100:1", (60,) * 3, 20, {"spread": 100, "noise": 1e-3}, QUICK),
+        ("20³, rank 40", (20,) * 3, 40, {"noise": 1e-3}, ALL),
+        ("20³, rank 50, weights 100:1", (20,) * 3, 50, {"spread": 100, "noise": 1e-4}, ALL),
+        (
+            "40³, rank 10, 90% missing",
+            (40,) * 3,
+            10,
+            {"missing": 0.9, "noise": 0.01},
+            ("TensorLy", ALL[3]),
+        ),
+        (
+            "50³, rank 15, nonnegative",
+            (50,) * 3,
+            15,
+            {"nonnegative": True, "noise": 0.01},
+            ("TensorLy HALS",),
+        ),
+        ("5×6×7, rank 2", (5, 6, 7), 2, {"noise": 0.01}, QUICK),
+    ]:
+        ours = _as_solver(partial(_default, nonnegative=kind.get("nonnegative", False)))
+        peers = {peer: _as_solver(SOLVERS[peer]) for peer in rivals}
+        yield contest(name, _tensor_problems(shape, rank, **kind), ours, peers, _terms_found)
+
+
+def recovery():
+    from benchmarks.peers import SOLVERS
+
+    solvers = {"polyad": _default} | {name: SOLVERS[name] for name in ("TensorLy", ALL[3], ALL[4])}
+    ranks, shares = (40, 60, 70, 80, 95, 105, 110), {name: [] for name in solvers}
+    yield "Rank", *solvers
+    for rank in ranks:
+        cells = []
+        for name, solve in solvers.items():
+            problems = _tensor_problems((20, 20, 20), rank)
+            runs = [timed(_as_solver(solve), *problem, patience=0) for problem in problems]
+            found = [_terms_found(p, cp) for p, (cp, _) in zip(problems, runs, strict=True)]
+            shares[name].append(100 * np.mean(found))
+            cells.append(f"{found.count(1)} of {len(found)}, {np.mean([t for _, t in runs]):.2g} s")
+        yield rank, *cells
+    (ax,) = panels(1, 7)
+    for name, values in shares.items():
+        ax.plot(
+            ranks,
+            values,
+            "o-",
+            label=name,
+            linewidth=3 if name == "polyad" else 1.2,
+            zorder=3 * (name == "polyad") + 2,
+        )
+    ax.set(xlabel="rank of a planted 20×20×20 tensor", ylabel="components recovered (%)")
+    ax.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    keep(ax, "recovery")
+
+
+def _estimator(model, attribute, **options):
+    def solve(X, truth, k):
+        learned = getattr(model(k, random_state=0, **options).fit(X), attribute)
+        return np.hstack(learned) if isinstance(learned, list) else learned
+
+    return solve
+
+
+def _rows_found(most, metric="euclidean"):
+    return lambda problem, rows: np.mean(row_errors(problem[1], rows, metric) < most)
+
+
+def models():
+    from hmmlearn import hmm
+    from sklearn.decomposition import LatentDirichletAllocation
+    from sklearn.mixture import GaussianMixture
+    from stepmix.stepmix import StepMix
+
+    yield HEADER
+    mixture = {"scikit-learn": _estimator(GaussianMixture, "means_", covariance_type="spherical")}
+    ours = _estimator(polyad.SphericalGaussianMixture, "means_")
+    for n, d, k, noise in ((50_000, 50, 200, 1), (2000, 5, 4, 0.3)):
+        X, truth = datasets.make_gaussians(n, d, k, noise=noise, random_state=1)
+        yield contest(
+            f"{k} Gaussians, {n:,} × {d}", [(X, truth.means, k)], ours, mixture, _rows_found(0.3)
+        )
+
+    X, truth = datasets.make_multiview(100_000, (20,) * 3, 50, noise=1, random_state=1)
+    ours = _estimator(polyad.MultiViewMixture, "means_")
+    yield contest(
+        "50 components, 3 views of 20",
+        [(X, np.hstack(truth.means), 50)],
+        ours,
+        mixture,
+        _rows_found(0.3),
+    )
+
+    def stepmix(X, truth, k):
+        model = StepMix(k, measurement="categorical", random_state=0, verbose=0, progress_bar=0)
+        return model.fit(X).get_parameters()["measurement"]["pis"]
+
+    X, truth = datasets.make_classes(30_000, 15, 12, random_state=1)
+    problem, ours = (
+        (X, np.hstack(truth.probabilities), 12),
+        _estimator(polyad.LatentClassModel, "probabilities_"),
+    )
+    yield contest(
+        "12 classes, 30,000 × 15 binary items",
+        [problem],
+        ours,
+        {"StepMix": stepmix},
+        _rows_found(0.1, "chebyshev"),
+    )
+
+    def variational(X, truth, k):
+        topics = LatentDirichletAllocation(k, random_state=0).fit(X).components_
+        return topics / topics.sum(axis=1, keepdims=True)
+
+    X, truth = datasets.make_topics(10_000, 2000, 30, length=100, concentration=1, random_state=1)
+    ours = _estimator(polyad.LatentDirichletAllocation, "components_")
+    yield contest(
+        "LDA, 30 topics, 10,000 documents",
+        [(X, truth.components, 30)],
+        ours,
+        {"scikit-learn": variational},
+        _rows_found(0.2, "cityblock"),
+    )
+
+    patient = {"n_iter": 100, "implementation": "scaling"}
+    x, truth = datasets.make_hmm(200_000, 6, 12, random_state=1)
+    ours, peer = (
+        _estimator(polyad.CategoricalHMM, "emissionprob_"),
+        _estimator(hmm.CategoricalHMM, "emissionprob_", **patient),
+    )
+    yield contest(
+        "12 states, 6 symbols, 200,000 steps",
+        [(x[:, None], truth.emissionprob, 12)],
+        ours,
+        {"hmmlearn": peer},
+        _rows_found(0.1, "chebyshev"),
+    )
+
+    X, truth = datasets.make_gaussian_hmm(200_000, 6, 12, noise=1, random_state=1)
+    ours, peer = (
+        _estimator(polyad.GaussianHMM, "means_"),
+        _estimator(hmm.GaussianHMM, "means_", **patient),
+    )
+    yield contest(
+        "12 Gaussian states in 6 dimensions, 200,000 steps",
+        [(X, truth.means, 12)],
+        ours,
+        {"hmmlearn": peer},
+        _rows_found(0.1),
+    )

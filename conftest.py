@@ -1,0 +1,13 @@
+"""Examples draw without a screen, and run in a folder of their own."""
+
+import os
+
+import pytest
+
+os.environ["MPLBACKEND"] = "agg"
+
+
+@pytest.fixture(autouse=True)
+def _examples_leave_no_files(request, tmp_path, monkeypatch):
+    if isinstance(request.node, pytest.DoctestItem):
+        monkeypatch.chdir(tmp_path)

@@ -1,0 +1,110 @@
+"""The command `polyad apply`."""
+
+import warnings
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import polyad
+from polyad.algebra.cp import CP
+from polyad.cli.flags import TENSOR, Kind, given
+from polyad.cli.output import Writer, check_destinations, show, write_all
+from polyad.cli.samples import ESTIMATORS, SEQUENTIAL, check_no_gaps, read_data
+from polyad.decomposition.result import Decomposition
+from polyad.io.audio import from_spectra, read_audio, write_audio
+from polyad.io.export import write_csv
+from polyad.io.files import refuse_options, suffix_of
+from polyad.io.tensors import read_tensor
+from polyad.tensors.labelled import Axis, LabelledTensor
+
+
+def apply(flags: dict[str, Any]) -> None:
+    """Run `polyad apply`."""
+    check_destinations(flags)
+    model, output = polyad.load(flags["model"]), Path(flags["output"])
+    if not hasattr(model, "handle_unknown"):
+        refuse_options("this model", **given(flags, "unknown_as_missing"))
+    kinds = [kind for kind, name in ESTIMATORS.items() if name == type(model).__name__]
+    with warnings.catch_warnings(action="ignore"):
+        table = _on_samples(kinds[0], model, flags) if kinds else _on_tensor(model, flags)
+    writers: dict[Path, Writer] = {output: partial(write_csv, table)}
+    if suffix_of(flags["file"]) == ".wav":
+        samples, rate = read_audio(flags["file"])
+        sources = from_spectra(table.to_numpy(), rate, len(samples)).T
+        writers = {
+            output.with_name(f"{output.stem}-{j}.wav"): partial(write_audio, source, rate)
+            for j, source in enumerate(sources)
+        }
+    write_all(writers, flags)
+    show(
+        flags,
+        [("Wrote", str(path)) for path in writers],
+        {"files": [str(path) for path in writers]},
+    )
+
+
+def _by_component(values: Any, index: pd.Index | None, title: str = "component") -> pd.DataFrame:
+    return pd.DataFrame(values, index).add_prefix(f"{title} ")
+
+
+def _on_samples(kind: Kind, model: Any, flags: dict[str, Any]) -> pd.DataFrame:
+    refuse_options(kind, **given(flags, "zero_based", "value", "absent"))
+    X, index, lengths, _ = read_data(kind, flags, model)
+    if isinstance(X, pd.DataFrame) and X.shape[1] == len(getattr(model, "feature_names_in_", ())):
+        X = X.set_axis(model.feature_names_in_, axis=1)  # they were matched in any letter case
+    if kind not in (Kind.CLASSES, Kind.HMM):
+        check_no_gaps(X)
+    if flags["unknown_as_missing"]:
+        model.handle_unknown = "missing"
+    if not hasattr(model, "predict_proba"):
+        return _by_component(model.transform(X), index)
+    options = {"lengths": lengths} if kind in SEQUENTIAL else {}
+    table = _by_component(model.predict_proba(X, **options), index, "probability")
+    table.insert(0, "state" if options else "component", model.predict(X, **options))
+    return table if options else table.assign(log_likelihood=model.score_samples(X))
+
+
+def _on_tensor(model: Any, flags: dict[str, Any]) -> pd.DataFrame:
+    """Score the slices along the first mode on a decomposition's other factors."""
+    refuse_options("a tensor", **given(flags, "by", "words"))
+    tensor, result = (
+        read_tensor(flags["file"], **given(flags, *TENSOR)),
+        getattr(model, "result_", model),
+    )
+    if isinstance(model, CP | Decomposition):
+        cp = getattr(model, "cp", model)
+        model = polyad.CPDecomposition(cp.rank, nonnegative=getattr(model, "nonnegative_modes", ()))
+        model.cp_, model.n_components_, model.n_features_in_ = cp, cp.rank, cp.shape[1]
+    if not isinstance(tensor, LabelledTensor):
+        return _by_component(model.transform(tensor), None)
+    data, (name, labels) = tensor.data, tensor.axes[0]
+    for mode, (new, old) in list(
+        enumerate(zip(tensor.axes, getattr(result, "axes", ()), strict=False))
+    )[1:]:
+        data = _aligned(data, mode, new, old)
+    return _by_component(
+        model.transform(data), None if labels is None else pd.Index(labels, name=name)
+    )
+
+
+def _aligned(data: Any, mode: int, new: Axis, old: Axis) -> Any:
+    """Put a mode's slices in the model's order. Those that the file lacks are missing."""
+    if new.labels is None or old.labels is None or np.array_equal(new.labels, old.labels):
+        return data
+    positions = pd.Index(old.labels).get_indexer(new.labels)
+    if (positions < 0).any():
+        raise ValueError(
+            f"{new.name} has the label {new.label(int(positions.argmin()))}, which the model's {old.name} lacks"
+        )
+    if not isinstance(data, np.ndarray):
+        coords = [positions[index] if j == mode else index for j, index in enumerate(data.coords)]
+        return type(data)(
+            (data.data, tuple(coords)),
+            (*data.shape[:mode], len(old.labels), *data.shape[mode + 1 :]),
+        )
+    aligned = np.full((*data.shape[:mode], len(old.labels), *data.shape[mode + 1 :]), np.nan)
+    np.moveaxis(aligned, mode, 0)[positions] = np.moveaxis(data, mode, 0)
+    return aligned

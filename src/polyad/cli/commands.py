@@ -1,0 +1,210 @@
+"""The commands and their help. Each hands its options to the module that does the work."""
+
+import importlib
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Context, Option
+
+import polyad
+from polyad.algebra.summaries import printable
+from polyad.cli import flags
+
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"polyad {polyad.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _polyad(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Find the hidden components of a tensor or a data set, and whether they are unique."""
+
+
+def _run(module: str, context: Context) -> None:
+    """Run a command. Bad input ends with one plain message and the exit status 2."""
+    try:
+        getattr(importlib.import_module(f"polyad.cli.{module}"), context.command.name or "")(
+            context.params
+        )
+    except BrokenPipeError:
+        raise
+    except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
+        message = " ".join(str(error).split()) or "there is not enough memory"
+        sys.stderr.write(f"polyad: error: {printable(message)}\n")
+        raise typer.Exit(2) from None
+
+
+@app.command(
+    epilog="Example: polyad decompose spectra.mat --rank 3 --nonnegative --report spectra.html"
+)
+def decompose(
+    context: Context,
+    file: Annotated[Path, Argument(help=".npy, .npz, .mat, .tns, or a long table.")],
+    rank: Annotated[str, Option(metavar="R|auto", help="The number of components.")],
+    symmetric: Annotated[bool, Option("--symmetric", help="One factor for every mode.")] = False,
+    nonnegative: Annotated[bool, Option("--nonnegative", help="No negative factor entry.")] = False,
+    solver: Annotated[
+        str,
+        Option(
+            metavar="NAME", help="auto, gauss_newton, als, jennrich, power, rank1, subspace or net."
+        ),
+    ] = "auto",
+    bound: Annotated[
+        float | None, Option(metavar="RHO", help="The greatest length of a vector.")
+    ] = None,
+    max_time: Annotated[
+        float | None, Option(metavar="SECONDS", help="Return the best fit by then.")
+    ] = None,
+    seed: flags.Seed = None,
+    device: flags.Device = None,
+    output: flags.Output = None,
+    tables: flags.Tables = None,
+    report: flags.Report = None,
+    json: flags.Json = False,
+    key: flags.Key = None,
+    zero_based: flags.ZeroBased = False,
+    value: flags.Value = None,
+    absent: flags.Absent = None,
+    columns: flags.Columns = None,
+    ignore: flags.Ignore = None,
+    header: flags.Header = None,
+    separator: flags.Separator = None,
+    decimal: flags.Decimal = None,
+    encoding: flags.Encoding = None,
+    case: flags.Case = None,
+) -> None:
+    """Decompose a tensor into components, and say whether they are unique."""
+    _run("tensors", context)
+
+
+@app.command(
+    epilog="Example: polyad fit classes survey.csv -k auto --ignore age --report survey.html"
+)
+def fit(
+    context: Context,
+    kind: Annotated[flags.Kind, Argument(metavar="MODEL", help=", ".join(flags.Kind))],
+    file: Annotated[str, Argument(help="A table, text, FASTA, WAV, or a quoted pattern of files.")],
+    n_components: Annotated[
+        str, Option("-k", "--n-components", metavar="K|auto", help="The number of components.")
+    ],
+    no_refine: Annotated[bool, Option("--no-refine", help="Stop at the moment estimate.")] = False,
+    view_sizes: Annotated[
+        str | None, Option(metavar="3,4,5", help="multiview: the columns of each view.")
+    ] = None,
+    weights: Annotated[
+        str | None, Option(metavar="NAME", help="classes: the column of frequencies.")
+    ] = None,
+    labels: Annotated[
+        str | None,
+        Option(metavar="NAME", help="A column of component numbers for a few rows, else empty."),
+    ] = None,
+    seed: flags.Seed = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Read the files on this Dask cluster.")
+    ] = None,
+    device: flags.Device = None,
+    output: flags.Output = None,
+    tables: flags.Tables = None,
+    report: flags.Report = None,
+    json: flags.Json = False,
+    key: flags.Key = None,
+    columns: flags.Columns = None,
+    ignore: flags.Ignore = None,
+    index: flags.Index = None,
+    by: flags.By = None,
+    words: flags.Words = False,
+    stop_words: Annotated[
+        str | None, flags.reading("Leave out the commonest words of a text.", metavar="english")
+    ] = None,
+    header: flags.Header = None,
+    separator: flags.Separator = None,
+    decimal: flags.Decimal = None,
+    encoding: flags.Encoding = None,
+    case: flags.Case = None,
+) -> None:
+    """Learn a latent-variable model from samples, documents, sequences or sound."""
+    _run("models", context)
+
+
+@app.command(epilog="Example: polyad apply survey.npz new-answers.csv -o classes.csv")
+def apply(
+    context: Context,
+    model: Annotated[Path, Argument(help="A saved model.")],
+    file: Annotated[Path, Argument(help="Data of the kind that it was fitted to.")],
+    output: Annotated[
+        Path,
+        flags.writing(
+            "The table. For sound, OUT.wav gives OUT-0.wav, OUT-1.wav, ...",
+            "-o",
+            "--output",
+            metavar="OUT.csv",
+        ),
+    ],
+    json: flags.Json = False,
+    key: flags.Key = None,
+    columns: flags.Columns = None,
+    ignore: flags.Ignore = None,
+    index: flags.Index = None,
+    by: flags.By = None,
+    words: flags.Words = False,
+    zero_based: flags.ZeroBased = False,
+    value: flags.Value = None,
+    absent: flags.Absent = None,
+    unknown_as_missing: Annotated[
+        bool, flags.reading("Treat new categories and symbols as gaps.", "--unknown-as-missing")
+    ] = False,
+    header: flags.Header = None,
+    separator: flags.Separator = None,
+    decimal: flags.Decimal = None,
+    encoding: flags.Encoding = None,
+    case: flags.Case = None,
+) -> None:
+    """Give each sample its component, posteriors, codes, states or scores; or separate a sound."""
+    _run("applying", context)
+
+
+@app.command(epilog="Example: polyad certify spectra.npz --tensor spectra.mat")
+def certify(
+    context: Context,
+    model: Annotated[Path, Argument(help="A saved model, or a ktensor in .mat or .tns.")],
+    tensor: Annotated[Path | None, Option(metavar="FILE", help="The data, for error bars.")] = None,
+    tau: Annotated[
+        float | None, Option(help="Also check the robust Kruskal condition at this τ.")
+    ] = None,
+    budget: Annotated[
+        float | None, Option(metavar="TIMES", help="Multiplies the work allowed.")
+    ] = None,
+    json: flags.Json = False,
+    key: flags.Key = None,
+    zero_based: flags.ZeroBased = False,
+    value: flags.Value = None,
+    absent: flags.Absent = None,
+) -> None:
+    """Say whether a model is unique, and how far its components can be trusted."""
+    _run("tensors", context)
+
+
+@app.command(epilog="Example: polyad identifiable 10x10x10 --rank 17")
+def identifiable(
+    context: Context,
+    shape: Annotated[str, Argument(help="The lengths of the modes, such as 10x10x10.")],
+    rank: Annotated[int, Option(metavar="R", help="The number of components.")],
+    symmetric: Annotated[bool, Option("--symmetric", help="One factor for every mode.")] = False,
+    json: flags.Json = False,
+) -> None:
+    """Say, before there is data, whether generic components of a shape and rank are unique."""
+    _run("tensors", context)

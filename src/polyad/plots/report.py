@@ -1,0 +1,140 @@
+"""One self-contained page: the verdict, then the components, then the diagnostics."""
+
+import base64
+import html
+import io
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from polyad import plots
+from polyad.algebra.summaries import Summary, as_html
+from polyad.certificates.certificate import Certificate
+from polyad.certificates.rivals import name_components
+from polyad.decomposition.result import Decomposition
+from polyad.models.shared.tables import model_tables
+from polyad.plots.drawing import MOST_LINES
+
+_STYLE = """
+body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; max-width: 60rem; margin: 2rem auto; padding: 0 1rem }
+h1 { font-size: 1.5rem; overflow-wrap: anywhere } h2 { font-size: 1.2rem; margin-top: 2.2rem; border-bottom: 1px solid #d5dae1 }
+h3 { font-size: 1rem; margin-bottom: .2rem } img { max-width: 100% } summary { cursor: pointer; color: #245a9c }
+.verdict { padding: .8rem 1rem; margin-bottom: 1rem; border-left: 6px solid #b97900; background: #fdf5e2; font-size: 1.1rem }
+.verdict.good { border-color: #27793f; background: #eaf6ed }
+.scroll { max-height: 26rem; overflow: auto; margin: .5rem 0 }
+table { border-collapse: collapse; border: 0; font-variant-numeric: tabular-nums }
+th, td { padding: .15rem .7rem; border: 0; text-align: right } .summary th { padding-left: 0 }
+.dataframe { font-size: .9rem } .dataframe tbody tr:nth-child(odd) { background: #f3f5f8 }
+thead { position: sticky; top: 0; background: white } .words td { text-align: left }
+"""
+
+_VERDICTS = {
+    "unique": "The components are unique: no other set of this size gives the same model.",
+    "not_unique": "The components are not unique: other sets give the same model.",
+    "unknown": "It is not proved that the components are unique.",
+}
+
+
+def report(
+    title: str, fitted: Any, summary: Summary, certificate: Certificate, components: pd.DataFrame
+) -> str:
+    """Return the page for a `Decomposition` or a fitted estimator, with its table of components."""
+    sections = _decomposition(fitted) if isinstance(fitted, Decomposition) else _model(fitted)
+    return (
+        '<!doctype html><html lang="en"><head><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f"<title>{html.escape(title)}</title><style>{_STYLE}</style></head><body>"
+        f"<h1>{html.escape(title)}</h1>{_verdict(certificate, summary)}"
+        f"{as_html(summary + certificate._summary())}<h2>Components</h2>{_table(components)}"
+        f"{''.join(sections)}</body></html>"
+    )
+
+
+def _verdict(certificate: Certificate, summary: Summary) -> str:
+    words, unstable = [_VERDICTS[certificate.verdict]], certificate.unstable_components
+    if unstable:
+        words.append(f"Do not interpret {name_components(unstable)}: the data does not fix them.")
+    elif certificate.error_bars is not None:
+        words.append("The noise leaves each of them well determined.")
+    warned = any(heading == "Warning" for heading, _ in summary)
+    good = certificate.verdict == "unique" and not unstable and not warned
+    return f'<p class="verdict{" good" * good}">{" ".join(words)}{" Read the warning below." * warned}</p>'
+
+
+def _decomposition(result: Decomposition) -> Iterator[str]:
+    for mode, (name, table) in enumerate(result.to_dataframes().items()):
+        yield _section(name, partial(plots.factors, result, mode), table)
+    yield "<h2>Diagnostics</h2>"
+    if result.rank_table is not None:
+        yield _section("Choice of rank", partial(plots.rank_table, result), result.rank_table, 3.0)
+    yield _section("Stages", partial(plots.convergence, result), pd.DataFrame(result.stages), 2.6)
+
+
+def _model(model: Any) -> Iterator[str]:
+    drawn: dict[str, Callable[..., Any]] = {
+        "probabilities": plots.class_profiles,
+        "transitions": plots.transitions,
+        "emissions": plots.emissions,
+    }
+    for name, table in model.to_dataframes().items():
+        if name == "topics":
+            yield _topics(model)
+        elif name == "variances":
+            yield _folded("Variances", table)
+        elif name != "components":
+            yield _section(name.capitalize(), partial(drawn.get(name, plots.atoms), model), table)
+    yield "<h2>Diagnostics</h2><p>Half the width of each estimate's 95% interval.</p>"
+    for name, table in model_tables(model, model.certificate_.error_bars).items():
+        yield _folded(f"{name.capitalize()}: at most ±{np.max(table.to_numpy()):.2g}", table)
+
+
+def _topics(model: Any) -> str:
+    k = model.n_components_
+    if k > 12:
+        words = pd.DataFrame(
+            {"most probable words": [", ".join(map(str, top)) for top in model.top_words()]}
+        )
+        return f'<h3>Topics</h3><div class="words">{_table(words.rename_axis("component"))}</div>'
+    figure = Figure((9, 2.4 * -(-k // 3)), layout="constrained")
+    for component in range(k):
+        plots.top_words(model, component, ax=figure.add_subplot(-(-k // 3), 3, component + 1))
+    return f"<h3>Topics</h3>{_image(figure, 'The most probable words of each topic')}"
+
+
+def _section(
+    name: str, draw: Callable[..., Any], table: pd.DataFrame, height: float | None = None
+) -> str:
+    count = table.shape[1]
+    figure = Figure(
+        (9, height or (3.6 if count <= MOST_LINES else min(3.6 + count / 40, 9))),
+        layout="constrained",
+    )
+    draw(ax=figure.add_subplot())
+    return f"<h3>{html.escape(name)}</h3>{_image(figure, name)}{_folded('Numbers', table)}"
+
+
+def _image(figure: Figure, description: str) -> str:
+    buffer = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):  # of glyphs that the font lacks
+        figure.savefig(buffer, format="png", dpi=140)
+    return f'<img alt="{html.escape(description)}" src="data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}">'
+
+
+def _folded(title: str, table: pd.DataFrame) -> str:
+    return f"<details><summary>{html.escape(title)}</summary>{_table(table)}</details>"
+
+
+def _table(table: pd.DataFrame) -> str:
+    rows = max(min(500, 12_000 // max(table.shape[1], 1)), 10)
+    rest = (
+        f"<p>The first {rows} of {len(table):,} rows. --tables writes them all.</p>"
+        if len(table) > rows
+        else ""
+    )
+    cells = table[:rows].reset_index(allow_duplicates=True).rename_axis(columns=None)
+    return f'<div class="scroll">{cells.to_html(index=False, border=0, float_format="{:.4g}".format, na_rep="")}</div>{rest}'
