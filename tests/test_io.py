@@ -258,6 +258,8 @@ def test_spreadsheets_parquet_and_row_names(file, tmp_path):
         ("a,b\né,1\n".encode("cp1252"), "--encoding"),
         ("a,b\n1,2\n".encode("utf-16-le"), "--encoding"),
         ("a,b\n", "no data"),
+        ("a,b\nx,#REF!\ny,2\n", "spreadsheet error"),
+        ("a,b\n,kg\nx,1\ny,2\n", "row of units"),
     ],
 )
 def test_an_ambiguous_table_names_the_cause(file, content, message):

@@ -35,9 +35,9 @@ def reading(path: PathLike) -> Iterator[None]:
         )
     try:
         yield
-    except UnicodeError as error:
+    except UnicodeError:
         raise ValueError(
-            f"{path} is not text in the encoding {getattr(error, 'encoding', '')}; save it as UTF-8, or "
+            f"{path} is not text in the expected encoding; save it as UTF-8, or "
             "name its encoding, such as --encoding cp1252 or --encoding utf-16"
         ) from None
     except (EOFError, zipfile.BadZipFile, zlib.error, gzip.BadGzipFile) as error:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 """Cells that mean a gap. "None" is not among them, since it is a common answer."""
 
-_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 _COMMA_DECIMAL = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
@@ -66,7 +66,7 @@ def find_layout(rows: Cells, header: bool | None) -> Layout:
     if header is None:
         header = _is_header(rows[first], body)
     if not header:
-        if any(_NUMBER.fullmatch(row[0] or "".join(row)) for row in rows[:first] if row):
+        if any(NUMBER.fullmatch(row[0] or "".join(row)) for row in rows[:first] if row):
             raise ValueError("the first rows are numbers with many gaps; add a header row")
         return Layout(first, None, max(width, len(rows[first])))
     names = list(rows[first])
@@ -80,14 +80,14 @@ def _is_remark(row: Sequence[str], later: Cells) -> bool:
     following = next((cells for cells in later if any(cells)), None)
     if following is None:
         return False
-    named = not any(_NUMBER.fullmatch(cell) for cell in following)
+    named = not any(NUMBER.fullmatch(cell) for cell in following)
     shorter = sum(map(bool, row)) < sum(map(bool, following)) and bool(row[0])
     return row[0].startswith("# ") or (named and shorter and (not any(later[0]) or not row[-1]))
 
 
 def _is_header(row: Sequence[str], body: Cells) -> bool:
     cells = [(j, cell) for j, cell in enumerate(row) if cell not in MISSING]
-    if cells and all(_NUMBER.fullmatch(cell) for _, cell in cells):
+    if cells and all(NUMBER.fullmatch(cell) for _, cell in cells):
         numbers = [float(cell.replace(",", ".")) for _, cell in cells]
         steps = {round(b - a, 9) for a, b in itertools.pairwise(numbers)}
         if (
@@ -103,7 +103,7 @@ def _is_header(row: Sequence[str], body: Cells) -> bool:
     # Names do not come again further down their columns, as answers do.
     def is_data(j: int, cell: str) -> bool:
         column = [other[j] for other in body if j < len(other) and list(other) != list(row)]
-        return bool(_NUMBER.fullmatch(cell)) or cell in column
+        return bool(NUMBER.fullmatch(cell)) or cell in column
 
     if all(is_data(j, cell) for j, cell in cells):
         return False

@@ -22,6 +22,10 @@ def read_long_table(
     with reading(path):
         table = load_table(path, as_text=True, **options)
         name = table.columns[-1] if value is None else find_column(table, value)
+        if value is None and pd.to_numeric(table[name].head(100), errors="coerce").isna().all():
+            raise ValueError(
+                f"the last column, {name!r}, holds no values; name theirs with --value"
+            )
         values, labels = (
             as_numbers(table[[name]])[name].to_numpy(),
             check_letter_case(table.drop(columns=name), case),

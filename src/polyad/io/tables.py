@@ -6,16 +6,18 @@ import warnings
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Literal
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 
 from polyad.io import arrays
 from polyad.io.files import PathLike, choose, open_text, reading, refuse_options, suffix_of
-from polyad.io.layout import MISSING, find_decimal, find_layout, find_separator, split_rows
+from polyad.io.layout import MISSING, NUMBER, find_decimal, find_layout, find_separator, split_rows
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".xlsx", *arrays.SUFFIXES)
 _HEAD = 1000
+_SHEET_ERROR = re.compile(r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)")
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum|mean|average", re.IGNORECASE)
 
 
@@ -79,7 +81,7 @@ def read_table(
             decimal=decimal,
             encoding=encoding,
         )
-        return as_numbers(table) if numeric else check_letter_case(table, case)
+        return as_numbers(table) if numeric else as_categories(table, case)
 
 
 def load_table(
@@ -257,7 +259,9 @@ def _tidied(table: pd.DataFrame) -> pd.DataFrame:
     texts = [name for name, dtype in table.dtypes.items() if dtype.kind == "O"]
     for name in texts:
         codes, found = pd.factorize(table[name])
-        stripped = [cell.strip() if isinstance(cell, str) else cell for cell in found.tolist()]
+        stripped = [
+            normalize("NFC", c.strip()) if isinstance(c, str) else c for c in found.tolist()
+        ]
         if stripped != found.tolist():
             table[name] = np.array(
                 [*(np.nan if cell in MISSING else cell for cell in stripped), np.nan], object
@@ -306,6 +310,26 @@ def as_numbers(table: pd.DataFrame) -> pd.DataFrame:
         if all(dtype.kind == "f" and isinstance(dtype, np.dtype) for dtype in table.dtypes)
         else table.astype(float)
     )
+
+
+def as_categories(table: pd.DataFrame, case: str | None) -> pd.DataFrame:
+    """Refuse the cells that would pass for categories but are none. Gaps leave codes whole."""
+    table = check_letter_case(table, case).copy(deep=False)
+    for name, column in table.items():
+        if column.dtype.kind == "f" and not (column.head(_HEAD).dropna() % 1).any():
+            table[name] = column.convert_dtypes()
+        elif column.dtype.kind == "O":
+            found = column.dropna().unique().tolist()
+            if errors := [cell for cell in found if _SHEET_ERROR.fullmatch(str(cell))]:
+                raise ValueError(
+                    f"the column {name!r} has the spreadsheet error {errors[0]}; mend it"
+                )
+            words = [cell for cell in found[:_HEAD] if not NUMBER.fullmatch(str(cell))]
+            if words == [column.iloc[0]] and len(found) > 2 and (column == words[0]).sum() == 1:
+                raise ValueError(
+                    f"{words[0]!r} tops the numbers of the column {name!r}; remove a row of units or a second header"
+                )
+    return table
 
 
 def check_letter_case(table: pd.DataFrame, case: str | None) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from typing import Any, Literal
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -96,7 +97,11 @@ def read_corpus_file(
 def _lines(path: PathLike, encoding: str | None) -> dict[int, str]:
     """Return the lines that are not empty, by number."""
     with open_text(path, encoding) as file:
-        lines = {number: line.strip() for number, line in enumerate(file, 1) if line.strip()}
+        lines = {
+            number: normalize("NFC", line.strip())
+            for number, line in enumerate(file, 1)
+            if line.strip()
+        }
     if not lines:
         raise ValueError("the file is empty")
     return lines
