@@ -30,7 +30,10 @@ def run(command, status=0):
 
 
 def test_help_loads_no_numerical_library():
-    code = "import sys, polyad.cli as c\ntry: c.main()\nfinally: print({'numpy', 'scipy', 'pandas'} & set(sys.modules))"
+    code = (
+        "import sys, polyad.cli as c\ntry: c.main()\nfinally: print({'numpy', 'scipy', "
+        "'pandas'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", code, "--help"], text=True).endswith(
         "set()\n"
     )

@@ -73,7 +73,8 @@ def test_two_seeds_return_the_same_arrays(noise):
 
 
 def test_a_seed_fixes_the_result_and_leaves_the_global_state_alone():
-    tensor, before = np.random.default_rng(0).random((6, 6, 6)), np.random.get_state()[1].copy()  # noqa: NPY002
+    tensor = np.random.default_rng(0).random((6, 6, 6))
+    before = np.random.get_state()[1].copy()  # noqa: NPY002
     first, second = (decompose(tensor, 2, random_state=3).cp for _ in range(2))
     assert_same_model(first, second, 0)
     assert np.array_equal(np.random.get_state()[1], before)  # noqa: NPY002

@@ -268,7 +268,7 @@ def test_an_ambiguous_table_names_the_cause(file, content, message):
 
 
 def test_a_cell_that_is_no_number_is_named(file):
-    with pytest.raises(ValueError, match="'n.d.', in row 2 .* column 'b'"):  # noqa: RUF043
+    with pytest.raises(ValueError, match=r"'n\.d\.', in row 2 .* column 'b'"):
         read_table(file("x.csv", "a,b\n1,2\n3,n.d.\n5,6\n"), numeric=True)
 
 

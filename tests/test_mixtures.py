@@ -220,6 +220,14 @@ def test_models_that_cannot_be_identified_warn():
         fit(np.repeat(X[:2], 50, axis=0)[:, :1], 3)
 
 
+def test_a_failed_fit_loses_nothing():
+    model = fit()
+    before = model.score(X)
+    with pytest.raises(ValueError, match="n_samples=3"):
+        model.fit(X[:3, :2])
+    assert model.score(X) == before
+
+
 def test_an_iteration_cap_is_reported():
     samples = np.random.default_rng(0).standard_normal((500, 2))
     with pytest.warns(ConvergenceWarning, match="max_iter=1"):

@@ -27,3 +27,5 @@ from .models.multiview import MultiViewMixture as MultiViewMixture
 from .models.sparse_coding import SparseCoding as SparseCoding
 from .models.topics import TopicModel as TopicModel
 from .solvers.base import Status as Status
+
+__version__: str

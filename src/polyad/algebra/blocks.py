@@ -126,7 +126,7 @@ class DaskRows(Rows):
         if not self._lengths:
             known = self.source.chunks[0] if hasattr(type(self.source), "chunks") else [np.nan]
             tasks = [self._dask.delayed(np.shape)(part)[0] for part in self._partitions]
-            self._lengths += self._compute(tasks) if np.isnan(known).any() else known
+            self._lengths += map(int, self._compute(tasks) if np.isnan(known).any() else known)
         return list(itertools.accumulate(self._lengths, initial=0))
 
     def _read(self, positions: HostArray) -> list[Any]:

@@ -52,5 +52,5 @@ def _sorted(cp: CP) -> CP:
         np.sqrt(np.arange(2.0, len(f) + 2) + mode) @ (f * f + 0.1 * f)
         for mode, f in enumerate(cp.factors)
     )
-    cp = select_terms(cp, np.lexsort((position, tie_group)))
+    cp = select_terms(cp, np.lexsort((np.asarray(position), tie_group)))
     return CP(np.copysign(sizes, cp.weights), cp.factors)

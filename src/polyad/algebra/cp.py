@@ -128,7 +128,7 @@ def safely_normalized(cp: CP) -> CP:
 
 
 def as_symmetric(cp: CP) -> CP | None:
-    """Return a NumPy model of unit columns with one shared factor, if its own differ only in sign."""
+    """Return a NumPy model with one shared factor, if its unit columns differ only in sign."""
     first, weights = cp.factors[0], cp.weights
     for factor in cp.factors[1:]:
         if factor.shape != first.shape:

@@ -47,7 +47,7 @@ def monomial_positions(tuples: HostArray, size: int) -> HostArray:
     """Return the lexicographic position of each row of variables, given in any order."""
     place = size ** np.arange(tuples.shape[1])[::-1]
     known = sorted_tuples(size, tuples.shape[1]) @ place
-    return np.searchsorted(known, np.sort(tuples, axis=1) @ place)
+    return np.asarray(np.searchsorted(known, np.sort(tuples, axis=1) @ place))
 
 
 @lru_cache(maxsize=8)

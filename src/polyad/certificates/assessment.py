@@ -31,7 +31,7 @@ class Misfit(NamedTuple):
 
 
 def assess(cp: CP, misfit: Misfit | None = None, budget: float = 1.0) -> Certificate:
-    """Certify a float64 NumPy model. The verdict, the conditioning and the bars each get `budget`."""
+    """Certify a NumPy model. The verdict, the conditioning and the bars each get `budget`."""
     allowance = Budget.of(budget)
     cp = safely_normalized(cp)
     if misfit and misfit.mask is not None:
@@ -50,7 +50,7 @@ def assess(cp: CP, misfit: Misfit | None = None, budget: float = 1.0) -> Certifi
         _cp=cp,
         _budget=budget,
     )
-    gram_cost = cp.rank**2 * (4.0 * sum(cp.shape) + 400 * len(cp.factors) ** 2)
+    gram_cost = cp.rank**2 * (4.0 * sum(cp.shape) + 1500 * len(cp.factors) ** 2)
     if not allowance.allows(gram_cost, "every test"):
         return replace(certificate, skipped=("every test",))
     finding = decide(cp, symmetric, allowance)
@@ -174,7 +174,10 @@ def _without_unseen_slices(
     return replace(
         rest,
         verdict=Verdict.NOT_UNIQUE,
-        reason=f"{unseen} slice{'s were' if unseen > 1 else ' was'} never observed, and any factor row fits there",
+        reason=(
+            f"{unseen} slice{'s were' if unseen > 1 else ' was'} never observed, and any factor "
+            "row fits there"
+        ),
         margin=None,
         rival=None,
         locally_unique=False,

@@ -94,7 +94,8 @@ def _simulated_root(tangents: Terracini, budget: Budget) -> HostArray | None:
     shape = tuple(map(len, tangents.factors))
     drawing = math.prod(shape) * (4.0 * tangents.rank + 400)
     steps = int(min((2 * budget.left / _DRAWS - drawing) / (2 * tangents.product_cost), 500))
-    rng, responses = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    responses: list[HostArray] = []
     product, rough = tangents.operator(tangents.product), tangents.operator(tangents.precondition)
     with serial_blas(tangents.rank < 300):
         while steps >= 5 and len(responses) < _DRAWS:
@@ -106,7 +107,7 @@ def _simulated_root(tangents: Terracini, budget: Budget) -> HostArray | None:
             responses.append(response)
     if len(responses) < _DRAWS and not budget.allows(math.inf, "the error bars"):
         return None
-    return np.array(responses) / math.sqrt(_DRAWS)
+    return np.asarray(np.array(responses) / math.sqrt(_DRAWS))
 
 
 def _spreads(

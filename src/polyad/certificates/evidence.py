@@ -95,7 +95,9 @@ def proven_cholesky(gram: HostArray, length: int, floor: float = 0.0) -> HostArr
     shift = floor + 2 * ROUNDOFF * ((size + 1) * np.trace(gram) + 4 * size * (8 + length))
     gram[np.diag_indices(size)] -= shift
     try:
-        return scipy.linalg.cholesky(gram.T, lower=True, overwrite_a=True, check_finite=False)
+        return np.asarray(
+            scipy.linalg.cholesky(gram.T, lower=True, overwrite_a=True, check_finite=False)
+        )
     except np.linalg.LinAlgError:
         return None
 
@@ -120,7 +122,7 @@ def separation(factor: HostArray) -> float:
 
 def shortened(factor: HostArray) -> HostArray:
     """Return columns with the same inner products and no more rows than columns."""
-    return np.linalg.qr(factor, mode="r") if len(factor) > factor.shape[1] else factor
+    return np.asarray(np.linalg.qr(factor, mode="r")) if len(factor) > factor.shape[1] else factor
 
 
 def short_product(factors: Sequence[HostArray]) -> HostArray:

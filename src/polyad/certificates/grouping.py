@@ -15,12 +15,14 @@ def groupings(sizes: Sequence[int], rank: int, symmetric: bool) -> list[Grouping
     modes = range(len(sizes))
     if symmetric or len(sizes) > 7:
         cuts = itertools.combinations(modes[1:], 2)
-        found = {(tuple(modes[:i]), tuple(modes[i:j]), tuple(modes[j:])) for i, j in cuts}
+        found: set[Grouping] = {
+            (tuple(modes[:i]), tuple(modes[i:j]), tuple(modes[j:])) for i, j in cuts
+        }
         found = {g for g in found if not symmetric or len(g[0]) <= len(g[1]) <= len(g[2])}
     else:
         labelings = (x for x in itertools.product(range(3), repeat=len(sizes)) if len(set(x)) == 3)
         found = {
-            tuple(sorted(tuple(j for j in modes if labels[j] == group) for group in range(3)))  # type: ignore[misc]
+            tuple(sorted(tuple(j for j in modes if labels[j] == group) for group in range(3)))
             for labels in labelings
         }
 

@@ -163,7 +163,8 @@ def _weakest_subset(
 ) -> tuple[float, tuple[int, ...]]:
     """Return the least singular value over all subsets of a size, or the first below `enough`."""
     budget.left -= _subset_cost(matrix, size)
-    subsets, weakest = itertools.combinations(range(matrix.shape[1]), size), (math.inf, (0,))
+    subsets = itertools.combinations(range(matrix.shape[1]), size)
+    weakest: tuple[float, tuple[int, ...]] = (math.inf, ())
     batch_size = 2**21 // (size * len(matrix)) + 1
     while weakest[0] >= enough and (batch := list(itertools.islice(subsets, batch_size))):
         values = np.linalg.svdvals(matrix.T[batch])[:, -1]

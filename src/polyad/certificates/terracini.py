@@ -94,7 +94,7 @@ class Terracini:
     def product_cost(self) -> float:
         """The operations of one `product`."""
         passes = 12.0 * self.gaps.work * self.rank if self.gaps else 0.0
-        return 10.0 * self.size * self.rank + 60.0 * self.size + passes + 3 * CALL
+        return float(10.0 * self.size * self.rank + 60.0 * self.size + passes + 3 * CALL)
 
     def precondition(self, vector: HostArray) -> HostArray:
         """Apply a rough inverse of H: that of its diagonal blocks without gaps."""
@@ -111,7 +111,7 @@ class Terracini:
         """The operations of forming and factorising H."""
         passes = self.order**2 * self.gaps.work * (self.rank**2 + 100.0) if self.gaps else 0.0
         copies = self.order**2 if self.gaps and self.symmetric else 1
-        return self.size**3 / 3 + 1200.0 * copies * self.size**2 + passes
+        return float(self.size**3 / 3 + 1200.0 * copies * self.size**2 + passes)
 
     def matrix(self) -> HostArray:
         """Return H."""

@@ -75,7 +75,7 @@ def _on_tensor(model: Any, flags: dict[str, Any]) -> pd.DataFrame:
         getattr(model, "result_", model),
     )
     if isinstance(model, CP | Decomposition):
-        cp = getattr(model, "cp", model)
+        cp = model if isinstance(model, CP) else model.cp
         model = polyad.CPDecomposition(cp.rank, nonnegative=getattr(model, "nonnegative_modes", ()))
         model.cp_, model.n_components_, model.n_features_in_ = cp, cp.rank, cp.shape[1]
     if not isinstance(tensor, LabelledTensor):
@@ -97,7 +97,8 @@ def _aligned(data: Any, mode: int, new: Axis, old: Axis) -> Any:
     positions = pd.Index(old.labels).get_indexer(new.labels)
     if (positions < 0).any():
         raise ValueError(
-            f"{new.name} has the label {new.label(int(positions.argmin()))}, which the model's {old.name} lacks"
+            f"{new.name} has the label {new.label(int(positions.argmin()))}, which the model's "
+            f"{old.name} lacks"
         )
     if not isinstance(data, np.ndarray):
         coords = [positions[index] if j == mode else index for j, index in enumerate(data.coords)]

@@ -138,7 +138,8 @@ def _summary(model: Any, facts: dict[str, Any]) -> Summary:
     summary = [
         (
             "Model",
-            f"{type(model).__name__} with {model.n_components_} components, from {facts['n_samples']:,} samples",
+            f"{type(model).__name__} with {model.n_components_} components, from "
+            f"{facts['n_samples']:,} samples",
         )
     ]
     if "log_likelihood" in facts:
@@ -165,7 +166,7 @@ def _tables(model: Any) -> dict[str, pd.DataFrame]:
     components["stable"] = np.where(
         components.index.isin(certificate.unstable_components), "no", "yes"
     )
-    return (
+    return dict(
         tables
         | {"components": components}
         | {f"{name} error": table for name, table in errors.items()}

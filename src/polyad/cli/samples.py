@@ -30,7 +30,7 @@ class Data(NamedTuple):
     """What an estimator takes, with the rows' labels and whatever else the file gave."""
 
     X: Any
-    index: pd.Index | None = None
+    labels: pd.Index | None = None
     lengths: list[int] | None = None
     vocabulary: Any = None
 
@@ -94,7 +94,7 @@ def _documents(path: str, options: dict[str, Any], known: Any) -> Data:
 
 def _sequences(sequences: dict[Any, Any], numeric: bool) -> Data:
     parts, lengths = list(sequences.values()), [len(steps) for steps in sequences.values()]
-    joined = pd.concat(parts) if isinstance(parts[0], pd.DataFrame) else np.concatenate(parts)
+    joined: Any = pd.concat(parts) if isinstance(parts[0], pd.DataFrame) else np.concatenate(parts)
     if not numeric and joined.ndim == 2 and joined.shape[1] > 1:
         raise ValueError(
             f"choose the column of symbols with --columns, from {list(joined.columns)}"
@@ -120,6 +120,7 @@ def check_no_gaps(X: Any) -> None:
     if isinstance(X, pd.DataFrame) and X.size < 2**25 and (gaps := X.isna().to_numpy()).any():
         row, column = np.argwhere(gaps)[0]
         raise ValueError(
-            f"row {row + 1} of the data has no value in the column {X.columns[column]!r}, and this model "
+            f"row {row + 1} of the data has no value in the column {X.columns[column]!r}, and "
+            "this model "
             "takes no gaps; fill it, or leave the column out with --ignore"
         )

@@ -83,6 +83,8 @@ def certify(flags: dict[str, Any]) -> None:
         refuse_options("a latent-variable model", **given(flags, "tensor", "budget"))
         certificate = model.certificate_
     summary, facts = certificate._summary(), certificate_facts(certificate)
+    if isinstance(model, Decomposition):
+        facts |= {"relative_error": model.relative_error, "status": model.status}
     if flags["tau"] is not None:
         robust = certificate.robust_uniqueness(flags["tau"])
         outcome = {True: "holds", False: "does not hold", None: "is undecided"}[robust.holds]
@@ -92,7 +94,8 @@ def certify(flags: dict[str, Any]) -> None:
         summary.append(
             (
                 "Robustness",
-                f"the condition of {robust.theorem} {outcome}: the robust Kruskal ranks are {ranks}, and must add up to {robust.required}; ρ is {robust.rho:.3g}.",
+                f"the condition of {robust.theorem} {outcome}: the robust Kruskal ranks are "
+                f"{ranks}, and must add up to {robust.required}; ρ is {robust.rho:.3g}.",
             )
         )
         facts["robust"] = robust._asdict() | {"ranks": [k[:2] for k in robust.ranks]}

@@ -114,7 +114,7 @@ def make_sparse_codes(
     noise: float = 0.0,
     random_state: Any = None,
 ) -> tuple[HostArray, SimpleNamespace]:
-    """Return `(n_samples, n_features)` sums of about `active` unit atoms with Gaussian coefficients.
+    """Return `(n_samples, n_features)` sums of about `active` atoms with Gaussian coefficients.
 
     The noise has a length of about `noise`. The truth has `components` and `codes`.
 

@@ -151,7 +151,9 @@ def _warnings(data: Input, problem: Problem, fit: Fit) -> Iterable[str]:
     used = int(np.count_nonzero(fit.cp.weights))
     if used < problem.rank and fit.status != Status.TIME_LIMIT:
         how = "fit the tensor exactly" if is_exact(problem, fit) else "were of use"
-        yield f"The rank {problem.rank} is too high: {used} terms {how}, and the rest have weight 0."
+        yield (
+            f"The rank {problem.rank} is too high: {used} terms {how}, and the rest have weight 0."
+        )
     if len(problem.nonnegative) == len(data.shape):
         ones = [like(np.ones((n, 1)), problem.tensor.prototype) for n in problem.tensor.shape]
         if float(problem.tensor.evaluate(ones)[0]) < 0:

@@ -181,7 +181,7 @@ def _from_array(data: Any, mask: Any, symmetric: bool, whole_modes: Collection[i
         data = np.asarray(data)
     _check_real(data)
     shape = tuple(data.shape)
-    if any(n != n for n in shape):
+    if any(map(math.isnan, shape)):
         raise ValueError("the Dask array's shape is unknown; call its compute_chunk_sizes() first")
     check_shape(shape)
     mapped = file_mapping(data) is not None and math.prod(shape) > 8 * _SMALL

@@ -58,7 +58,7 @@ def check_modes(modes: Any, name: str) -> list[int]:
     given = list(modes) if isinstance(modes, Iterable) else [None]
     if any(isinstance(mode, bool) or not isinstance(mode, Integral) for mode in given):
         raise TypeError(f"{name} must list modes, such as (0, 2), not {modes!r}")
-    return [int(mode) for mode in given]  # type: ignore[arg-type]
+    return [int(mode) for mode in given]
 
 
 def _modes_of(modes: Any, order: int, name: str) -> tuple[int, ...]:

@@ -138,7 +138,8 @@ def _choose(scan: RankScan, table: pd.DataFrame) -> tuple[int, bool, str]:
             steep[-1],
             True,
             (
-                f"Rank {steep[-1]}: its last term explains {ratio:.0f} times more than any further one."
+                f"Rank {steep[-1]}: its last term explains {ratio:.0f} times more than any "
+                "further one."
             ),
         )
     consistent = table.core_consistency.ge(50).where(

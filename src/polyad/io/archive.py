@@ -92,7 +92,8 @@ def load(path: PathLike) -> Any:
                 header = json.loads(arrays["header"].tobytes())
                 if header["format"] == "polyad" and header["version"] > VERSION:
                     raise ValueError(
-                        f"it has format version {header['version']}, and this polyad reads up to {VERSION}; upgrade polyad"
+                        f"it has format version {header['version']}, and this polyad reads up "
+                        f"to {VERSION}; upgrade polyad"
                     )
                 if header["format"] != "polyad" or header["content"]["type"] not in _SAVEABLE:
                     raise KeyError("format")

@@ -88,7 +88,7 @@ def _read_mat(path: PathLike) -> dict[str, Any]:
         )
     except (scipy.io.matlab.MatReadError, OSError, TypeError, IndexError) as error:
         raise ValueError(f"not a readable MATLAB file ({error})") from None
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in found.items():
         parts = _toolbox(value)
         flat |= (

@@ -1,4 +1,4 @@
-"""Multichannel WAV files, and the short-time spectra in which voices are sparse enough to separate."""
+"""Multichannel WAV files, and the short-time spectra in which voices can be separated."""
 
 import struct
 import warnings

@@ -50,7 +50,7 @@ def choose(found: Mapping[str, Any], likely: list[str], key: str | None, what: s
     """Return the member that `key` names, or the only likely one."""
     if key is None and len(likely) == 1:
         return found[likely[0]]
-    if key in found:
+    if key is not None and key in found:
         return found[key]
     listed = ", ".join(
         f"{printable(name)} {getattr(value, 'shape', '')}".strip() for name, value in found.items()

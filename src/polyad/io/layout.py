@@ -50,7 +50,7 @@ def find_separator(lines: Sequence[str]) -> str:
 
 
 def find_layout(rows: Cells, header: bool | None) -> Layout:
-    """Skip titles and notes: the table begins at the first row that is about as full as the rest."""
+    """Skip titles and notes: the table begins at the first row about as full as the rest."""
     filled = [sum(map(bool, row)) for row in rows]
     if not any(filled):
         raise ValueError("the table is empty")
@@ -96,7 +96,8 @@ def _is_header(row: Sequence[str], body: Cells) -> bool:
             and (len(numbers) > 5 or (len(steps) == 1 and numbers[0] % 1 == 0))
         ):
             raise ValueError(
-                "the first row is rising numbers, which may be names or data; say which with --header or --no-header"
+                "the first row is rising numbers, which may be names or data; say which with "
+                "--header or --no-header"
             )
         return False
 
@@ -119,6 +120,7 @@ def find_decimal(rows: Cells) -> str:
     cells = [cell for row in rows for cell in row if _COMMA_DECIMAL.fullmatch(cell)]
     if cells and all(_GROUPED.fullmatch(cell) for cell in cells):
         raise ValueError(
-            f"in {cells[0]!r} the comma may mark decimals or thousands; use --decimal , or save without thousands separators"
+            f"in {cells[0]!r} the comma may mark decimals or thousands; use --decimal , or save "
+            "without thousands separators"
         )
     return "," if cells else "."

@@ -40,8 +40,10 @@ def read_long_table(
             raise ValueError(f"the cell {cell} is listed more than once; keep one row for each")
         if absent is None and len(values) < math.prod(shape):
             raise ValueError(
-                f"it lists {len(values):,} of the {math.prod(shape):,} cells of a tensor of shape {shape}, with "
-                f"values from {name!r}; say what the others are with --absent missing or --absent zero"
+                f"it lists {len(values):,} of the {math.prod(shape):,} cells of a tensor of "
+                f"shape {shape}, with "
+                f"values from {name!r}; say what the others are with --absent missing or "
+                "--absent zero"
             )
         if absent == "zero" and math.prod(shape) > 2**22 and not np.isnan(values).any():
             return LabelledTensor(sparse_from(np.transpose(codes), values, shape), axes)

@@ -99,7 +99,8 @@ def load_table(
     suffix = suffix_of(path)
     if suffix not in SUFFIXES:
         raise ValueError(
-            f"polyad does not read {suffix or 'suffixless'} files as tables; it reads {' '.join(SUFFIXES)}"
+            f"polyad does not read {suffix or 'suffixless'} files as tables; it reads "
+            f"{' '.join(SUFFIXES)}"
         )
     if suffix in SUFFIXES[:4]:
         refuse_options("a text file", key=key)
@@ -138,7 +139,8 @@ def find_column(table: Any, name: str) -> Any:
             ", ..." if len(table.columns) > 30 else ""
         )
         raise ValueError(
-            f"{'several columns are' if found else 'no column is'} named {name!r}; there are {listed}"
+            f"{'several columns are' if found else 'no column is'} named {name!r}; there are "
+            f"{listed}"
         )
     return found[0]
 
@@ -300,7 +302,8 @@ def as_numbers(table: pd.DataFrame) -> pd.DataFrame:
         )
         if (bad := (numbers.isna() & cells.notna()).to_numpy()).any():
             raise ValueError(
-                f"{cells.iloc[bad.argmax()]!r}, in row {bad.argmax() + 1} of the data and the column {name!r}, is not a "
+                f"{cells.iloc[bad.argmax()]!r}, in row {bad.argmax() + 1} of the data and the "
+                f"column {name!r}, is not a "
                 "number; mend it, or set the column aside with --ignore or --index"
             )
         table = table.copy(deep=False)
@@ -327,7 +330,8 @@ def as_categories(table: pd.DataFrame, case: str | None) -> pd.DataFrame:
             words = [cell for cell in found[:_HEAD] if not NUMBER.fullmatch(str(cell))]
             if words == [column.iloc[0]] and len(found) > 2 and (column == words[0]).sum() == 1:
                 raise ValueError(
-                    f"{words[0]!r} tops the numbers of the column {name!r}; remove a row of units or a second header"
+                    f"{words[0]!r} tops the numbers of the column {name!r}; remove a row of "
+                    "units or a second header"
                 )
     return table
 
@@ -349,7 +353,8 @@ def check_letter_case(table: pd.DataFrame, case: str | None) -> pd.DataFrame:
         if variants and case is None:
             pair = next(iter(variants.items()))
             raise ValueError(
-                f"the column {name!r} has both {pair[1]!r} and {pair[0]!r}; use --case fold if they are one, or --case keep"
+                f"the column {name!r} has both {pair[1]!r} and {pair[0]!r}; use --case fold if "
+                "they are one, or --case keep"
             )
         if variants:
             table = table.copy(deep=False)

@@ -44,7 +44,8 @@ def read_tensor_text(path: PathLike, zero_based: bool, encoding: str | None) -> 
         values = np.array(file.read().split(), dtype=float)
         if values.size != math.prod(sizes):
             raise ValueError(
-                f"the shape {sizes} needs {math.prod(sizes):,} values, but there are {values.size:,}"
+                f"the shape {sizes} needs {math.prod(sizes):,} values, but there are "
+                f"{values.size:,}"
             )
         return values.reshape(sizes, order="F")
 
@@ -137,7 +138,10 @@ def _fault(words: list[str], shape: tuple[int, ...], zero_based: bool) -> str | 
         if index == 0 and not zero_based:
             return "has an index 0, but indices count from 1; use --zero-based for such a file"
         if index != round(index) or not 0 <= index - (not zero_based) < length:
-            return f"has the index {index:g}, which is not a whole number within the limit of {length:,}"
+            return (
+                f"has the index {index:g}, which is not a whole number within the limit of "
+                f"{length:,}"
+            )
     return None
 
 

@@ -186,7 +186,8 @@ def _fasta(lines: dict[int, str]) -> dict[Any, Any]:
             letters = "".join(line.split()).upper()
             if name is None or not letters.replace("-", "A").replace("*", "A").isalpha():
                 raise ValueError(
-                    f"line {number} ({line[:40]!r}) is neither a name after '>' nor letters under one"
+                    f"line {number} ({line[:40]!r}) is neither a name after '>' nor letters "
+                    "under one"
                 )
             records[name].append(letters)
     return {name: _characters("".join(parts)) for name, parts in records.items()}

@@ -11,8 +11,7 @@ from polyad.algebra.cp import CP
 from polyad.algebra.limits import require_memory
 from polyad.algebra.namespace import HostArray
 from polyad.certificates.evidence import shortened
-from polyad.models.shared import chain_kernels
-from polyad.models.shared.base import Outcome
+from polyad.models.shared.base import Outcome, all_or_nothing
 from polyad.models.shared.categories import (
     Tally,
     check_handle_unknown,
@@ -22,6 +21,7 @@ from polyad.models.shared.categories import (
     union,
 )
 from polyad.models.shared.chains import Chain, Emissions, Sequences, baum_welch_step, stationary
+from polyad.models.shared.emissions import Symbols
 from polyad.models.shared.hmm_base import HiddenMarkovModel, chain_of, sequences_of, split_sequences
 from polyad.models.shared.samples import is_streamed
 from polyad.models.shared.symbol_moments import (
@@ -32,31 +32,6 @@ from polyad.models.shared.symbol_moments import (
 )
 from polyad.models.shared.symbol_search import search_chain
 from polyad.solvers.base import Run
-
-
-class Symbols(Emissions):
-    """Codes of symbols. The code -1 is a missing one, which every state gives alike."""
-
-    positive = True
-
-    def __init__(self, size: int) -> None:
-        self.size = size
-
-    @staticmethod
-    def probabilities(stats: HostArray) -> HostArray:
-        """Return the `(k, symbols)` emission probabilities, none of which is quite zero."""
-        counts = stats + 1e-14 * stats.sum(axis=1, keepdims=True) + 1e-200
-        return np.asarray(counts / counts.sum(axis=1, keepdims=True))
-
-    def likelihoods(self, stats: HostArray, block: HostArray) -> tuple[HostArray, HostArray, float]:
-        table = np.ones((self.size + 1, len(stats)))
-        table[:-1] = self.probabilities(stats).T
-        return table, block, 0.0
-
-    def statistics(self, block: HostArray, posteriors: HostArray) -> HostArray:
-        totals = np.zeros((self.size + 1, posteriors.shape[1]))
-        chain_kernels.add_rows(block, posteriors, totals)
-        return totals[:-1].T
 
 
 class CategoricalHMM(HiddenMarkovModel):
@@ -98,6 +73,9 @@ class CategoricalHMM(HiddenMarkovModel):
     (4, 3)
     """
 
+    symbols_: HostArray
+    emissionprob_: HostArray
+    _tail: HostArray
     _estimates = ("transmat_", "emissionprob_")
 
     def __init__(
@@ -121,6 +99,7 @@ class CategoricalHMM(HiddenMarkovModel):
         tags.input_tags.one_d_array = tags.input_tags.categorical = tags.input_tags.allow_nan = True
         return tags
 
+    @all_or_nothing
     def partial_fit(
         self, X: Any, y: Any = None, *, lengths: Any = None, continues: bool = False
     ) -> Self:
@@ -217,7 +196,7 @@ class CategoricalHMM(HiddenMarkovModel):
     def _finished(
         self, family: Symbols, data: Sequences, chain: Chain, enough: bool, run: Run
     ) -> tuple[Chain, Outcome]:
-        """Maximise the sequences' likelihood, unless they are long and add nothing to the windows."""
+        """Maximise the sequences' likelihood, unless the windows of long data are enough."""
         excerpt = data.excerpt(2**20)
         polished, outcome = self._polished(family, excerpt, chain, run)
         if excerpt.count == data.count:
@@ -248,11 +227,11 @@ class CategoricalHMM(HiddenMarkovModel):
         return self.symbols_[emitted]
 
     def _components(self) -> HostArray:
-        return np.sqrt(np.hstack([self.emissionprob_, self.transmat_]))
+        return np.asarray(np.sqrt(np.hstack([self.emissionprob_, self.transmat_])))
 
     def _parameter_count(self) -> int:
         k, size = self.emissionprob_.shape
-        return k * (k + size - 1) - 1
+        return int(k * (k + size - 1) - 1)
 
     def _moment_model(self) -> CP:
         k, size = self.emissionprob_.shape
@@ -269,7 +248,10 @@ class CategoricalHMM(HiddenMarkovModel):
         free = (size - 1) * size ** (width - 1)  # the windows' shares that stationarity leaves free
         if k > 1 and (width < 3 or k * (k + size - 2) > free):
             remedy = "longer sequences" if width == longest else "a longer window"
-            yield f"Runs of {width} from {size} symbols cannot identify {k} states. Use {remedy}, or fewer states."
+            yield (
+                f"Runs of {width} from {size} symbols cannot identify {k} states. Use {remedy}, "
+                "or fewer states."
+            )
 
 
 def _column(steps: Any) -> Any:

@@ -6,7 +6,6 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-import scipy.linalg
 from scipy.spatial.distance import cdist
 from sklearn.utils.validation import check_array
 
@@ -16,7 +15,7 @@ from polyad.algebra.limits import require_memory
 from polyad.algebra.namespace import HostArray
 from polyad.certificates.evidence import short_product
 from polyad.certificates.generic import identifiability
-from polyad.models.shared.base import Outcome
+from polyad.models.shared.base import Outcome, all_or_nothing
 from polyad.models.shared.categories import (
     Tally,
     check_handle_unknown,
@@ -26,9 +25,10 @@ from polyad.models.shared.categories import (
     encode,
     union,
 )
-from polyad.models.shared.item_moments import estimate_classes, one_hot
+from polyad.models.shared.discrete_families import Items, item_errors
+from polyad.models.shared.item_moments import estimate_classes
 from polyad.models.shared.mixture_base import MixtureModel
-from polyad.models.shared.mixture_em import Family, evaluate, shares, statistics
+from polyad.models.shared.mixture_em import Family, shares, statistics
 from polyad.models.shared.mixture_search import component_order
 from polyad.models.shared.samples import is_streamed, note_columns
 from polyad.models.shared.three_views import three_groups
@@ -44,32 +44,6 @@ class Answers(NamedTuple):
 
     rows: Rows
     count: float  # type: ignore[assignment]
-
-
-class Items(Family):
-    """Independent categorical items, on rows of `(count, codes...)` or `(count, indicators...)`."""
-
-    positive = True
-
-    def __init__(self, levels: Sequence[int]) -> None:
-        self.levels, self.starts = levels, np.cumsum([0, *levels[:-1]])
-
-    def expanded(self, block: HostArray) -> HostArray:
-        """Replace a block's codes by indicators."""
-        return np.column_stack([block[:, 0], one_hot(block[:, 1:].astype(np.int64), self.levels)])
-
-    def features(self, block: HostArray) -> tuple[HostArray, HostArray]:
-        return block[:, 1:], block[:, 0]
-
-    def probabilities(self, stats: HostArray) -> HostArray:
-        """Return all items' probabilities side by side. Each item counts only those who answered."""
-        counts = stats[..., 1:] + 1e-12 * stats[..., :1] + 1e-200
-        return np.asarray(
-            counts / np.repeat(np.add.reduceat(counts, self.starts, axis=-1), self.levels, axis=-1)
-        )
-
-    def coefficients(self, stats: HostArray) -> tuple[HostArray, HostArray]:
-        return np.log(self.probabilities(stats)), np.log(shares(stats))
 
 
 class LatentClassModel(MixtureModel):
@@ -133,6 +107,7 @@ class LatentClassModel(MixtureModel):
         tags.input_tags.categorical = tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit `(n, items)` answers. `sample_weight` says how many people gave each row."""
         k, rows = self._begin(), self._read(X, reset=True)
@@ -148,6 +123,7 @@ class LatentClassModel(MixtureModel):
             )
         return self._learn(Answers(rows.map(self._encoder("error")), rows.count), k)
 
+    @all_or_nothing
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add a batch to the tally of distinct rows, and fit that. The result is that of `fit`."""
         rows = self._read(X, reset=self._is_first_batch())
@@ -221,7 +197,8 @@ class LatentClassModel(MixtureModel):
             if not 0 < len(found) <= MAX_LEVELS:
                 raise ValueError(
                     f"{self._item(j)} has {len(found):,} categories, and must have from 1 to "
-                    f"{MAX_LEVELS:,}; leave out a column that is empty, an identifier or a measurement"
+                    f"{MAX_LEVELS:,}; leave out a column that is empty, an identifier or a "
+                    "measurement"
                 )
         self.categories_ = list(categories)
 
@@ -277,7 +254,7 @@ class LatentClassModel(MixtureModel):
             and self.n_parameters_**2 * rows.count < 2e10
             and self.n_parameters_ < 1500
         )
-        self._errors = _standard_errors(family, self._stats(), rows) if small else None
+        self._errors = item_errors(family, self._stats(), rows) if small else None
         return outcome._replace(log_likelihood=outcome.log_likelihood * data.count)
 
     def _stats(self) -> HostArray:
@@ -381,35 +358,3 @@ def _check_weights(sample_weight: Any, count: int) -> HostArray:
     if not np.isfinite(weights).all() or weights.min() < 0 or not weights.any():
         raise ValueError("sample_weight must be finite and not negative, and not all zero")
     return weights
-
-
-def _standard_errors(family: Items, stats: HostArray, rows: Rows) -> HostArray:
-    """Return those of the weights and probabilities, as `(k, 1 + levels)`, from the scores.
-
-    The information is taken in log-odds, where a probability on the boundary has none.
-    """
-    weights, probabilities = shares(stats), family.probabilities(stats)
-
-    def on_block(block: HostArray) -> HostArray:
-        (indicators, counts), posterior = family.features(block), evaluate(family, stats, block)[0]
-        answered = np.repeat(
-            np.add.reduceat(indicators, family.starts, axis=1), family.levels, axis=1
-        )
-        surprise = indicators[:, None, :] - answered[:, None, :] * probabilities
-        scores = np.hstack(
-            [posterior - weights, (posterior[..., None] * surprise).reshape(len(block), -1)]
-        )
-        scores *= np.sqrt(counts)[:, None]
-        return np.asarray(scores.T @ scores)
-
-    simplices = [
-        weights,
-        *(row[item] for row in probabilities for item in column_slices(family.levels)),
-    ]
-    jacobian = scipy.linalg.block_diag(*(np.diag(p) - np.outer(p, p) for p in simplices))
-    values, vectors = np.linalg.eigh(rows.total(on_block, 512))
-    known = values > 1e-11 * values[-1]
-    errors = np.linalg.norm(jacobian @ (vectors[:, known] / np.sqrt(values[known])), axis=1)
-    return np.column_stack(
-        [errors[: len(weights)], errors[len(weights) :].reshape(len(weights), -1)]
-    )

@@ -10,14 +10,13 @@ from sklearn.utils.validation import check_is_fitted
 from polyad.algebra.blocks import Rows
 from polyad.algebra.cp import CP
 from polyad.algebra.limits import require_memory
-from polyad.algebra.monomials import monomials
 from polyad.algebra.namespace import HostArray, to_host
-from polyad.algebra.products import unpack_pairs
 from polyad.certificates.evidence import shortened
-from polyad.models.gaussians import Spherical, with_squares
-from polyad.models.shared.base import Outcome
+from polyad.models.shared.base import Outcome, all_or_nothing
 from polyad.models.shared.chains import Chain, Emissions, Sequences, baum_welch_step, stationary
 from polyad.models.shared.columns import survey, warn_of_columns
+from polyad.models.shared.emissions import Vectors, draw_vectors
+from polyad.models.shared.gaussian_families import Spherical, with_squares
 from polyad.models.shared.hmm_base import HiddenMarkovModel, chain_of, sequences_of, split_sequences
 from polyad.models.shared.mixture_em import evaluate
 from polyad.models.shared.mixture_search import MixtureSearch
@@ -31,59 +30,7 @@ from polyad.models.shared.three_views import (
 )
 from polyad.moments.cross import CrossMoment
 from polyad.moments.hermite import power_sums
-from polyad.moments.sums import with_ones
 from polyad.solvers.base import Run
-
-
-class Vectors(Emissions):
-    """Gaussians, with the features `(1, x, squares)`: all products if `full`, else each x²."""
-
-    def __init__(self, size: int, full: bool) -> None:
-        self.size, self.full = size, full
-
-    def features(self, block: HostArray) -> HostArray:
-        """Return the `(f, n)` features."""
-        variables = with_ones(block)
-        return np.asarray(
-            monomials(variables, 2) if self.full else np.vstack([variables, variables[1:] ** 2])
-        )
-
-    def of(self, means: HostArray, covariances: HostArray) -> HostArray:
-        """Return the `(k, f)` mean features of Gaussians."""
-        stats = self.features(means).T
-        stats[:, 1 + self.size :] += covariances[
-            :, *(np.triu_indices(self.size) if self.full else np.diag_indices(self.size))
-        ]
-        return stats
-
-    def parameters(self, stats: HostArray, floor: float = 1e-6) -> tuple[HostArray, HostArray]:
-        """Return `(k, d)` means and `(k, d, d)` covariances whose variances are above `floor`."""
-        stats = stats / (np.abs(stats[:, :1]) + 1e-200)
-        means, squares = stats[:, 1 : 1 + self.size], stats[:, 1 + self.size :]
-        if not self.full:
-            return means, np.maximum(np.abs(squares - means**2), floor)[..., None] * np.eye(
-                self.size
-            )
-        values, vectors = np.linalg.eigh(
-            unpack_pairs(squares, self.size) - means[..., None] * means[:, None]
-        )
-        return means, (vectors * np.maximum(np.abs(values), floor)[:, None]) @ vectors.mT
-
-    def likelihoods(self, stats: HostArray, block: HostArray) -> tuple[HostArray, HostArray, float]:
-        means, covariances = self.parameters(stats)
-        precisions = np.linalg.inv(covariances)
-        pulls = (precisions @ means[..., None])[..., 0]
-        constants = (pulls * means).sum(axis=1) + np.linalg.slogdet(2 * math.pi * covariances)[1]
-        entries = np.triu_indices(self.size) if self.full else np.diag_indices(self.size)
-        curvatures = precisions[:, *entries] * np.where(entries[0] == entries[1], 0.5, 1.0)
-        logs = np.column_stack([-0.5 * constants, pulls, -curvatures]) @ self.features(block)
-        top = logs.max(axis=0)
-        logs -= top
-        table = np.ascontiguousarray(np.exp(np.maximum(logs, -200, out=logs), out=logs).T)
-        return table, np.arange(len(block), dtype=np.int32), float(top.sum())
-
-    def statistics(self, block: HostArray, posteriors: HostArray) -> HostArray:
-        return np.asarray((self.features(block) @ posteriors).T)
 
 
 class GaussianHMM(HiddenMarkovModel):
@@ -122,6 +69,7 @@ class GaussianHMM(HiddenMarkovModel):
     (5000,)
     """
 
+    _tail: HostArray
     _estimates = ("transmat_", "covars_", "means_")
 
     def __init__(
@@ -140,6 +88,7 @@ class GaussianHMM(HiddenMarkovModel):
         self.refine, self.max_iter, self.tol = refine, max_iter, tol
         self.random_state, self.progress = random_state, progress
 
+    @all_or_nothing
     def partial_fit(
         self, X: Any, y: Any = None, *, lengths: Any = None, continues: bool = False
     ) -> Self:
@@ -159,7 +108,7 @@ class GaussianHMM(HiddenMarkovModel):
         )
         _require_window(data, q)
         windows = data.windows(2 * q + 1).select(
-            np.flatnonzero(data.whole(slice(0, data.count - 2 * q), 2 * q + 1))
+            np.flatnonzero(data.boundaries.whole(slice(0, data.count - 2 * q), 2 * q + 1))
         )
         rows, sizes = Rows(windows).map(self._views), self._view_sizes(q)
         require_memory(100.0 * math.prod(sizes), "the moment of these windows", "use fit")
@@ -243,7 +192,7 @@ class GaussianHMM(HiddenMarkovModel):
         )
 
     def _moment(self, data: Sequences, k: int) -> ViewMoment:
-        q, bounds = self._half_window(k), data._replace(rows=None)
+        q, bounds = self._half_window(k), data.boundaries
         _require_window(data, q)
 
         def read(place: slice, block: HostArray) -> tuple[HostArray, HostArray]:
@@ -277,7 +226,7 @@ class GaussianHMM(HiddenMarkovModel):
         )
 
     def _mixture_start(self, data: Sequences, k: int, run: Run) -> Chain:
-        """Return the chain of a mixture's labels, which ignores time and so cannot be misled by it."""
+        """Return the chain of the labels of a mixture, which ignores time."""
         family, rows = Spherical(data.count), data.rows.map(with_squares)
         posteriors = evaluate(
             family,
@@ -315,7 +264,9 @@ class GaussianHMM(HiddenMarkovModel):
         return outcome._replace(log_likelihood=outcome.log_likelihood * data.count)
 
     def _fit_sums(self, sums: Any, k: int, run: Run) -> tuple[float, Outcome]:
-        self._store(self._estimate(view_moment_of_sums(*sums, k), k, run, False, None), 1, True)
+        self._store(
+            self._estimate(view_moment_of_sums(sums[0], sums[1], k), k, run, False, None), 1, True
+        )
         return sums[0].count, Outcome()
 
     def _store(self, chain: Chain, count: int, search: bool) -> None:
@@ -359,19 +310,14 @@ class GaussianHMM(HiddenMarkovModel):
         gaps = np.abs(stats[:, None] - stats).max(axis=2) + np.eye(k)
         if gaps.min() < 1e-3:
             pair = np.unravel_index(gaps.argmin(), gaps.shape)
-            yield f"States {pair[0]} and {pair[1]} emit alike, so they may not be identified. Use fewer states."
+            yield (
+                f"States {pair[0]} and {pair[1]} emit alike, so they may not be identified. Use "
+                "fewer states."
+            )
         if not self.refine and k > self._half_window(k) * len(self._kept) + 1:
-            yield f"The window is too short for moments to identify {k} states. Use a longer window."
-
-
-def draw_vectors(
-    states: HostArray, means: HostArray, covariances: HostArray, rng: np.random.Generator
-) -> HostArray:
-    """Return one draw from the Gaussian of each state."""
-    vectors = rng.standard_normal((len(states), means.shape[1]))
-    for state, root in enumerate(np.linalg.cholesky(covariances)):
-        vectors[states == state] = means[state] + vectors[states == state] @ root.T
-    return vectors
+            yield (
+                f"The window is too short for moments to identify {k} states. Use a longer window."
+            )
 
 
 def _require_window(data: Sequences, q: int) -> None:

@@ -11,9 +11,9 @@ from scipy.spatial.distance import cdist
 from polyad.algebra.blocks import Rows
 from polyad.algebra.cp import CP
 from polyad.algebra.monomials import monomial_count
-from polyad.algebra.namespace import Array, HostArray, like, namespace
+from polyad.algebra.namespace import HostArray
 from polyad.algebra.products import leading_eigenpairs
-from polyad.models.shared.base import Outcome
+from polyad.models.shared.base import Outcome, all_or_nothing
 from polyad.models.shared.columns import (
     Columns,
     Samples,
@@ -25,6 +25,7 @@ from polyad.models.shared.columns import (
     warn_of_columns,
     whitening,
 )
+from polyad.models.shared.gaussian_families import Spherical, gaussian_statistics, with_squares
 from polyad.models.shared.gaussian_moments import (
     Gaussians,
     estimate_gaussians,
@@ -32,58 +33,13 @@ from polyad.models.shared.gaussian_moments import (
     symmetric_order,
 )
 from polyad.models.shared.mixture_base import MixtureModel
-from polyad.models.shared.mixture_em import Family, mean_features, shares, statistics
+from polyad.models.shared.mixture_em import Family
 from polyad.models.shared.mixture_search import component_order
 from polyad.models.shared.samples import read_samples, rough_components
 from polyad.moments.hermite import check_covariance, power_sums
 from polyad.moments.sums import Sums, with_ones
 from polyad.solvers.base import Run
 from polyad.tensors.base import CORE_LIMIT
-
-
-class Spherical(Family):
-    """Gaussians on rows `(x, |x|²)`, with variances of their own, shared, or given."""
-
-    def __init__(
-        self, count: int, shared: bool = False, known: HostArray | float | None = None
-    ) -> None:
-        self.count, self.shared, self.known = count, shared, known
-
-    def on(self, rows: Rows) -> "Spherical":
-        return Spherical(rows.count, self.shared, self.known)
-
-    def parameters(self, stats: Array) -> Gaussians:
-        """Return the weights, means and variances."""
-        xp, weights, features = namespace(stats), shares(stats), mean_features(stats)
-        means = features[..., :-1]
-        variances = xp.abs(features[..., -1] - xp.vecdot(means, means)) / means.shape[-1]
-        pooled = xp.sum(weights * variances, axis=-1, keepdims=True)
-        if self.known is not None:
-            return Gaussians(weights, means, 0 * variances + like(np.asarray(self.known), stats))
-        if self.shared:
-            return Gaussians(weights, means, 0 * variances + pooled + 1e-14)
-        # The floor keeps a component from collapsing on a few samples, whatever the units.
-        floor = pooled * (0.1 / (1 + self.count * weights) ** 2 + 1e-9) + 1e-14
-        return Gaussians(weights, means, xp.maximum(variances, floor))
-
-    def coefficients(self, stats: Array) -> tuple[Array, Array]:
-        xp, (weights, means, variances) = namespace(stats), self.parameters(stats)
-        slopes = xp.concat([means, 0 * means[..., :1] - 0.5], axis=-1) / variances[..., None]
-        spread = means.shape[-1] * xp.log(2 * math.pi * variances)
-        return slopes, xp.log(weights) - 0.5 * (xp.vecdot(means, means) / variances + spread)
-
-
-def with_squares(block: Array) -> Array:
-    """Append each row's squared length."""
-    xp = namespace(block)
-    return xp.concat([block, xp.vecdot(block, block)[:, None]], axis=1)
-
-
-def gaussian_statistics(mixture: Gaussians) -> HostArray:
-    """Return the statistics that `Spherical` reads as this mixture."""
-    features = with_squares(mixture.means)
-    features[:, -1] += mixture.means.shape[1] * mixture.variances
-    return statistics(mixture.weights, features)
 
 
 class SphericalGaussianMixture(MixtureModel):
@@ -148,6 +104,7 @@ class SphericalGaussianMixture(MixtureModel):
         self.refine, self.max_iter, self.tol = refine, max_iter, tol
         self.random_state, self.progress = random_state, progress
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None, *, labels: Any = None) -> Self:
         """Fit `(n, d)` samples. With `labels` (-1 for none), component j is that of label j."""
         k, rows = self._begin(), read_samples(self, X, reset=True)
@@ -156,6 +113,7 @@ class SphericalGaussianMixture(MixtureModel):
         warn_of_columns(self, data.columns)
         return self._learn(data, k, start)
 
+    @all_or_nothing
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add a batch to the moments. The result is the moment estimate of all batches so far."""
         rows = read_samples(self, X, reset=self._is_first_batch())
@@ -180,7 +138,8 @@ class SphericalGaussianMixture(MixtureModel):
             return known
         if self.covariance not in ("auto", "separate", "shared"):
             raise ValueError(
-                f"covariance must be 'auto', 'separate', 'shared', a number or a matrix, not {self.covariance!r}"
+                "covariance must be 'auto', 'separate', 'shared', a number or a matrix, not "
+                f"{self.covariance!r}"
             )
         return None
 
@@ -265,7 +224,7 @@ class SphericalGaussianMixture(MixtureModel):
     def _estimate(
         self, columns: Columns, k: int, run: Run, sums_in: Any, start: Gaussians | None, rough: bool
     ) -> Gaussians:
-        """Estimate from moments. `sums_in(basis, order)` sums the samples' coordinates in a basis."""
+        """Estimate from moments. `sums_in(basis, order)` sums the coordinates in a basis."""
         forward, _, known = self._frame(columns)
         covariance = np.dot(np.dot(forward.T, columns.inner), forward)
         spectrum, basis = leading_eigenpairs(covariance, len(covariance))

@@ -12,9 +12,9 @@ from scipy.spatial.distance import cdist
 from polyad.algebra.blocks import Rows
 from polyad.algebra.cp import CP
 from polyad.algebra.limits import require_memory
-from polyad.algebra.namespace import Array, HostArray, like, namespace, to_host
+from polyad.algebra.namespace import HostArray
 from polyad.certificates.generic import identifiability
-from polyad.models.shared.base import Outcome
+from polyad.models.shared.base import Outcome, all_or_nothing
 from polyad.models.shared.columns import (
     Columns,
     Samples,
@@ -24,6 +24,7 @@ from polyad.models.shared.columns import (
     to_double,
     warn_of_columns,
 )
+from polyad.models.shared.gaussian_families import TiedViews
 from polyad.models.shared.mixture_base import MixtureModel
 from polyad.models.shared.mixture_em import Family, mean_features, shares, statistics
 from polyad.models.shared.mixture_search import component_order
@@ -38,40 +39,6 @@ from polyad.moments.cross import CrossMoment
 from polyad.moments.hermite import power_sums
 from polyad.moments.sums import Sums, column_slices, with_ones
 from polyad.solvers.base import Run
-
-
-class TiedViews(Family):
-    """Gaussians that share one covariance a view, on rows whose second moment is `second`."""
-
-    def __init__(self, second: Array, blocks: Array, noise: HostArray | None = None) -> None:
-        self.second, self.blocks, self.fixed = second, blocks, noise
-
-    def on(self, rows: Rows) -> "TiedViews":
-        second = rows.total(lambda x: x.T @ x, 4096) / rows.count
-        return TiedViews(to_host(second), self.blocks)
-
-    def noise(self, stats: Array) -> Array:
-        """Return the `(..., d, d)` covariance that the means leave, with no negative direction."""
-        if self.fixed is not None:
-            return like(self.fixed, stats)
-        xp, means = namespace(stats), mean_features(stats)
-        left = like(self.second, stats) - means.mT @ (means * shares(stats)[..., None])
-        values, vectors = xp.linalg.eigh(left * like(self.blocks, stats))
-        return (vectors * (xp.abs(values) + 1e-9)[..., None, :]) @ vectors.mT
-
-    def coefficients(self, stats: Array) -> tuple[Array, Array]:
-        xp, means, noise = namespace(stats), mean_features(stats), self.noise(stats)
-        precision = xp.linalg.inv(noise)
-        slopes = means @ precision
-        common = xp.sum(precision * like(self.second, stats), axis=(-2, -1))
-        common = common + xp.linalg.slogdet(2 * math.pi * noise).logabsdet
-        return slopes, xp.log(shares(stats)) - 0.5 * (xp.vecdot(slopes, means) + common[..., None])
-
-    def deviation(self, stats: Array, features: Any) -> Any:
-        xp = namespace(stats)
-        precision = xp.linalg.inv(self.noise(stats))
-        typical = xp.sum(precision * like(self.second, stats))
-        return 0.5 * (typical - xp.vecdot(features @ precision, features))
 
 
 class MultiViewMixture(MixtureModel):
@@ -129,14 +96,16 @@ class MultiViewMixture(MixtureModel):
         self.refine, self.max_iter, self.tol = refine, max_iter, tol
         self.random_state, self.progress = random_state, progress
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None, *, labels: Any = None) -> Self:
-        """Fit the views side by side. With `labels` (-1 for none), component j is that of label j."""
+        """Fit the views side by side. With `labels` (-1 for none), component j is label j."""
         k, rows = self._begin(), read_samples(self, X, reset=True)
         data = survey(rows, self._views())
         warn_of_columns(self, data.columns)
         start = rough_components(self, rows, labels, k, lambda group: group.mean(axis=0))
         return self._learn(data, k, start)
 
+    @all_or_nothing
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add a batch to the moments. The result is the moment estimate of all batches so far."""
         rows = read_samples(self, X, reset=self._is_first_batch()).map(to_double)
@@ -154,7 +123,7 @@ class MultiViewMixture(MixtureModel):
         if (
             np.ndim(sizes) != 1
             or len(sizes) < 3
-            or not all(isinstance(n, Integral) and n > 0 for n in sizes)
+            or not all(isinstance(n, Integral) and int(n) > 0 for n in sizes)
         ):
             raise ValueError(f"view_sizes must list three or more positive sizes, not {sizes!r}")
         if sum(sizes) != width:
@@ -280,6 +249,7 @@ class MultiViewMixture(MixtureModel):
         if generic.verdict == "not_unique":
             yield (
                 f"The views' cross-moments cannot identify {len(self.weights_)} components: "
-                f"{generic.reason}. Use more or wider views, or at most {generic.parameter_limit} components."
+                f"{generic.reason}. Use more or wider views, or at most "
+                f"{generic.parameter_limit} components."
             )
         yield from self._coinciding(cdist(self._components(), self._components()), 0.05)

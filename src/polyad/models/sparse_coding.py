@@ -68,6 +68,7 @@ class SparseCoding(SourceModel):
     2
     """
 
+    activity_: HostArray
     _estimates = ("components_",)
 
     def __init__(
@@ -91,8 +92,8 @@ class SparseCoding(SourceModel):
         atoms, lengths = unit_columns(self.components_[:, self._kept].T)
         threshold = _threshold(self.noise_variance_, len(lengths))
         rows = _kept_rows(read_samples(self, X, reset=False), self._kept)
-        return rows.collect(
-            lambda x: sparse_codes(x, atoms.T, threshold).toarray() / lengths, _BLOCK
+        return np.asarray(
+            rows.collect(lambda x: sparse_codes(x, atoms.T, threshold).toarray() / lengths, _BLOCK)
         )
 
     def _refinement_is_robust(self) -> bool:
@@ -132,7 +133,7 @@ class SparseCoding(SourceModel):
                     found = _reseeded(found, sample.source, run)
                 moves.append(float(np.mean((found.atoms - before.atoms) ** 2) * atoms.shape[1]))
                 run.say(f"refining: the atoms moved by {moves[-1] ** 0.5:.2g}")
-                # Codes that flip between supports keep the atoms trembling at the level of the noise.
+                # Codes that flip between supports keep the atoms trembling at the noise level.
                 if len(moves) > 12 and min(moves[-6:]) > 0.8 * min(moves[:-6]):
                     moves.append(0.0)
         directions = unit_columns((found.atoms @ sources.forward).T)[0]

@@ -7,33 +7,13 @@ import numpy as np
 from polyad.algebra.blocks import Rows
 from polyad.algebra.namespace import HostArray
 from polyad.models.shared.base import Outcome
+from polyad.models.shared.discrete_families import Words
 from polyad.models.shared.mixture_base import MixtureModel
 from polyad.models.shared.mixture_em import Family, shares, statistics
 from polyad.models.shared.samples import read_counts
 from polyad.models.shared.topic_base import Corpus, TopicBase, read_corpus, smoothed
 from polyad.models.shared.word_moments import WordMoments, estimate_topics
 from polyad.solvers.base import Run
-
-
-class Words(Family):
-    """Independent draws of words, on rows of counts. Without `totals` nothing is smoothed."""
-
-    positive = True
-
-    def __init__(self, totals: HostArray | None) -> None:
-        self.totals = totals
-
-    def topics(self, stats: HostArray) -> HostArray:
-        """Return each component's distribution over the words."""
-        counts = stats[..., 1:] + 1e-200
-        return (
-            counts / counts.sum(axis=-1, keepdims=True)
-            if self.totals is None
-            else smoothed(counts, self.totals)
-        )
-
-    def coefficients(self, stats: HostArray) -> tuple[HostArray, HostArray]:
-        return np.log(self.topics(stats)), np.log(shares(stats))
 
 
 class TopicModel(TopicBase, MixtureModel):
@@ -143,7 +123,7 @@ class TopicModel(TopicBase, MixtureModel):
         return self._twin(corpus, run, (self.weights_, self.components_))
 
     def _moment_is_everything(self) -> bool:
-        return (
+        return bool(
             len(self._moment_model().factors) >= self._lengths.max()
             and self.components_.min() > 1e-3
         )

@@ -1,4 +1,4 @@
-"""Moment tensors of samples, for `polyad.decompose`: formed where that is cheaper, else implicit."""
+"""Moment tensors for `polyad.decompose`: formed where that is cheaper, else implicit."""
 
 from polyad.moments.base import Moment
 from polyad.moments.cross import cross_moment

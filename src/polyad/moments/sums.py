@@ -33,7 +33,7 @@ class Sums:
     @property
     def count(self) -> int:
         """The number of samples."""
-        return round(self.total.flat[0])
+        return round(float(self.total.flat[0]))
 
     @property
     def means(self) -> tuple[HostArray, ...]:

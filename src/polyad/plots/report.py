@@ -21,10 +21,15 @@ from polyad.models.shared.tables import model_tables
 from polyad.plots.drawing import MOST_LINES
 
 _STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; max-width: 60rem; margin: 2rem auto; padding: 0 1rem }
-h1 { font-size: 1.5rem; overflow-wrap: anywhere } h2 { font-size: 1.2rem; margin-top: 2.2rem; border-bottom: 1px solid #d5dae1 }
-h3 { font-size: 1rem; margin-bottom: .2rem } img { max-width: 100% } summary { cursor: pointer; color: #245a9c }
-.verdict { padding: .8rem 1rem; margin-bottom: 1rem; border-left: 6px solid #b97900; background: #fdf5e2; font-size: 1.1rem }
+body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430 }
+body { max-width: 60rem; margin: 2rem auto; padding: 0 1rem }
+h1 { font-size: 1.5rem; overflow-wrap: anywhere }
+h2 { font-size: 1.2rem; margin-top: 2.2rem; border-bottom: 1px solid #d5dae1 }
+h3 { font-size: 1rem; margin-bottom: .2rem }
+img { max-width: 100% }
+summary { cursor: pointer; color: #245a9c }
+.verdict { padding: .8rem 1rem; margin-bottom: 1rem; border-left: 6px solid #b97900 }
+.verdict { background: #fdf5e2; font-size: 1.1rem }
 .verdict.good { border-color: #27793f; background: #eaf6ed }
 .scroll { max-height: 26rem; overflow: auto; margin: .5rem 0 }
 table { border-collapse: collapse; border: 0; font-variant-numeric: tabular-nums }
@@ -63,7 +68,8 @@ def _verdict(certificate: Certificate, summary: Summary) -> str:
         words.append("The noise leaves each of them well determined.")
     warned = any(heading == "Warning" for heading, _ in summary)
     good = certificate.verdict == "unique" and not unstable and not warned
-    return f'<p class="verdict{" good" * good}">{" ".join(words)}{" Read the warning below." * warned}</p>'
+    words += ["Read the warning below."] * warned
+    return f'<p class="verdict{" good" * good}">{" ".join(words)}</p>'
 
 
 def _decomposition(result: Decomposition) -> Iterator[str]:
@@ -122,7 +128,10 @@ def _image(figure: Figure, description: str) -> str:
     buffer = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):  # of glyphs that the font lacks
         figure.savefig(buffer, format="png", dpi=140)
-    return f'<img alt="{html.escape(description)}" src="data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}">'
+    return (
+        f'<img alt="{html.escape(description)}" '
+        f'src="data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}">'
+    )
 
 
 def _folded(title: str, table: pd.DataFrame) -> str:
@@ -137,4 +146,5 @@ def _table(table: pd.DataFrame) -> str:
         else ""
     )
     cells = table[:rows].reset_index(allow_duplicates=True).rename_axis(columns=None)
-    return f'<div class="scroll">{cells.to_html(index=False, border=0, float_format="{:.4g}".format, na_rep="")}</div>{rest}'
+    text = cells.to_html(index=False, border=0, float_format="{:.4g}".format, na_rep="")
+    return f'<div class="scroll">{text}</div>{rest}'

@@ -29,7 +29,8 @@ class Constraints:
 
     def tangent(self, point: Array, descent: Array) -> Operator | None:
         """Return the projection on the moves that the active constraints allow."""
-        xp, steps = self.xp, []
+        xp = self.xp
+        steps: list[Operator] = []
         if self.nonnegative is not None:
             free = 1 - self.nonnegative * cast((point <= 0) & (descent <= 0), point.dtype)
             steps.append(lambda v: v * free)

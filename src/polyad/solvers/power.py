@@ -70,7 +70,8 @@ class Power(Solver):
 
     def _deflate(self, tensor: DenseTensor, run: Run) -> tuple[HostArray, Status]:
         """Return the fixed points of an orthogonal tensor, strongest first, as columns."""
-        vectors, status = [], Status.CONVERGED
+        vectors: list[HostArray] = []
+        status = Status.CONVERGED
         while len(vectors) < tensor.shape[0] and not (vectors and run.expired):
             starts = tensor.starts(self.n_starts, run.rng)
             runs = rank1_updates(tensor, starts, min(self.max_iter, 8), symmetric=True)

@@ -66,7 +66,8 @@ def residual_terms(problem: Problem, cp: CP | None, count: int, run: Run, steps:
 def distinct_terms(cp: CP, count: int, overlap: float) -> CP:
     """Return up to `count` terms, strongest first, no two with a congruence above `overlap`."""
     factors = [to_host(factor) for factor in cp.factors]
-    strength, kept = np.abs(to_host(cp.weights)).astype(float), []
+    strength = np.abs(to_host(cp.weights)).astype(float)
+    kept: list[int] = []
     while len(kept) < count and strength.max() >= 0:
         kept.append(int(strength.argmax()))
         congruence = math.prod(factor[:, kept[-1]] @ factor for factor in factors)

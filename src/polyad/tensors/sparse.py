@@ -105,7 +105,7 @@ def _sorted_and_summed(
     if math.prod(shape) < 2**63:
         keys = np.ravel_multi_index(tuple(coords), shape)
         if (keys[1:] > keys[:-1]).all():
-            return list(coords), np.require(values, requirements="CW")
+            return list(coords), np.require(values, requirements=["C", "W"])
         order = np.argsort(keys)
     else:
         order = np.lexsort(coords[::-1])

@@ -1,12 +1,12 @@
 """The loops of a sparse MTTKRP. They are serial and release the GIL, so threads can share them."""
 
-import numba
 import numpy as np
 
+from polyad.algebra.kernels import kernel
 from polyad.algebra.namespace import HostArray
 
 
-@numba.njit(nogil=True, cache=True, fastmath=True)
+@kernel()
 def fibre_mttkrp(
     starts: HostArray,
     rows: HostArray,

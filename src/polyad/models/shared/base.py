@@ -1,11 +1,13 @@
 """What all latent-variable models do alike: fitting, choosing a size, and certifying."""
 
 import copy
+import functools
+import inspect
 import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -35,6 +37,24 @@ class Outcome(NamedTuple):
     converged: bool = True
     n_iter: int = 1
     log_likelihood: float = math.nan
+
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def all_or_nothing(fit: Method) -> Method:
+    """Make a fit that fails, or is interrupted, leave the estimator as it was."""
+
+    @functools.wraps(fit)
+    def guarded(self: Any, *arguments: Any, **options: Any) -> Any:
+        before = dict(vars(self))
+        try:
+            return fit(self, *arguments, **options)
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    return cast(Method, guarded)
 
 
 class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
@@ -120,7 +140,7 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
         return None if automatic else check_count(self.n_components, "n_components")
 
     def _begin(self) -> int | None:
-        """Forget any earlier fit, so that a failed one leaves no mixture of the two."""
+        """Forget any earlier fit, and return what `_check_options` does."""
         for name in [name for name in vars(self) if name.endswith("_") or name == "_sums"]:
             delattr(self, name)
         return self._check_options()
@@ -167,8 +187,11 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
         self.n_iter_, self.converged_ = outcome.n_iter, bool(outcome.converged)
         self._certificate = None
         if not outcome.converged:
-            message = f"The fit was still improving after max_iter={self.max_iter} steps. Raise max_iter or tol."
-            warnings.warn(message, ModelConvergenceWarning, stacklevel=4)
+            message = (
+                f"The fit was still improving after max_iter={self.max_iter} steps. Raise "
+                "max_iter or tol."
+            )
+            warn(message, ModelConvergenceWarning)
         for fault in self._faults():
             warn(fault)
         return self
@@ -210,6 +233,9 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
         return MAX_RANK
 
 
-def warn(message: str) -> None:
-    """Warn from the caller's line."""
-    warnings.warn(message, PolyadWarning, stacklevel=5)
+def warn(message: str, category: type[Warning] = PolyadWarning) -> None:
+    """Warn from the line of the caller's own code."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("polyad."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=level)

@@ -6,13 +6,13 @@ Step t has the likelihoods `table[index[t]]`, one for each state. A sequence beg
 
 import math
 
-import numba
 import numpy as np
 
+from polyad.algebra.kernels import kernel
 from polyad.algebra.namespace import HostArray
 
 
-@numba.njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
+@kernel()
 def forward(
     table: HostArray,
     index: HostArray,
@@ -47,7 +47,7 @@ def forward(
     return total + math.log(product)
 
 
-@numba.njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
+@kernel()
 def backward(
     table: HostArray,
     index: HostArray,
@@ -82,7 +82,7 @@ def backward(
             filtered[t, j] *= future[j]
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel(fastmath=False)
 def add_rows(index: HostArray, rows: HostArray, totals: HostArray) -> None:
     """Add each row to the row of `totals` that `index` names."""
     for t in range(len(index)):
@@ -90,7 +90,7 @@ def add_rows(index: HostArray, rows: HostArray, totals: HostArray) -> None:
             totals[index[t], j] += rows[t, j]
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel(fastmath=False)
 def viterbi(
     table: HostArray,
     index: HostArray,
@@ -99,7 +99,7 @@ def viterbi(
     transitions: HostArray,
     path: HostArray,
 ) -> float:
-    """Put the likeliest states in `path` and return their score. All three inputs are logarithms."""
+    """Put the likeliest states in `path` and return their score, from logarithms."""
     k, total = len(start), 0.0
     came_from, scores, previous = np.zeros((len(index), k), np.int16), np.zeros(k), np.zeros(k)
     for t in range(len(index)):
@@ -127,7 +127,7 @@ def viterbi(
     return float(total)
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel(fastmath=False)
 def walk(
     uniforms: HostArray, first: HostArray, start: HostArray, transitions: HostArray
 ) -> HostArray:

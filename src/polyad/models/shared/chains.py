@@ -15,6 +15,24 @@ CHUNK = 2**16
 """A fit cuts a sequence after this many steps, and resumes from the stationary distribution."""
 
 
+class Boundaries(NamedTuple):
+    """Where each sequence begins, and then the total length."""
+
+    positions: HostArray
+
+    def first(self, place: slice) -> HostArray:
+        """Flag the steps of a block at which a sequence begins."""
+        flags = np.zeros(place.stop - place.start, dtype=bool)
+        inside = self.positions[slice(*np.searchsorted(self.positions, [place.start, place.stop]))]
+        flags[inside - place.start] = True
+        return flags
+
+    def whole(self, place: slice, width: int) -> HostArray:
+        """Flag the windows of `width` steps, from each step of a block, that no boundary cuts."""
+        cuts = np.cumsum(self.first(slice(place.start, place.stop + width - 1)))
+        return np.asarray(cuts[width - 1 :] == cuts[: len(cuts) - width + 1])
+
+
 class Sequences(NamedTuple):
     """Sequences end to end, the position at which each begins, and then the total length."""
 
@@ -26,17 +44,10 @@ class Sequences(NamedTuple):
         """The number of steps."""
         return int(self.bounds[-1])
 
-    def first(self, place: slice) -> HostArray:
-        """Flag the steps of a block at which a sequence begins."""
-        flags = np.zeros(place.stop - place.start, dtype=bool)
-        inside = self.bounds[slice(*np.searchsorted(self.bounds, [place.start, place.stop]))]
-        flags[inside - place.start] = True
-        return flags
-
-    def whole(self, place: slice, width: int) -> HostArray:
-        """Flag the windows of `width` steps, from each position of a block, that no boundary cuts."""
-        cuts = np.cumsum(self.first(slice(place.start, place.stop + width - 1)))
-        return np.asarray(cuts[width - 1 :] == cuts[: len(cuts) - width + 1])
+    @property
+    def boundaries(self) -> Boundaries:
+        """The bounds alone, which are small enough to send to a worker."""
+        return Boundaries(self.bounds)
 
     def windows(self, width: int) -> Rows:
         """Return the `(windows, width, ...)` runs of steps. None is copied, lost or repeated."""
@@ -75,7 +86,9 @@ class Sequences(NamedTuple):
             )
         length = steps // 8
         begins = np.linspace(0, self.count - length, 8).astype(int)
-        first = np.concatenate([np.r_[True, self.first(slice(b, b + length))[1:]] for b in begins])
+        first = np.concatenate(
+            [np.r_[True, self.boundaries.first(slice(b, b + length))[1:]] for b in begins]
+        )
         rows = Rows(self.rows.select((begins[:, None] + np.arange(length)).ravel()))
         return Sequences(rows, np.r_[np.flatnonzero(first), len(first)])
 
@@ -152,7 +165,7 @@ def baum_welch_step(family: Emissions, data: Sequences) -> Step:
         start, matrix, bounds = (
             start_probabilities(chain, data.count),
             chain.transition_matrix,
-            data._replace(rows=None),
+            data.boundaries,
         )
 
         def on_block(place: slice, block: HostArray) -> tuple[Any, ...]:

@@ -19,12 +19,12 @@ class Columns(NamedTuple):
     mean: HostArray
     covariance: HostArray
     kept: HostArray
-    count: int
+    count: int  # type: ignore[assignment]
 
     @property
     def inner(self) -> HostArray:
         """The covariance of the kept columns."""
-        return self.covariance[np.ix_(self.kept, self.kept)]
+        return np.asarray(self.covariance[np.ix_(self.kept, self.kept)])
 
     def extended(self, vectors: HostArray, groups: Sequence[slice] = (slice(None),)) -> HostArray:
         """Return `(k, kept)` centred vectors with the other columns filled in by regression."""

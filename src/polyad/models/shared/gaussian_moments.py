@@ -104,11 +104,11 @@ def _with_constant(sums: Sums, constant: float) -> Sums:
 def _with_own_variances(lifted: Sums, spread: HostArray) -> HostArray:
     """Hsu and Kakade's correction of the third moment, for one variance a component."""
     noise = np.diag(np.r_[0, np.ones(len(spread) - 1)])
-    return lifted.moment(0, 1, 2) - 3 * symmetrized(np.multiply.outer(spread, noise))
+    return np.asarray(lifted.moment(0, 1, 2) - 3 * symmetrized(np.multiply.outer(spread, noise)))
 
 
 def _weights_from_two_orders(cp: CP, lower: HostArray) -> HostArray:
-    """BCV's lemma 5.7, corrected: w = (|u·v|/|v|²)^(l(l-1)) for v = w^(1/l) μ, u = w^(1/(l-1)) μ."""
+    """Lemma 5.7, corrected: w = (|u·v|/|v|²)^(l(l-1)), for v = w^(1/l) μ, u = w^(1/(l-1)) μ."""
     order = len(cp.factors)
     fitted = reweighted(Problem(DenseTensor(lower), cp.rank), cp.factors[1:])
     u, v = np.abs(fitted.weights) ** (1 / (order - 1)), np.abs(cp.weights) ** (1 / order)

@@ -16,7 +16,7 @@ from polyad.algebra.threads import serial_blas
 from polyad.decomposition.options import make_generator
 from polyad.models.shared import chain_kernels
 from polyad.models.shared.acceleration import climb, race
-from polyad.models.shared.base import LatentModel, Outcome
+from polyad.models.shared.base import LatentModel, Outcome, all_or_nothing
 from polyad.models.shared.chains import (
     Chain,
     Emissions,
@@ -55,6 +55,7 @@ class HiddenMarkovModel(LatentModel):
         """Return what `_emit` gave as the caller's observations."""
         return emitted
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None, *, lengths: Any = None) -> Self:
         """Fit one sequence, a list of them, or `X` with `lengths`."""
         k = self._begin()
@@ -147,7 +148,7 @@ class HiddenMarkovModel(LatentModel):
 
     def _likelihoods(self, data: Sequences) -> tuple[HostArray, HostArray, float, HostArray]:
         (family, stats), steps = self._emissions(), data.rows.collect(np.asarray, 2**22)
-        return *family.likelihoods(stats, steps), data.first(slice(0, data.count))
+        return *family.likelihoods(stats, steps), data.boundaries.first(slice(0, data.count))
 
     def _filter(self, data: Sequences) -> tuple[float, HostArray]:
         table, index, offset, first = self._likelihoods(data)
@@ -201,7 +202,9 @@ class HiddenMarkovModel(LatentModel):
         lengths = run.rng.choice(self._lengths, int(count / self._lengths.mean()) * 2 + 100)
         ends = np.cumsum(lengths)
         data = Sequences(Rows(np.empty(0)), np.r_[0, ends[ends < count], count])
-        states = draw_states(data.first(slice(0, count)), self.startprob_, self.transmat_, run.rng)
+        states = draw_states(
+            data.boundaries.first(slice(0, count)), self.startprob_, self.transmat_, run.rng
+        )
         patient = copy.copy(self)  # a refit that stops early would stay too near its start
         patient.tol = min(self.tol, 0.02 / count)
         return patient._twin(
@@ -222,8 +225,10 @@ def draw_states(
     first: HostArray, start: HostArray, transitions: HostArray, rng: np.random.Generator
 ) -> HostArray:
     """Return a path of states that begins afresh wherever `first` is set."""
-    return chain_kernels.walk(
-        rng.random(len(first)), first, start.cumsum(), transitions.cumsum(axis=1)
+    return np.asarray(
+        chain_kernels.walk(
+            rng.random(len(first)), first, start.cumsum(), transitions.cumsum(axis=1)
+        )
     )
 
 

@@ -17,14 +17,14 @@ from polyad.solvers.base import Run
 def one_hot(codes: HostArray, levels: Sequence[int], dtype: type = float) -> HostArray:
     """Return the indicators of `(n, items)` codes side by side; a negative code has none."""
     width = sum(levels)
-    table = np.zeros((len(codes), width + 1), dtype)
+    table: HostArray = np.zeros((len(codes), width + 1), dtype)
     columns = np.where(codes < 0, width, codes + np.cumsum([0, *levels[:-1]]))
     np.put_along_axis(table, columns, 1, axis=1)
     return table[:, :width]
 
 
 def bundles_of(items: Sequence[int], levels: Sequence[int], k: int) -> list[list[int]]:
-    """Join a view's items into the smallest bundles whose joint answers can tell k classes apart."""
+    """Join a view's items into the smallest bundles whose answers can tell k classes apart."""
     for size in range(1, len(items) + 1):
         bundles = [
             part.tolist() for part in np.array_split(np.array(items), -(-len(items) // size))

@@ -118,10 +118,12 @@ class MixtureModel(DensityMixin, LatentModel):  # type: ignore[misc]
         pair = sorted(int(j) for j in np.unravel_index(gaps.argmin(), gaps.shape))
         if gaps.min() < limit:
             return [
-                f"Components {pair[0]} and {pair[1]} coincide, so they cannot be identified. Use fewer components."
+                f"Components {pair[0]} and {pair[1]} coincide, so they cannot be identified. "
+                "Use fewer components."
             ]
         if self.weights_.min() * self.n_samples_ < 0.5:
             return [
-                f"Component {self.weights_.argmin()} holds no samples, so it cannot be identified. Use fewer components."
+                f"Component {self.weights_.argmin()} holds no samples, so it cannot be "
+                "identified. Use fewer components."
             ]
         return []

@@ -51,7 +51,7 @@ def mean_features(stats: Array) -> Array:
 
 def statistics(weights: HostArray, means: HostArray) -> HostArray:
     """Return the statistics of components with these weights and mean features."""
-    return np.column_stack([np.ones(len(means)), means]) * weights[:, None]
+    return np.asarray(np.column_stack([np.ones(len(means)), means]) * weights[:, None])
 
 
 def posteriors(slopes: Array, intercepts: Array, features: Any) -> tuple[Array, Array, Array]:

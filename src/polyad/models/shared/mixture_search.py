@@ -123,7 +123,7 @@ class MixtureSearch:
         rng, odds = self.run.rng, self.counts / self.counts.sum()
         if stats is None:
             seeds = self._dense(
-                rng.choice(len(odds), count, replace=count > np.count_nonzero(odds), p=odds)
+                rng.choice(len(odds), count, replace=bool(count > np.count_nonzero(odds)), p=odds)
             )
             return statistics(np.full(count, 1 / count), 0.6 * seeds + 0.4 * self.average)
         if (missing := count - len(stats)) <= 0:

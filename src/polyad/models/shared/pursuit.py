@@ -1,14 +1,14 @@
 """Sparse codes by greedy forward selection, then backward elimination."""
 
-import numba
 import numpy as np
 import scipy.sparse
 
+from polyad.algebra.kernels import kernel
 from polyad.algebra.namespace import HostArray
 
 
 def sparse_codes(X: HostArray, atoms: HostArray, threshold: float) -> scipy.sparse.csr_array:
-    """Code `(n, d)` rows with unit `(k, d)` atoms; an atom must lower the squared error by `threshold`."""
+    """Code `(n, d)` rows with unit `(k, d)` atoms, each of which must gain `threshold`."""
     most = min(len(atoms), atoms.shape[1])
     supports, values = np.zeros((len(X), most), np.int32), np.zeros((len(X), most))
     # The atoms are not exact, and a long row's share of that error must not be taken for a code.
@@ -19,7 +19,7 @@ def sparse_codes(X: HostArray, atoms: HostArray, threshold: float) -> scipy.spar
     return scipy.sparse.csr_array((values[used], supports[used], starts), (len(X), len(atoms)))
 
 
-@numba.njit(nogil=True, cache=True, fastmath=True)
+@kernel()
 def _pursue(
     overlaps: HostArray,
     gram: HostArray,
@@ -57,7 +57,7 @@ def _pursue(
         _eliminate(basis, coordinates, support, size, threshold, inverse, values[i])
 
 
-@numba.njit(nogil=True, cache=True, fastmath=True)
+@kernel()
 def _eliminate(
     basis: HostArray,
     coordinates: HostArray,

@@ -17,7 +17,7 @@ from polyad.algebra.namespace import HostArray, to_host
 from polyad.algebra.products import leading_eigenpairs, unit_columns
 from polyad.certificates.rivals import name_components
 from polyad.decomposition.options import make_generator
-from polyad.models.shared.base import LatentModel, Outcome
+from polyad.models.shared.base import LatentModel, Outcome, all_or_nothing
 from polyad.models.shared.columns import (
     Columns,
     Samples,
@@ -77,6 +77,7 @@ class SourceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel
     def _draw_sources(self, count: int, rng: np.random.Generator) -> HostArray:
         """Return `(count, k)` coefficients."""
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None, *, labels: Any = None) -> Self:
         """Fit `(n, d)` samples. Label j (-1 for none) marks samples that source j dominates."""
         k, rows = self._begin(), read_samples(self, X, reset=True)
@@ -91,6 +92,7 @@ class SourceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel
         self._warn_of_columns(data.columns)
         return self
 
+    @all_or_nothing
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add a batch to the cumulant. The result is the moment estimate of all batches so far."""
         rows = read_samples(self, X, reset=self._is_first_batch())
@@ -265,7 +267,10 @@ class SourceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel
         k, size = self.n_components_, self._dimension
         if k * size > monomial_count(size, 4):
             most = monomial_count(size, 4) // size
-            yield f"The cumulant of {size} columns cannot identify {k} components. Use at most {most}, or more columns."
+            yield (
+                f"The cumulant of {size} columns cannot identify {k} components. Use at most "
+                f"{most}, or more columns."
+            )
         weak = np.flatnonzero(self._strengths < 1).tolist()
         if len(weak) > (1 < k <= size):  # whitening fixes the last direction of a square mixture
             yield (

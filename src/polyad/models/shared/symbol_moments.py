@@ -1,4 +1,4 @@
-"""The moment estimate of a hidden Markov model (BCV 5.3): past, present and future are three views."""
+"""The moment estimate of an HMM (BCV 5.3): past, present and future are three views."""
 
 from typing import Any
 
@@ -29,7 +29,7 @@ def half_window(k: int, symbols: int) -> int:
 
 def count_windows(data: Sequences, symbols: int, width: int) -> tuple[HostArray, HostArray]:
     """Return the distinct windows inside the sequences, as `(m, width)` codes, and their counts."""
-    bounds, dense = data._replace(rows=None), symbols**width <= DENSE_TABLE
+    bounds, dense = data.boundaries, symbols**width <= DENSE_TABLE
 
     if data.count < width:
         return np.zeros((0, width), dtype=int), np.zeros(0)
@@ -109,7 +109,7 @@ def estimate_chain(
     )
     means = estimate_views(moment, k, run, rough, begin)[1]
     emissions, ahead = as_weights(means[1] @ pairs[1][1]), means[2] @ pairs[2][1]
-    # The future's factor is (emissions ⊙ the same factor, one symbol shorter) times the transitions.
+    # The future's factor is (emissions ⊙ itself, one symbol shorter) times the transitions.
     shorter = ahead.reshape(k, -1, symbols).sum(axis=2)
     known = khatri_rao([emissions.T, shorter.T])
     return simplex_regression(known.T @ embeddings[2], means[2]), emissions

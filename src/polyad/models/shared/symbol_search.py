@@ -15,7 +15,8 @@ from polyad.algebra.namespace import HostArray
 from polyad.algebra.threads import serial_blas
 from polyad.models.shared.acceleration import climb, race
 from polyad.models.shared.categories import distinct_rows
-from polyad.models.shared.chains import Chain, Emissions, Sequences, baum_welch_step
+from polyad.models.shared.chains import Chain, Sequences, baum_welch_step
+from polyad.models.shared.emissions import Symbols
 from polyad.models.shared.hmm_base import chain_of
 from polyad.models.shared.symbol_moments import count_windows, estimate_chain, window_table
 from polyad.models.shared.window_likelihood import window_chances, window_step
@@ -23,10 +24,10 @@ from polyad.solvers.base import Run
 
 
 def search_chain(
-    family: Emissions, data: Sequences, k: int, width: int, run: Run
+    family: Symbols, data: Sequences, k: int, width: int, run: Run
 ) -> tuple[Chain, bool]:
-    """Return the best chain found, and whether it explains the counts of windows to within noise."""
-    size, longest = family.size, int(np.diff(data.bounds).max())  # type: ignore[attr-defined]
+    """Return the best chain found, and whether it explains the windows to within noise."""
+    size, longest = family.size, int(np.diff(data.bounds).max())
     excerpt = data.excerpt(50_000)
     frequencies = np.bincount(excerpt.rows.source[excerpt.rows.source >= 0], minlength=size) + 0.5
     frequencies /= frequencies.sum()

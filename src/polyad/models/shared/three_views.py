@@ -144,7 +144,7 @@ def as_weights(values: HostArray) -> HostArray:
     return np.asarray(kept / kept.sum(axis=-1, keepdims=True))
 
 
-def three_groups(sizes: Sequence[float]) -> list[list[int]]:
+def three_groups(sizes: Sequence[int] | HostArray) -> list[list[int]]:
     """Split consecutive items into three groups of about equal total size."""
     ends = np.cumsum(sizes)
     first = int(np.clip(np.abs(ends - ends[-1] / 3).argmin() + 1, 1, len(sizes) - 2))

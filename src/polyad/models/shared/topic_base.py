@@ -16,7 +16,7 @@ from polyad.algebra.limits import require_memory
 from polyad.algebra.monomials import monomial_count
 from polyad.algebra.namespace import HostArray
 from polyad.certificates.evidence import shortened
-from polyad.models.shared.base import LatentModel, Outcome
+from polyad.models.shared.base import LatentModel, Outcome, all_or_nothing
 from polyad.models.shared.gaussian_moments import provable_order, symmetric_order
 from polyad.models.shared.samples import check_sample_count, read_counts
 from polyad.models.shared.tables import feature_labels
@@ -77,6 +77,7 @@ class TopicBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel):
         tags.input_tags.sparse = tags.input_tags.positive_only = True
         return tags
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit `(documents, words)` counts, dense or sparse."""
         k, corpus = self._begin(), read_corpus(read_counts(self, X, reset=True))
@@ -84,12 +85,14 @@ class TopicBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel):
         self._lengths = _quantiles(corpus.lengths)
         return self._learn(corpus, k)
 
+    @all_or_nothing
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add a batch to the moments. The result is the moment estimate of all batches so far."""
         corpus = read_corpus(read_counts(self, X, reset=self._is_first_batch()))
         if self.n_features_in_ > SMALL_VOCABULARY:
             raise ValueError(
-                f"partial_fit keeps the whole moment, so takes at most {SMALL_VOCABULARY} words, not "
+                f"partial_fit keeps the whole moment, so takes at most {SMALL_VOCABULARY} "
+                "words, not "
                 f"{self.n_features_in_:,}; fit reads a Dask array of any size in blocks"
             )
         sums = word_sums(corpus.rows, self._order(self._fixed_count()))
@@ -168,7 +171,8 @@ class TopicBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel):
         (k, words), longest = self.components_.shape, int(min(self._lengths.max(), 60))
         if k > 1 and (longest < 3 or k * words > monomial_count(words, longest)):
             yield (
-                f"Documents of at most {longest} words, over {words} distinct ones, cannot identify "
+                f"Documents of at most {longest} words, over {words} distinct ones, cannot "
+                "identify "
                 f"{k} topics. Use longer documents, or fewer topics."
             )
 
@@ -199,4 +203,4 @@ def _quantiles(lengths: dict[int, int]) -> HostArray:
     """Return 200 typical lengths, the longest among them."""
     values = np.array(sorted(lengths))
     ends = np.cumsum([lengths[value] for value in values])
-    return values[np.searchsorted(ends, np.arange(1, 201) * ends[-1] // 200)]
+    return np.asarray(values[np.searchsorted(ends, np.arange(1, 201) * ends[-1] // 200)])

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-import numba
 import numpy as np
 
+from polyad.algebra.kernels import kernel
 from polyad.algebra.namespace import HostArray
 
 
@@ -18,7 +18,7 @@ def pair_products(
     return totals, back.astype(float)
 
 
-@numba.njit(nogil=True, cache=True, fastmath=True)
+@kernel()
 def _pair_products(
     starts: HostArray,
     words: HostArray,
@@ -41,7 +41,7 @@ def _pair_products(
                 row[j] += count * total[j]
 
 
-@numba.njit(nogil=True, cache=True, fastmath=True, inline="always")
+@kernel()
 def _exp_digamma(x: float) -> float:
     """Return exp(ψ(x)), to six digits."""
     if x < 0.02:
@@ -50,7 +50,7 @@ def _exp_digamma(x: float) -> float:
     return (y + (1 / 24 - 37 / 5760 / (y * y)) / y) * math.exp(-1 / x - 1 / (x + 1) - 1 / (x + 2))
 
 
-@numba.njit(nogil=True, cache=True, fastmath=True)
+@kernel()
 def infer_shares(
     starts: HostArray,
     words: HostArray,

@@ -1,0 +1,92 @@
+"""The discrete components of a mixture: answers to items, or draws of words."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import scipy.linalg
+
+from polyad.algebra.blocks import Rows
+from polyad.algebra.namespace import HostArray
+from polyad.models.shared.item_moments import one_hot
+from polyad.models.shared.mixture_em import Family, evaluate, shares
+from polyad.models.shared.topic_base import smoothed
+from polyad.moments.sums import column_slices
+
+
+class Items(Family):
+    """Independent categorical items, on rows of `(count, codes...)` or `(count, indicators...)`."""
+
+    positive = True
+
+    def __init__(self, levels: Sequence[int]) -> None:
+        self.levels, self.starts = levels, np.cumsum([0, *levels[:-1]])
+
+    def expanded(self, block: HostArray) -> HostArray:
+        """Replace a block's codes by indicators."""
+        return np.column_stack([block[:, 0], one_hot(block[:, 1:].astype(np.int64), self.levels)])
+
+    def features(self, block: HostArray) -> tuple[HostArray, HostArray]:
+        return block[:, 1:], block[:, 0]
+
+    def probabilities(self, stats: HostArray) -> HostArray:
+        """Return the items' probabilities side by side, each among those who answered it."""
+        counts = stats[..., 1:] + 1e-12 * stats[..., :1] + 1e-200
+        return np.asarray(
+            counts / np.repeat(np.add.reduceat(counts, self.starts, axis=-1), self.levels, axis=-1)
+        )
+
+    def coefficients(self, stats: HostArray) -> tuple[HostArray, HostArray]:
+        return np.log(self.probabilities(stats)), np.log(shares(stats))
+
+
+def item_errors(family: Items, stats: HostArray, rows: Rows) -> HostArray:
+    """Return those of the weights and probabilities, as `(k, 1 + levels)`, from the scores.
+
+    The information is taken in log-odds, where a probability on the boundary has none.
+    """
+    weights, probabilities = shares(stats), family.probabilities(stats)
+
+    def on_block(block: HostArray) -> HostArray:
+        (indicators, counts), posterior = family.features(block), evaluate(family, stats, block)[0]
+        answered = np.repeat(
+            np.add.reduceat(indicators, family.starts, axis=1), family.levels, axis=1
+        )
+        surprise = indicators[:, None, :] - answered[:, None, :] * probabilities
+        scores = np.hstack(
+            [posterior - weights, (posterior[..., None] * surprise).reshape(len(block), -1)]
+        )
+        scores *= np.sqrt(counts)[:, None]
+        return np.asarray(scores.T @ scores)
+
+    simplices = [
+        weights,
+        *(row[item] for row in probabilities for item in column_slices(family.levels)),
+    ]
+    jacobian = scipy.linalg.block_diag(*(np.diag(p) - np.outer(p, p) for p in simplices))
+    values, vectors = np.linalg.eigh(rows.total(on_block, 512))
+    known = values > 1e-11 * values[-1]
+    errors = np.linalg.norm(jacobian @ (vectors[:, known] / np.sqrt(values[known])), axis=1)
+    return np.column_stack(
+        [errors[: len(weights)], errors[len(weights) :].reshape(len(weights), -1)]
+    )
+
+
+class Words(Family):
+    """Independent draws of words, on rows of counts. Without `totals` nothing is smoothed."""
+
+    positive = True
+
+    def __init__(self, totals: HostArray | None) -> None:
+        self.totals = totals
+
+    def topics(self, stats: HostArray) -> HostArray:
+        """Return each component's distribution over the words."""
+        counts = stats[..., 1:] + 1e-200
+        return (
+            counts / counts.sum(axis=-1, keepdims=True)
+            if self.totals is None
+            else smoothed(counts, self.totals)
+        )
+
+    def coefficients(self, stats: HostArray) -> tuple[HostArray, HostArray]:
+        return np.log(self.topics(stats)), np.log(shares(stats))
