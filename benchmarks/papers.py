@@ -1,5 +1,7 @@
 """The claims of the two papers about their algorithms."""
 
+import time
+
 import numpy as np
 
 import polyad
@@ -137,13 +139,11 @@ def _net():
 
 def _rate():
     square, tensor = RNG.random((2500, 2500)), DenseTensor(RNG.random((100,) * 3))
-    starts, shares = random_factors(tensor.shape, 2000, RNG, np.empty(0)), []
-    for _ in range(5):  # in turn, so that both meet the same load
-        gemm = 2 * 2500**3 / timed(np.matmul, square, square, patience=0)[1]
-        shares.append(
-            3 * 4 * 100**3 * 2000 / timed(rank1_updates, tensor, starts, 3, patience=0)[1] / gemm
-        )
-    yield (
-        "2,000 starts at d = 100 run at the speed of a matrix product",
-        f"{np.median(shares):.0%} of the GEMM rate",
-    )
+    starts, times = random_factors(tensor.shape, 2000, RNG, np.empty(0)), []
+    for _ in range(7):  # in turn, so that both meet the same load
+        gemm = timed(np.matmul, square, square, patience=0)[1]
+        time.sleep(0.3)  # BLAS threads spin for a while after a product
+        times.append((gemm, timed(rank1_updates, tensor, starts, 3, patience=0)[1]))
+    gemm, updates = np.median(times, axis=0)
+    share = (3 * 4 * 100**3 * 2000 / updates) / (2 * 2500**3 / gemm)
+    yield "2,000 starts at d = 100 run near the speed of GEMM", f"{share:.0%} of its rate"

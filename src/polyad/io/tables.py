@@ -1,5 +1,6 @@
 """Read a table with a row for each sample."""
 
+import contextlib
 import itertools
 import re
 import warnings
@@ -166,9 +167,7 @@ def _read_text(
         rows = split_rows(lines, separator)
         layout = find_layout(rows, header)
         decimal = decimal or find_decimal(rows[layout.skip :])
-        file.seek(0)
-        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-            table = _parse(file, layout.skip, layout.width, separator, decimal, as_text)
+        table = _parse(file, layout.skip, layout.width, separator, decimal, as_text)
     if as_text and decimal == ",":
         table = table.replace(r"^\s*([-+]?\d*),(\d+([eE][-+]?\d+)?)\s*$", r"\1.\2", regex=True)
     return _named(table, layout.names)
@@ -177,7 +176,8 @@ def _read_text(
 def _parse(
     file: Any, skip: int, width: int, separator: str, decimal: str, as_text: bool
 ) -> pd.DataFrame:
-    try:
+    def parse(in_chunks: bool) -> pd.DataFrame:
+        file.seek(0)
         return pd.read_csv(
             file,
             sep=separator,
@@ -190,8 +190,16 @@ def _parse(
             na_values=MISSING,
             keep_default_na=False,
             skipinitialspace=separator != "\t",
-            low_memory=False,
+            low_memory=in_chunks,
         )
+
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", pd.errors.ParserWarning)
+            warnings.simplefilter("error", pd.errors.DtypeWarning)
+            with contextlib.suppress(pd.errors.DtypeWarning):
+                return parse(in_chunks=True)
+            return parse(in_chunks=False)  # slower, but a column then has one type throughout
     except pd.errors.ParserWarning:
         raise ValueError(
             f"the first row of data has more than the {width} cells of the others"

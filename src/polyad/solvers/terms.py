@@ -14,7 +14,7 @@ from polyad.solvers.base import Problem, Run
 from polyad.tensors.base import Tensor
 from polyad.tensors.dense import DenseTensor
 
-_BATCH = 128
+_BATCH = 256
 """Starts that one thread advances together: enough for BLAS, and few enough for the cache."""
 
 
