@@ -50,12 +50,12 @@ def check_solver(solver: Any) -> Solver:
     if not isinstance(solver, str) or solver not in solvers._BY_NAME:
         names = ", ".join(map(repr, solvers._BY_NAME))
         raise ValueError(f"solver must be one of {names} or from polyad.solvers, not {solver!r}")
-    return solvers._BY_NAME[solver]()  # type: ignore[abstract]
+    return solvers._BY_NAME[solver]()
 
 
 def check_modes(modes: Any, name: str) -> list[int]:
     """Return a list of whole numbers."""
-    given = list(modes) if isinstance(modes, Iterable) else [None]
+    given: list[Any] = list(modes) if isinstance(modes, Iterable) else [None]
     if any(isinstance(mode, bool) or not isinstance(mode, Integral) for mode in given):
         raise TypeError(f"{name} must list modes, such as (0, 2), not {modes!r}")
     return [int(mode) for mode in given]

@@ -38,14 +38,15 @@ def search(problem: Problem, whole: Problem, start: CP | None, run: Run, effort:
         best = converge(Descent(problem, start, run, tol=1e-7), 25 if problem.rank <= 20 else 3)
         best = without_spare_terms(problem, run.finish("gauss_newton", problem, best), run)
         grade = judge(problem, best, run, whole)
-    attempt = 0
+    # With many terms, a first fit that is close has only a few wrong, and is worth mending.
+    attempt, mend_first = 0, bool(best and problem.rank > 20 and problem.relative(best.error) < 0.2)
     while best is None or (
         repeats < (Judgement.CONVINCING - grade) * effort
         and (run.work < limit or attempt < 2 * effort)
         and attempt < 24 * effort
         and not run.expired
     ):
-        regrow = best.cp if best and attempt % 2 else None
+        regrow = best.cp if best and attempt % 2 != mend_first else None
         schedule = _REGROW if regrow else _fresh_schedule(problem, rung + attempt // 2)
         descent = Descent(problem, grow_and_prune(problem, schedule, run, regrow), run, tol=1e-7)
         fit = run.finish("grow and prune", problem, converge(descent, 100, patience=1e-3))

@@ -87,6 +87,8 @@ class MixtureSearch:
                 self._grown(stats, self.k + max(spare_count(self.k) // 2, 2))
             )
             misses = 0 if reached - score > noise else misses + 1
+            if not misses:  # where one component was missing, others are likely to be
+                patience = max(patience, 3)
             stats, score = (trial, reached) if reached > score else (stats, score)
             if misses == patience:
                 break
@@ -155,15 +157,24 @@ class MixtureSearch:
         picks = np.r_[members, others].astype(int)[:count]
         return picks, owners[picks]
 
+    def _merge_costs(self, stats: HostArray) -> HostArray:
+        """Return about how much likelihood the merging of each pair would lose (Ward's rule)."""
+        weights = shares(stats)
+        means = 0.99 * mean_features(stats) + 0.01 * self.average  # off the boundary
+        slopes, intercepts = self.family.coefficients(statistics(weights, means))
+        fits = means @ slopes.T + (intercepts - np.log(weights))
+        divergence = np.abs(np.diag(fits)[:, None] - fits)  # Kullback-Leibler, of row from column
+        halfway = 0.5 * (divergence + divergence.T) / (1 / weights[:, None] + 1 / weights)
+        # A tiny, narrow component is far from all others, yet costs little to absorb.
+        absorbed = weights[:, None] * divergence
+        costs = np.minimum(halfway, np.minimum(absorbed, absorbed.T))
+        np.fill_diagonal(costs, np.inf)
+        return np.asarray(costs)
+
     def _merged(self, stats: HostArray) -> HostArray:
-        """Merge the pair that costs the least likelihood (Ward's rule), until k are left."""
+        """Merge the pair that costs the least likelihood, until k are left."""
         while len(stats) > self.k:
-            weights = shares(stats)
-            means = 0.99 * mean_features(stats) + 0.01 * self.average  # off the boundary
-            products = means @ self.family.coefficients(statistics(weights, means))[0].T
-            divergence = np.diag(products)[:, None] + np.diag(products) - products - products.T
-            costs = np.abs(divergence) / (1 / weights[:, None] + 1 / weights)
-            np.fill_diagonal(costs, np.inf)
+            costs = self._merge_costs(stats)
             kept, stats = np.ones(len(stats), dtype=bool), stats.copy()
             for _ in range((len(stats) - self.k + 2) // 3):  # disjoint pairs, then fresh costs
                 a, b = np.unravel_index(costs.argmin(), costs.shape)
