@@ -137,7 +137,7 @@ class MixtureSearch:
         return np.vstack([stats * portions[:, None], seeds])
 
     def _poorly_fitted(self, stats: HostArray, count: int) -> tuple[HostArray, HostArray]:
-        """Pick samples, with their components: outliers, members of loose components, and any."""
+        """Pick samples and their components: from heavy or loose ones, outliers, and any."""
 
         def on_block(block: Any) -> HostArray:
             posterior, scores = map(to_host, evaluate(self.family, stats, block))
@@ -151,7 +151,8 @@ class MixtureSearch:
         loosest = np.argsort(np.where(mass > 1, typical, np.inf))[
             : min(count // 2, (mass > 1).sum())
         ]
-        members = [rng.choice(np.flatnonzero(owners == owner)) for owner in loosest]
+        heaviest = np.argsort(-mass)[: min(count // 8 + 1, (mass > 0).sum())]
+        members = [rng.choice(np.flatnonzero(owners == j)) for j in (*heaviest, *loosest)]
         chance = rng.choice(len(scores), count, p=self.counts / self.counts.sum())
         others = rng.permutation(np.r_[np.argsort(scores)[: 2 * count], chance])
         picks = np.r_[members, others].astype(int)[:count]
