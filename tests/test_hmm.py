@@ -128,7 +128,8 @@ def test_the_count_is_found():
         CategoricalHMM(random_state=0).fit(make_hmm(5000, 6, 3, random_state=0)[0]).n_components_
         == 3
     )
-    assert GaussianHMM(random_state=0).fit(VECTORS).n_components_ == 3
+    vectors = make_gaussian_hmm(3000, 4, 3, random_state=0)[0]
+    assert GaussianHMM(random_state=0).fit(vectors).n_components_ == 3
 
 
 @pytest.mark.parametrize("symbols", [[1, 5, 1000], ["a", "b", "c"]])
