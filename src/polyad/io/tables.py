@@ -1,11 +1,13 @@
 """Read a table with a row for each sample."""
 
 import contextlib
+import functools
 import itertools
 import re
 import warnings
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Literal
 from unicodedata import normalize
 
@@ -14,7 +16,15 @@ import pandas as pd
 
 from polyad.io import arrays
 from polyad.io.files import PathLike, choose, open_text, reading, refuse_options, suffix_of
-from polyad.io.layout import MISSING, NUMBER, find_decimal, find_layout, find_separator, split_rows
+from polyad.io.layout import (
+    MISSING,
+    NUMBER,
+    Layout,
+    find_decimal,
+    find_layout,
+    find_separator,
+    split_rows,
+)
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".xlsx", *arrays.SUFFIXES)
 _HEAD = 1000
@@ -161,48 +171,50 @@ def _read_text(
         )
     with open_text(path, encoding) as file:
         lines = list(itertools.islice(file, _HEAD))
-        if any("\0" in line for line in lines[:2]):
-            raise UnicodeError
-        separator = separator or find_separator(lines)
-        rows = split_rows(lines, separator)
-        layout = find_layout(rows, header)
-        decimal = decimal or find_decimal(rows[layout.skip :])
-        table = _parse(file, layout.skip, layout.width, separator, decimal, as_text)
+    if any("\0" in line for line in lines[:2]):
+        raise UnicodeError
+    separator = separator or find_separator(lines)
+    rows = split_rows(lines, separator)
+    layout = find_layout(rows, header)
+    decimal = decimal or find_decimal(rows[layout.skip :])
+    options = {
+        "sep": separator,
+        "decimal": decimal,
+        "encoding": encoding,
+        "dtype": str if as_text else None,
+    }
+    padded = separator != "\t" and any(
+        f"{separator} " in line for line in lines
+    )  # else it only slows
+    table = _parse(path, layout, skipinitialspace=padded, **options)
     if as_text and decimal == ",":
         table = table.replace(r"^\s*([-+]?\d*),(\d+([eE][-+]?\d+)?)\s*$", r"\1.\2", regex=True)
     return _named(table, layout.names)
 
 
-def _parse(
-    file: Any, skip: int, width: int, separator: str, decimal: str, as_text: bool
-) -> pd.DataFrame:
-    def parse(in_chunks: bool) -> pd.DataFrame:
-        file.seek(0)
-        return pd.read_csv(
-            file,
-            sep=separator,
-            skiprows=skip,
-            names=range(width),
-            header=None,
-            index_col=False,
-            decimal=decimal,
-            dtype=str if as_text else None,
-            na_values=MISSING,
-            keep_default_na=False,
-            skipinitialspace=separator != "\t",
-            low_memory=in_chunks,
-        )
-
+def _parse(path: PathLike, layout: Layout, **options: Any) -> pd.DataFrame:
+    parse = functools.partial(
+        pd.read_csv,
+        Path(path).absolute(),  # given a path and not a file, pandas may read on several threads
+        compression="gzip" if str(path).lower().endswith(".gz") else None,
+        skiprows=layout.skip,
+        names=range(layout.width),
+        header=None,
+        index_col=False,
+        na_values=MISSING,
+        keep_default_na=False,
+        **options,
+    )
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("error", pd.errors.ParserWarning)
             warnings.simplefilter("error", pd.errors.DtypeWarning)
             with contextlib.suppress(pd.errors.DtypeWarning):
-                return parse(in_chunks=True)
-            return parse(in_chunks=False)  # slower, but a column then has one type throughout
+                return parse()
+            return parse(low_memory=False)  # slower, but a column then has one type throughout
     except pd.errors.ParserWarning:
         raise ValueError(
-            f"the first row of data has more than the {width} cells of the others"
+            f"the first row of data has more than the {layout.width} cells of the others"
         ) from None
     except pd.errors.ParserError as error:
         raise ValueError(
