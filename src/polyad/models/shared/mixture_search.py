@@ -69,10 +69,11 @@ class MixtureSearch:
                 # Less than a new component gains on noise alone is no sign of a better optimum.
                 noise = 0.3 * best[0].shape[1] / self.counts.sum()
                 return self._reseeded(*best, noise, patience=1 + bool(affordable))
-            fresh = [
-                self._shrunk(self._grown(None, self.k + spare_count(self.k))) for _ in range(2)
-            ]
+            width = self.k + spare_count(self.k)
+            fresh = [self._shrunk(self._grown(None, width)) for _ in range(5)]
             agreed = max(abs(score - best[1]) for _, score in fresh) < 10 * self.tol
+            if not agreed:  # re-seeding tends to merge back to where it began; new starts do not
+                fresh += [self._shrunk(self._grown(None, width)) for _ in range(affordable // 2)]
             if work < 2e5 or not agreed:
                 fresh.append(self._race(affordable, thorough=work < 2e5))
             best = max([best, *fresh], key=lambda pair: pair[1])
