@@ -11,7 +11,7 @@ from polyad.datasets import make_gaussian_hmm, make_hmm
 from polyad.models.shared.symbol_moments import window_factors
 
 x, TRUTH = make_hmm(5000, 3, 3, random_state=0)
-VECTORS = make_gaussian_hmm(3000, 2, 3, random_state=2)[0] * [1, 50] + 7
+VECTORS = make_gaussian_hmm(3000, 2, 3, random_state=4)[0] * [1, 50] + 7
 
 
 @pytest.fixture(scope="module", params=["symbols", "diag", "full"])
