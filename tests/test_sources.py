@@ -47,6 +47,12 @@ def test_the_pure_estimate_converges_despite_gaussian_noise(model):
     assert errors[1] < min(errors[0] / 4, 0.02)
 
 
+def test_a_square_dictionary_of_many_atoms_loses_none():
+    X, truth = make_sparse_codes(40_000, 40, 40, active=2, random_state=0)
+    model = SparseCoding(40, random_state=0).fit(X)
+    assert worst_cosine([truth.components.T], [model.components_.T]) > 0.99
+
+
 def test_the_likelihood_improves_on_the_cumulant():
     X, truth = make_sources(5000, 8, 8, tails="both", random_state=0)
     pure, refined = (

@@ -1,89 +1,19 @@
-"""Batches, mapped files and Dask clusters give what memory gives."""
+"""Mapped files and Dask clusters give what memory gives."""
 
 import os
-import warnings
 
-import array_api_strict
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from cases import CASES, N, case
 from distributed import Client, LocalCluster
-from helpers import assert_same_model, worst_row_error
+from helpers import assert_same_model
 from sklearn.base import clone
 
 import polyad
 from polyad import datasets
-
-N = 12_000
-CASES = {
-    "gaussians": (
-        polyad.SphericalGaussianMixture(5),
-        lambda: datasets.make_gaussians(N, 6, 5, random_state=0),
-        "means_",
-    ),
-    "multiview": (
-        polyad.MultiViewMixture(5),
-        lambda: datasets.make_multiview(N, (4, 4, 4), 5, random_state=0),
-        "means_",
-    ),
-    "ica": (
-        polyad.OvercompleteICA(4),
-        lambda: datasets.make_sources(N, 4, 4, random_state=0),
-        "mixing_",
-    ),
-    "codes": (
-        polyad.SparseCoding(8),
-        lambda: datasets.make_sparse_codes(N, 8, 8, active=1, random_state=0),
-        "components_",
-    ),
-    "classes": (
-        polyad.LatentClassModel(3),
-        lambda: datasets.make_classes(N, 7, 3, random_state=0),
-        "probabilities_",
-    ),
-    "long classes": (
-        polyad.LatentClassModel(3),
-        lambda: datasets.make_classes(N, 18, 3, random_state=0),
-        "probabilities_",
-    ),
-    "topics": (
-        polyad.TopicModel(3),
-        lambda: datasets.make_topics(N, 20, 3, random_state=0),
-        "components_",
-    ),
-    "lda": (
-        polyad.LatentDirichletAllocation(3),
-        lambda: datasets.make_topics(N, 60, 3, concentration=1, random_state=0),
-        "components_",
-    ),
-    "hmm": (
-        polyad.CategoricalHMM(3),
-        lambda: datasets.make_hmm(N, 6, 3, random_state=0),
-        "emissionprob_",
-    ),
-    "gaussian hmm": (
-        polyad.GaussianHMM(3),
-        lambda: datasets.make_gaussian_hmm(N, 3, 3, random_state=0),
-        "means_",
-    ),
-}
-
-
-def case(name, **options):
-    model, make, attribute = CASES[name]
-    X = make()[0]
-
-    def learned(fitted):
-        value = getattr(fitted, attribute)
-        return np.hstack(value) if isinstance(value, list) else value
-
-    return (
-        clone(model).set_params(random_state=0, **options),
-        X.toarray() if hasattr(X, "indptr") else X,
-        learned,
-    )
 
 
 def uneven(X):
@@ -100,16 +30,6 @@ def client():
     }
     with LocalCluster(**options) as cluster, Client(cluster, set_as_default=True) as connection:
         yield connection
-
-
-@pytest.mark.parametrize("name", CASES)
-def test_batches_give_the_estimate_of_the_whole(name):
-    model, X, learned = case(name, refine=False)
-    whole, options = learned(clone(model).fit(X)), {"continues": True} if "hmm" in name else {}
-    with warnings.catch_warnings(action="ignore", category=polyad.PolyadWarning):
-        for batch in np.split(X, [300, 7000]):
-            model.partial_fit(batch, **options)
-    np.testing.assert_allclose(learned(model), whole, atol=2e-3 if name == "lda" else 1e-4)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -172,17 +92,3 @@ def test_a_partition_with_other_columns_is_refused():
     )
     with pytest.raises(ValueError, match=r"partition has the columns.*'z'"):
         polyad.SphericalGaussianMixture(2).fit(parts)
-
-
-@pytest.mark.parametrize("name", ["gaussians", "multiview", "ica"])
-@pytest.mark.parametrize("library", ["strict", "torch"])
-def test_samples_on_a_device_stay_there(name, library):
-    model, X, learned = case(name)
-    if library == "torch":
-        data = pytest.importorskip("torch").asarray(X)
-    else:
-        data = array_api_strict.asarray(X, device=array_api_strict.Device("device1"))
-    fitted = clone(model).fit(data)
-    assert worst_row_error(learned(model.fit(X)), learned(fitted)) < 2e-3
-    output = (fitted.transform if name == "ica" else fitted.predict_proba)(data)
-    assert (type(output), output.device) == (type(data), data.device)

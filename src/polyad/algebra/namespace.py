@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 Array: TypeAlias = Any
 """An array of any library that follows the Array API standard."""
 
+Scalar: TypeAlias = Any
+"""A Python float, or an array of no dimensions on a device."""
+
 HostArray: TypeAlias = NDArray[Any]
 """A NumPy array."""
 
@@ -58,17 +61,39 @@ def eye(n: int, reference: Array) -> Array:
 
 
 def take(x: Array, indices: Any, axis: int = -1) -> Array:
-    """Select along an axis with indices that are on the host."""
-    xp = namespace(x)
-    indices = xp.asarray(np.array(indices, dtype=np.int64), device=array_api_compat.device(x))
-    return xp.take(x, indices, axis=axis % x.ndim)
+    """Select along an axis. A loop should pass indices that `indices_for` has placed."""
+    if isinstance(x, np.ndarray):
+        return np.take(x, np.asarray(indices, dtype=np.intp), axis)
+    placed = indices if type(indices) is type(x) else indices_for(indices, x)
+    return namespace(x).take(x, placed, axis=axis % x.ndim)
+
+
+def indices_for(indices: Any, reference: Array) -> Array:
+    """Return indices that are on the host in the library and on the device of `reference`."""
+    device = array_api_compat.device(reference)
+    return namespace(reference).asarray(np.array(indices, dtype=np.int64), device=device)
+
+
+def dot(a: Array, b: Array) -> Scalar:
+    """As `inner`, but on a device the result stays there, so that nothing waits for it."""
+    return float(np.vdot(a, b)) if isinstance(a, np.ndarray) else namespace(a).sum(a * b)
+
+
+def is_positive(x: Scalar) -> Scalar:
+    """Return 1.0 if `x` is positive, else 0.0."""
+    return float(x > 0) if isinstance(x, float) else cast(x > 0, x.dtype)
+
+
+def quotient(a: Scalar, b: Scalar) -> Scalar:
+    """Return a / b if b is positive, else 0."""
+    if isinstance(b, float):
+        return a / b if b > 0 else 0.0
+    return namespace(b).where(b > 0, a / b, 0 * a)
 
 
 def inner(a: Array, b: Array) -> float:
     """Return the sum of the entrywise products of two arrays of one shape."""
-    if isinstance(a, np.ndarray):
-        return float(np.vdot(a, b))
-    return float(namespace(a).sum(a * b))
+    return float(dot(a, b))
 
 
 def epsilon(x: Array) -> float:

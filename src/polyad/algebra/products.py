@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from polyad.algebra.namespace import Array, like, namespace, take, to_host, zeros
+from polyad.algebra.namespace import Array, indices_for, like, namespace, take, to_host, zeros
 
 
 def khatri_rao(factors: Sequence[Array]) -> Array:
@@ -71,13 +71,31 @@ def pad_rows(matrix: Array, rows: int) -> Array:
 
 def pair_products(factor: Array) -> Array:
     """Return the entrywise products of the columns r <= s of a factor, as `(n, R(R+1)/2)`."""
-    first, second = np.triu_indices(factor.shape[1])
+    first, second, _ = _pair_indices(factor.shape[1], factor)
     return take(factor, first) * take(factor, second)
 
 
 def unpack_pairs(packed: Array, size: int) -> Array:
     """Turn `(..., size(size+1)/2)` upper triangles into `(..., size, size)` symmetric matrices."""
-    position = np.zeros((size, size), dtype=np.int64)
-    position[np.triu_indices(size)] = np.arange(packed.shape[-1])
-    full = take(packed, np.maximum(position, position.T).ravel())
+    full = take(packed, _pair_indices(size, packed)[2])
     return namespace(packed).reshape(full, (*packed.shape[:-1], size, size))
+
+
+_PLACED_PAIRS: dict[tuple[int, type, str], list[Array]] = {}
+
+
+def _pair_indices(size: int, reference: Array) -> list[Array]:
+    """Return the rows and columns of an upper triangle, and each entry's place in it.
+
+    Every step of a fit with gaps needs them, so they are kept on the device of `reference`.
+    """
+    key = size, type(reference), str(reference.device)
+    if (found := _PLACED_PAIRS.get(key)) is None:
+        first, second = np.triu_indices(size)
+        position = np.zeros((size, size), dtype=np.int64)
+        position[first, second] = position[second, first] = np.arange(len(first))
+        found = [indices_for(part, reference) for part in (first, second, position.ravel())]
+        if len(_PLACED_PAIRS) > 16:
+            _PLACED_PAIRS.clear()
+        _PLACED_PAIRS[key] = found
+    return found

@@ -27,6 +27,13 @@ def check_count(value: Any, name: str, alternative: str = " or 'auto'") -> int:
     return int(value)
 
 
+def check_whole(value: Any, name: str) -> int:
+    """Return a number of samples or steps."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
+        raise ValueError(f"{name} must be a whole number of 1 or more, not {value!r}")
+    return int(value)
+
+
 def check_positive(value: Any, name: str) -> float | None:
     """Return a positive number, or None."""
     if value is not None and (

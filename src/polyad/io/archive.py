@@ -25,6 +25,8 @@ _RECORDS = {
     "CP": "algebra.cp",
     "Decomposition": "decomposition.result",
     "Evidence": "decomposition.result",
+    "Framed": "models.shared.batches",
+    "SampleSums": "models.shared.batches",
     "Stage": "solvers.base",
     "Sums": "moments.sums",
     "Tally": "models.shared.categories",
@@ -155,6 +157,8 @@ def _encode(value: Any, arrays: dict[str, HostArray]) -> Any:
                 ]
             ),
         )
+    if hasattr(value, "indptr"):
+        return tagged("sparse", each([value.data, value.indices, value.indptr, value.shape]))
     if isinstance(value, datetime.date):
         return tagged(
             "datetime" if isinstance(value, datetime.datetime) else "date", value.isoformat()
@@ -189,6 +193,12 @@ def _decode(tree: Any, arrays: Any) -> Any:
         import pandas as pd
 
         return pd.DataFrame(parts[2], pd.Index(parts[1], name=parts[0]))
+    if kind == "sparse":
+        import scipy.sparse
+
+        matrix = scipy.sparse.csr_array(tuple(parts[:3]), parts[3])
+        matrix.check_format()  # the kernels trust the indices
+        return matrix
     builders: dict[str, Any] = {
         "array": arrays.__getitem__,
         "objects": lambda values: np.fromiter(values, object, len(values)),

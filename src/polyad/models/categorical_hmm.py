@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from polyad.algebra.blocks import Rows, rows_of
+from polyad.algebra.blocks import Rows, add, rows_of
 from polyad.algebra.cp import CP
 from polyad.algebra.limits import require_memory
 from polyad.algebra.namespace import HostArray
@@ -75,7 +75,6 @@ class CategoricalHMM(HiddenMarkovModel):
 
     symbols_: HostArray
     emissionprob_: HostArray
-    _tail: HostArray
     _estimates = ("transmat_", "emissionprob_")
 
     def __init__(
@@ -109,27 +108,14 @@ class CategoricalHMM(HiddenMarkovModel):
         """
         first = self._is_first_batch()
         steps, lengths = split_sequences(X, lengths, 1)
-        steps = np.asarray(
-            _column(np.asarray(steps, dtype=object if isinstance(steps, list) else None))
-        )
-        lengths = np.atleast_1d(len(steps) if lengths is None else lengths).copy()
-        if continues and not first:
-            steps, lengths[0] = (
-                np.concatenate([self._tail.astype(steps.dtype), steps]),
-                lengths[0] + len(self._tail),
-            )
+        steps = np.asarray(_column(_as_array(steps)))
         symbols = distinct(steps)
-        data = sequences_of(Rows(encode(steps, symbols, "X")), lengths)
-        width = (
-            self._width(self._fixed_count(), len(symbols)) if first else self._sums.codes.shape[1]
-        )
-        self._note_lengths(
-            np.diff(data.bounds) if first else np.r_[np.diff(data.bounds), self._lengths]
-        )
-        self._tail = steps[max(data.bounds[-2], len(steps) - width + 1) :].copy()
-        return self._learn_from_sums(
-            Tally((symbols,) * width, *count_windows(data, len(symbols), width))
-        )
+        width = self._width(self._fixed_count(), len(symbols)) if first else self._sums.width
+        data = self._joined(sequences_of(Rows(steps), lengths), width, continues)
+        symbols = distinct(data.rows.source)
+        data = data._replace(rows=Rows(encode(data.rows.source, symbols, "X")))
+        tally = Tally((symbols,) * width, *count_windows(data, len(symbols), width))
+        return self._learn_from_sums(add(self._sums, tally))
 
     def predict_next(self, X: Any, lengths: Any = None) -> HostArray:
         """Return `(steps, symbols)`: after each step, the distribution of the next symbol."""
@@ -149,11 +135,7 @@ class CategoricalHMM(HiddenMarkovModel):
         check_handle_unknown(self.handle_unknown)
         steps, lengths = split_sequences(X, lengths, 1)
         if not is_streamed(steps):
-            steps = _column(
-                steps
-                if hasattr(steps, "iloc")
-                else np.asarray(steps, dtype=object if isinstance(steps, list) else None)
-            )
+            steps = _column(steps if hasattr(steps, "iloc") else _as_array(steps))
             self.symbols_ = distinct(steps) if reset else self.symbols_
             return sequences_of(
                 Rows(encode(steps, self.symbols_, "X", self.handle_unknown)), lengths
@@ -252,6 +234,11 @@ class CategoricalHMM(HiddenMarkovModel):
                 f"Runs of {width} from {size} symbols cannot identify {k} states. Use {remedy}, "
                 "or fewer states."
             )
+
+
+def _as_array(steps: Any) -> HostArray:
+    """Keep the types in a list apart, where NumPy would turn numbers beside text into text."""
+    return np.asarray(steps, dtype=object if isinstance(steps, list) else None)
 
 
 def _column(steps: Any) -> Any:

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.spatial.distance import cdist
 from sklearn.utils.validation import check_array
 
-from polyad.algebra.blocks import Rows, rows_of
+from polyad.algebra.blocks import Rows, add, rows_of
 from polyad.algebra.cp import CP
 from polyad.algebra.limits import require_memory
 from polyad.algebra.namespace import HostArray
@@ -128,9 +128,8 @@ class LatentClassModel(MixtureModel):
         """Add a batch to the tally of distinct rows, and fit that. The result is that of `fit`."""
         rows = self._read(X, reset=self._is_first_batch())
         weights = _check_weights(sample_weight, rows.count)
-        return self._learn_from_sums(
-            rows.total_by_place(lambda place, block: self._tally(block, weights[place]), 2**20)
-        )
+        tally = rows.total_by_place(lambda place, block: self._tally(block, weights[place]), 2**20)
+        return self._learn_from_sums(add(self._sums, tally))
 
     def _fit_sums(self, sums: Tally, k: int, run: Run) -> tuple[float, Outcome]:
         data = self._adopt(sums)

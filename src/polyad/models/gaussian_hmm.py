@@ -7,9 +7,8 @@ from typing import Any, Literal, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from polyad.algebra.blocks import Rows
+from polyad.algebra.blocks import Rows, add
 from polyad.algebra.cp import CP
-from polyad.algebra.limits import require_memory
 from polyad.algebra.namespace import HostArray, to_host
 from polyad.certificates.evidence import shortened
 from polyad.models.shared.base import Outcome, all_or_nothing
@@ -27,9 +26,8 @@ from polyad.models.shared.three_views import (
     estimate_views,
     view_moment,
     view_moment_of_sums,
+    view_sums,
 )
-from polyad.moments.cross import CrossMoment
-from polyad.moments.hermite import power_sums
 from polyad.solvers.base import Run
 
 
@@ -69,7 +67,6 @@ class GaussianHMM(HiddenMarkovModel):
     (5000,)
     """
 
-    _tail: HostArray
     _estimates = ("transmat_", "covars_", "means_")
 
     def __init__(
@@ -97,22 +94,18 @@ class GaussianHMM(HiddenMarkovModel):
         With `continues`, the first sequence goes on from the last one of the batch before.
         """
         first = self._is_first_batch()
-        data, k = self._read(X, lengths, reset=first), self._fixed_count()
-        steps, bounds, q = data.rows.collect(np.asarray, 2**20), data.bounds, self._half_window(k)
-        if continues and not first:
-            steps, bounds = np.vstack([self._tail, steps]), np.r_[0, bounds[1:] + len(self._tail)]
-        self._note_lengths(np.diff(bounds) if first else np.r_[np.diff(bounds), self._lengths])
-        self._tail, data = (
-            steps[max(bounds[-2], len(steps) - 2 * q) :].copy(),
-            Sequences(Rows(steps), bounds),
-        )
-        _require_window(data, q)
-        windows = data.windows(2 * q + 1).select(
-            np.flatnonzero(data.boundaries.whole(slice(0, data.count - 2 * q), 2 * q + 1))
-        )
-        rows, sizes = Rows(windows).map(self._views), self._view_sizes(q)
-        require_memory(100.0 * math.prod(sizes), "the moment of these windows", "use fit")
-        return self._learn_from_sums((power_sums(rows, 2), CrossMoment(rows, sizes).sums()))
+        data = self._read(X, lengths, reset=first)
+        q = self._half_window(self._fixed_count())
+        width = 2 * q + 1
+        data = self._joined(data, width, continues)
+        if first:
+            _require_window(data, q)
+        sums = None
+        if np.diff(data.bounds).max() >= width:
+            whole = data.boundaries.whole(slice(0, data.count - 2 * q), width)
+            rows = Rows(data.windows(width).select(np.flatnonzero(whole))).map(self._views)
+            sums = view_sums(rows, self._view_sizes(q))
+        return self._learn_from_sums(add(self._sums, sums))
 
     def predict_next(self, X: Any, lengths: Any = None) -> HostArray:
         """Return `(steps, d)`: after each step, the expected next observation."""

@@ -12,34 +12,35 @@ from polyad.algebra.blocks import Rows
 from polyad.algebra.cp import CP
 from polyad.algebra.monomials import monomial_count
 from polyad.algebra.namespace import HostArray
-from polyad.algebra.products import leading_eigenpairs
 from polyad.models.shared.base import Outcome, all_or_nothing
+from polyad.models.shared.batches import SampleSums
 from polyad.models.shared.columns import (
     Columns,
     Samples,
-    find_columns,
-    in_single_precision,
     standardized,
     survey,
-    to_double,
     warn_of_columns,
     whitening,
 )
 from polyad.models.shared.gaussian_families import Spherical, gaussian_statistics, with_squares
 from polyad.models.shared.gaussian_moments import (
+    SPARE_DIRECTIONS,
     Gaussians,
+    Principal,
     estimate_gaussians,
+    is_formable,
+    principal_frame,
     provable_order,
+    require_size,
     symmetric_order,
 )
 from polyad.models.shared.mixture_base import MixtureModel
 from polyad.models.shared.mixture_em import Family
 from polyad.models.shared.mixture_search import component_order
-from polyad.models.shared.samples import read_samples, rough_components
-from polyad.moments.hermite import check_covariance, power_sums
+from polyad.models.shared.samples import given_components, read_samples, rough_components
+from polyad.moments.hermite import check_covariance
 from polyad.moments.sums import Sums, with_ones
 from polyad.solvers.base import Run
-from polyad.tensors.base import CORE_LIMIT
 
 
 class SphericalGaussianMixture(MixtureModel):
@@ -117,9 +118,17 @@ class SphericalGaussianMixture(MixtureModel):
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add a batch to the moments. The result is the moment estimate of all batches so far."""
         rows = read_samples(self, X, reset=self._is_first_batch())
-        order = self._order(self.n_features_in_, self._fixed_count())
-        _require_size(self.n_features_in_, order)
-        return self._learn_from_sums(power_sums(rows.map(to_double), order))
+        k = self._fixed_count()
+        size = min(self.n_features_in_, k + SPARE_DIRECTIONS)
+        order = self._order(size, k)
+        require_size(size, order)
+
+        def leading(columns: Columns) -> HostArray:
+            forward = self._frame(columns)[0]
+            return np.asarray(np.dot(forward, principal_frame(columns, forward, k).forward))
+
+        choose = None if is_formable(self.n_features_in_, order) else leading
+        return self._learn_from_sums((self._sums or SampleSums()).extended(rows, k, order, choose))
 
     def _order(self, size: int, k: int) -> int:
         if self.order is not None and not (
@@ -163,17 +172,10 @@ class SphericalGaussianMixture(MixtureModel):
         rows = standardized(data.rows, columns.mean, columns.kept, forward)
         mixture = None if start is None else self._placed(start, columns, search)
         if not self.refine or (search and mixture is None and self._moments_pay(columns, k)):
-
-            def sums(basis: HostArray, order: int) -> Sums:
-                source = Rows(rows.sample(500 * k + 20_000, run.rng)) if self.refine else rows
-                return power_sums(
-                    in_single_precision(
-                        standardized(source, 0 * basis[:, 0], np.arange(len(basis)), basis)
-                    ),
-                    order,
-                )
-
-            mixture = self._estimate(columns, k, run, sums, mixture, rough=self.refine)
+            principal = principal_frame(columns, forward, k)
+            source = Rows(rows.sample(500 * k + 20_000, run.rng)) if self.refine else rows
+            sums = principal.sums(source, self._order(len(principal.backward), k))
+            mixture = self._estimate(sums, principal, columns, k, run, mixture, rough=self.refine)
         family = Spherical(data.count, self._is_shared(columns, k, self.refine), known)
         stats = mixture and gaussian_statistics(mixture)
         stats, outcome = self._refined(
@@ -182,22 +184,19 @@ class SphericalGaussianMixture(MixtureModel):
         self._store(family.parameters(stats), columns, start, search, family.shared)
         return outcome._replace(log_likelihood=outcome.log_likelihood * data.count)
 
-    def _fit_sums(self, sums: Sums, k: int, run: Run) -> tuple[float, Outcome]:
-        centred = sums.about(sums.means)
-        columns = find_columns(centred.shifts[0], centred.moment(0, 1), sums.count, [slice(None)])
+    def _fit_sums(self, sums: SampleSums, k: int, run: Run) -> tuple[float, Outcome]:
+        columns = sums.columns()
         warn_of_columns(self, columns)
-        forward = np.dot(np.eye(len(columns.mean))[:, columns.kept], self._frame(columns)[0])
-        start = rough_components(self, Rows(np.empty(0)), None, k, None)
-        mixture = self._estimate(
-            columns,
-            k,
-            run,
-            lambda basis, _: centred.mapped([forward @ basis] * sums.total.ndim),
-            None if start is None else self._placed(start, columns, True),
-            rough=False,
-        )
+        forward, backward, _ = self._frame(columns)
+        frame = sums.frame(columns)
+        within = None if frame is None else np.dot(backward, frame)
+        principal = principal_frame(columns, forward, k, within)
+        start = given_components(self, k)
+        begin = None if start is None else self._placed(start, columns, True)
+        along = sums.along(columns, np.dot(forward, principal.forward))
+        mixture = self._estimate(along, principal, columns, k, run, begin, rough=False)
         self._store(mixture, columns, start, True, self._is_shared(columns, k, False))
-        return sums.count, Outcome()
+        return columns.count, Outcome()
 
     def _is_shared(self, columns: Columns, k: int, refined: bool) -> bool:
         size, kind = (
@@ -214,7 +213,7 @@ class SphericalGaussianMixture(MixtureModel):
 
     def _moments_pay(self, columns: Columns, k: int) -> bool:
         """Whether a moment start is likely to be better than samples, at a price worth paying."""
-        size = min(len(columns.kept), k + 4)
+        size = min(len(columns.kept), k + SPARE_DIRECTIONS)
         order = self._order(size, k)
         affordable = (size + 1) ** order * k < 1e8 and monomial_count(size + 1, order) < 1e5
         return self.order is not None or (
@@ -222,26 +221,27 @@ class SphericalGaussianMixture(MixtureModel):
         )
 
     def _estimate(
-        self, columns: Columns, k: int, run: Run, sums_in: Any, start: Gaussians | None, rough: bool
+        self,
+        sums: Sums,
+        principal: Principal,
+        columns: Columns,
+        k: int,
+        run: Run,
+        start: Gaussians | None,
+        rough: bool,
     ) -> Gaussians:
-        """Estimate from moments. `sums_in(basis, order)` sums the coordinates in a basis."""
-        forward, _, known = self._frame(columns)
-        covariance = np.dot(np.dot(forward.T, columns.inner), forward)
-        spectrum, basis = leading_eigenpairs(covariance, len(covariance))
-        size, order = min(len(basis), k + 4), self._order(min(len(basis), k + 4), k)
-        _require_size(size, order)
-        # The directions that are left out are pure noise, and give its variance best.
+        """Estimate from the sums along the principal directions, in the working coordinates."""
+        variance = self._frame(columns)[2]
         shared = rough or self._is_shared(columns, k, False)
-        known = float(spectrum[k - 1 :].mean()) if known is None and shared and k <= size else known
-        start = start and start._replace(means=start.means @ basis[:, :size])
-        sums = sums_in(basis[:, :size], order)
-        sums = sums.about([0 * shift for shift in sums.shifts])
+        if variance is None and shared:
+            variance = principal.noise
+        start = start and start._replace(means=start.means @ principal.forward)
         found = estimate_gaussians(
-            sums, k, run, variance=known, separate=not shared, rough=rough, start=start
+            sums, k, run, variance=variance, separate=not shared, rough=rough, start=start
         )
-        means = found.means @ basis[:, :size].T
+        means = found.means @ principal.backward
         if rough:  # noise can throw a weak term far out, where EM would never move it
-            reach = math.sqrt(3 * len(basis))
+            reach = math.sqrt(3 * means.shape[1])
             means /= np.maximum(np.linalg.norm(means, axis=1, keepdims=True) / reach, 1)
             return Gaussians(0.5 * found.weights + 0.5 / k, means, found.variances)
         return found._replace(means=means)
@@ -322,11 +322,3 @@ class SphericalGaussianMixture(MixtureModel):
     def _faults(self) -> Iterable[str]:
         rows = np.column_stack([self._components(), np.log(self._round_frame()[2])])
         return self._coinciding(cdist(rows, rows), 0.05)
-
-
-def _require_size(size: int, order: int) -> None:
-    if (size + 2) ** order > 2 * CORE_LIMIT:
-        raise ValueError(
-            f"a moment of order {order} in {size} dimensions is above the limit of "
-            f"{2 * CORE_LIMIT:,} entries; use fit with refine=True, or a lower order"
-        )

@@ -8,9 +8,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from polyad.algebra.blocks import Rows
 from polyad.algebra.namespace import HostArray
-from polyad.decomposition.options import make_generator
 from polyad.models.shared.base import Outcome
-from polyad.models.shared.samples import check_sample_count, read_counts
+from polyad.models.shared.samples import read_counts
 from polyad.models.shared.topic_base import Corpus, TopicBase, read_corpus, smoothed
 from polyad.models.shared.word_kernels import infer_shares
 from polyad.models.shared.word_moments import (
@@ -94,9 +93,8 @@ class LatentDirichletAllocation(TopicBase):
 
         The seed is the model's own unless `random_state` is given.
         """
-        check_is_fitted(self)
-        rng = make_generator(self.random_state if random_state is None else random_state)
-        shares = rng.dirichlet(self.alpha_, check_sample_count(n_samples))
+        count, rng = self._sampler(n_samples, random_state)
+        shares = rng.dirichlet(self.alpha_, count)
         return self._draw_counts(shares, rng), shares
 
     def _infer(self, X: Any) -> HostArray:

@@ -1,6 +1,5 @@
 """A mixture that is seen through several views with independent noise."""
 
-import math
 from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any, Self
@@ -9,9 +8,8 @@ import numpy as np
 import scipy.linalg
 from scipy.spatial.distance import cdist
 
-from polyad.algebra.blocks import Rows
+from polyad.algebra.blocks import Rows, add
 from polyad.algebra.cp import CP
-from polyad.algebra.limits import require_memory
 from polyad.algebra.namespace import HostArray
 from polyad.certificates.generic import identifiability
 from polyad.models.shared.base import Outcome, all_or_nothing
@@ -28,15 +26,14 @@ from polyad.models.shared.gaussian_families import TiedViews
 from polyad.models.shared.mixture_base import MixtureModel
 from polyad.models.shared.mixture_em import Family, mean_features, shares, statistics
 from polyad.models.shared.mixture_search import component_order
-from polyad.models.shared.samples import read_samples, rough_components
+from polyad.models.shared.samples import given_components, read_samples, rough_components
 from polyad.models.shared.three_views import (
     estimate_views,
     three_groups,
     view_moment,
     view_moment_of_sums,
+    view_sums,
 )
-from polyad.moments.cross import CrossMoment
-from polyad.moments.hermite import power_sums
 from polyad.moments.sums import Sums, column_slices, with_ones
 from polyad.solvers.base import Run
 
@@ -110,8 +107,7 @@ class MultiViewMixture(MixtureModel):
         """Add a batch to the moments. The result is the moment estimate of all batches so far."""
         rows = read_samples(self, X, reset=self._is_first_batch()).map(to_double)
         sizes = self._three_sizes(np.arange(self.n_features_in_))
-        require_memory(100.0 * math.prod(sizes), "the moment of these views", "use fit")
-        return self._learn_from_sums((power_sums(rows, 2), CrossMoment(rows, sizes).sums()))
+        return self._learn_from_sums(add(self._sums, view_sums(rows, sizes)))
 
     def _views(self) -> list[slice]:
         width = self.n_features_in_
@@ -172,16 +168,15 @@ class MultiViewMixture(MixtureModel):
         return outcome._replace(log_likelihood=outcome.log_likelihood * data.count)
 
     def _fit_sums(self, sums: tuple[Sums, Sums], k: int, run: Run) -> tuple[float, Outcome]:
-        second = sums[0].about(sums[0].means)
-        columns = find_columns(second.shifts[0], second.moment(0, 1), second.count, self._views())
+        columns = find_columns(sums[0], self._views())
         warn_of_columns(self, columns)
-        start, begin = rough_components(self, Rows(np.empty(0)), None, k, None), None
+        start, begin = given_components(self, k), None
         if start is not None:
             begin = np.ones(k), [start[:, v] for v in column_slices([*map(len, sums[1].shifts)])]
         weights, parts = estimate_views(view_moment_of_sums(*sums, k), k, run, False, begin)
         means = (np.hstack(parts) - columns.mean)[:, columns.kept] / self._family(columns)[1]
         self._store(statistics(weights, means), columns, start, True)
-        return second.count, Outcome()
+        return columns.count, Outcome()
 
     def _store(self, stats: HostArray, columns: Columns, start: Any, search: bool) -> None:
         (family, scale), views = self._family(columns), self._views()

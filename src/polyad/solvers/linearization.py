@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from polyad.algebra.cp import CP
-from polyad.algebra.namespace import Array, eye, inner, namespace, take
+from polyad.algebra.namespace import Array, dot, eye, inner, is_positive, namespace, quotient
 from polyad.algebra.products import hadamard, pad_rows
 from polyad.solvers.base import Problem
 from polyad.solvers.layout import Layout
@@ -86,9 +86,9 @@ class Linearization:
         """Return the operator of `_gramian` as a matrix, indexed by block, row and term."""
         xp, (blocks, rows, rank) = self.xp, point.shape
         by_shift = xp.stack([0 * damped, *self.pairs] if blocks > 1 else self.pairs, axis=1)
-        position = [a * blocks + (b - a) % blocks for a in range(blocks) for b in range(blocks)]
-        pairs = take(xp.reshape(by_shift, (-1, rank, rank)), position, axis=0)
-        pairs = xp.permute_dims(xp.reshape(pairs, (blocks, blocks, rank, rank)), (0, 2, 1, 3))
+        twice = xp.concat([by_shift, by_shift], axis=1)
+        pairs = xp.stack([twice[a, blocks - a : 2 * blocks - a, ...] for a in range(blocks)])
+        pairs = xp.permute_dims(pairs, (0, 2, 1, 3))
         right = pairs[:, :, :, None, :] * xp.permute_dims(point, (2, 0, 1))[None, :, :, :, None]
         matrix = point[:, :, None, None, None, :] * right[:, None, ...]
         for block in range(blocks):
@@ -193,19 +193,18 @@ def conjugate_gradients(
     rhs = project(rhs)
     solution, residual = 0 * rhs, rhs
     direction = project(precondition(residual))
-    size = first = inner(residual, direction)
-    predicted, iterations = 0.0, 0
-    while iterations < limit and size > 1e-4 * first:
-        iterations += 1
+    size = first = dot(residual, direction)
+    predicted = iterations = 0 * size
+    for _ in range(limit):
+        going = is_positive(size - 1e-4 * first)
+        if isinstance(going, float) and not going:
+            break  # a device is not asked: it goes on, with steps of length 0
         image = project(matrix(direction))
-        curvature = inner(direction, image)
-        if not curvature > 0:
-            break
-        length = size / curvature
+        length = going * quotient(size, dot(direction, image))
         solution += length * direction
         residual = residual - length * image
-        predicted += 0.5 * length * size
+        predicted, iterations = predicted + 0.5 * length * size, iterations + going
         preconditioned = project(precondition(residual))
-        size, previous = inner(residual, preconditioned), size
-        direction = preconditioned + (size / previous) * direction
-    return Step(solution, predicted, iterations)
+        size, previous = dot(residual, preconditioned), size
+        direction = preconditioned + (going * quotient(size, previous)) * direction
+    return Step(solution, float(predicted), round(float(iterations)))

@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-import numpy as np
-
 from polyad.algebra.cp import CP, join_terms, normalized
-from polyad.algebra.namespace import Array, namespace, to_host
+from polyad.algebra.namespace import Array, namespace
 from polyad.algebra.products import random_factors, unit_columns
 from polyad.solvers.base import Fit, Problem, Run, Solver, Status
 from polyad.solvers.degeneracy import converge
@@ -88,12 +86,13 @@ class Rank1(Solver):
 
     def _climb(self, problem: Problem, cp: CP, run: Run) -> tuple[CP, Status]:
         """Take runs to their fixed points: roughly, if a joint fit will follow."""
+        xp = namespace(cp.weights)
         tolerance = max(1e-4 if self.refine else 1e-12, 10 * problem.tensor.rounding)
         for _ in range(min(self.max_iter, 10) if self.refine else self.max_iter):
             before, cp = cp, rank1_updates(problem.tensor, cp.factors, 1, problem.symmetric)
-            overlaps = namespace(cp.weights).vecdot(before.factors[-1], cp.factors[-1], axis=-2)
-            strongest = np.argsort(-np.abs(to_host(cp.weights)))[: problem.rank]
-            if 1 - np.abs(to_host(overlaps))[strongest].min() < tolerance:
+            overlaps = xp.abs(xp.vecdot(before.factors[-1], cp.factors[-1], axis=-2))
+            strongest = xp.argsort(-xp.abs(cp.weights))[: min(problem.rank, cp.rank)]
+            if 1 - float(xp.min(xp.take(overlaps, strongest))) < tolerance:
                 return cp, Status.CONVERGED
             if run.expired:
                 return cp, Status.TIME_LIMIT

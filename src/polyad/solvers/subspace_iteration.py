@@ -10,7 +10,7 @@ import numpy as np
 
 from polyad.algebra.cp import CP
 from polyad.algebra.monomials import entry_monomials, monomial_count, monomials
-from polyad.algebra.namespace import Array, cast, like, take
+from polyad.algebra.namespace import Array, cast, indices_for, like, take
 from polyad.algebra.products import khatri_rao, leading_eigenpairs, random_factors, unit_columns
 from polyad.algebra.threads import map_threads
 from polyad.solvers.base import Problem, Run
@@ -24,10 +24,13 @@ def subspace_limit(size: int, order: int) -> int:
 
 
 def suits_subspace(problem: Problem) -> bool:
-    """Whether this is the better start: the tensor qualifies, and the rank is not small."""
+    """Whether this is the better start: the tensor qualifies, and the rank is not small.
+
+    Among many terms a noisy pencil has eigenvalues that are too close to tell apart.
+    """
     size, order = problem.tensor.shape[0], problem.tensor.order
     even = problem.symmetric and order >= 4 and order % 2 == 0
-    return even and size < problem.rank <= subspace_limit(size, order)
+    return even and min(size, 8) < problem.rank <= subspace_limit(size, order)
 
 
 def subspace_terms(
@@ -41,10 +44,11 @@ def subspace_terms(
     root = like(np.sqrt(repeats)[:, None], tensor.prototype)  # keeps inner products as they were
     basis = leading_eigenpairs(cast(flat, root.dtype) * (root * root.T), problem.rank)[1]
     analyse, rebuild = (cast(m, xp.float32) for m in ((basis * root).T, basis / root))
+    positions = indices_for(entries, basis)
 
     def climb(vectors: Array) -> tuple[Array, Array]:
         for _ in range(steps):
-            image = take(rebuild @ (analyse @ monomials(vectors, half)), entries, 0)
+            image = take(rebuild @ (analyse @ monomials(vectors, half)), positions, 0)
             image = xp.reshape(image, (size, -1, vectors.shape[1]))
             image *= khatri_rao([vectors] * (half - 1))
             vectors = unit_columns(xp.sum(image, axis=1) + 0.1 * vectors)[0]

@@ -1,13 +1,14 @@
 """The EM loop, accelerated by squared extrapolation (Varadhan and Roland, 2008)."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from polyad.algebra.namespace import Array, HostArray, like, namespace, take, to_host
+from polyad.algebra.namespace import Array, HostArray, namespace, take, to_host, zeros
 
-Step = Callable[[Array], tuple[Array, HostArray]]
+Step = Callable[[Array], tuple[Array, Array]]
 """Maps `(starts, ...)` states to their successors and their own mean log-likelihoods."""
 
 
@@ -21,31 +22,34 @@ class Climb(NamedTuple):
 
 
 def climb(step: Step, states: Array, max_iter: int, tol: float) -> Climb:
-    """Advance all starts together until none gains `tol` in a cycle of three steps."""
+    """Advance all starts together until none gains `tol` in a cycle of three steps.
+
+    Until the end, the host reads only whether to go on.
+    """
     xp, column = namespace(states), (-1,) + (1,) * (states.ndim - 1)
-    safe, scores = states, np.full(states.shape[0], -np.inf)
-    reach, steps = np.full(len(scores), 4.0), 0
+    one = zeros(states.shape[:1], states) + 1
+    safe, scores, reach, steps = states, -math.inf * one, 4 * one, 0
     while True:
         first, before = step(states)
         overshot = ~(before >= scores - 1e-12)
-        if overshot.any():
-            first = xp.where(like(overshot.reshape(column), first) > 0, safe, first)
+        first = xp.where(xp.reshape(overshot, column), safe, first)
         if steps + 1 >= max_iter:
-            return Climb(first, np.where(overshot, scores, before), steps + 1, False)
-        (safe, after), steps = step(first), steps + 2
-        gains = np.minimum(after - scores, 20 * (after - before))
-        scores = after
-        settled = (gains < tol) & (~overshot | (reach <= 1))
-        if settled.all() or steps + 1 >= max_iter:
-            return Climb(safe, scores, steps, bool(settled.all()))
+            return Climb(first, to_host(xp.where(overshot, scores, before)), steps + 1, False)
+        safe, after = step(first)
+        gains = xp.minimum(after - scores, 20 * (after - before))
+        scores, steps = after, steps + 2
+        settled = bool(xp.all((gains < float(tol)) & (~overshot | (reach <= 1))))
+        if settled or steps + 1 >= max_iter:
+            return Climb(safe, to_host(scores), steps, settled)
         change = first - states
         curve = safe - first - change
         lengths = _norms(change) / (_norms(curve) + 1e-300)
-        reach = np.where(
-            overshot, np.maximum(reach / 4, 1), reach * np.where(lengths > reach, 2, 1)
-        )
-        lengths = like(np.where(overshot, 1, np.clip(lengths, 1, reach)).reshape(column), first)
-        states, steps = step(states + 2 * lengths * change + lengths**2 * curve)[0], steps + 1
+        longer = xp.where(lengths > reach, 2 * reach, reach)
+        reach = xp.where(overshot, xp.maximum(reach / 4, one), longer)
+        lengths = xp.where(overshot, one, xp.maximum(xp.minimum(lengths, reach), one))
+        lengths = xp.reshape(lengths, column)
+        states = step(states + 2 * lengths * change + lengths**2 * curve)[0]
+        steps += 1
 
 
 def race(step: Step, states: Array, rounds: Sequence[tuple[int, int]], tol: float) -> Climb:
@@ -57,6 +61,7 @@ def race(step: Step, states: Array, rounds: Sequence[tuple[int, int]], tol: floa
     return result._replace(states=states, scores=result.scores[best])
 
 
-def _norms(states: Array) -> HostArray:
-    flat = namespace(states).reshape(states, (states.shape[0], -1))
-    return np.sqrt(to_host(namespace(states).vecdot(flat, flat)))
+def _norms(states: Array) -> Array:
+    xp = namespace(states)
+    flat = xp.reshape(states, (states.shape[0], -1))
+    return xp.sqrt(xp.vecdot(flat, flat))

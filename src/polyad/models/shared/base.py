@@ -15,12 +15,18 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from polyad.algebra.blocks import add
 from polyad.algebra.cp import CP
 from polyad.algebra.limits import MAX_RANK
 from polyad.algebra.namespace import HostArray
 from polyad.certificates.certificate import Certificate
-from polyad.decomposition.options import check_count, check_flag, check_positive, start_run
+from polyad.decomposition.options import (
+    check_count,
+    check_flag,
+    check_positive,
+    check_whole,
+    make_generator,
+    start_run,
+)
 from polyad.decomposition.progress import reporter
 from polyad.decomposition.result import PolyadWarning
 from polyad.models.shared.tables import model_tables
@@ -72,6 +78,8 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
 
     _estimates: ClassVar[tuple[str, ...]]
     """The fitted attributes that get error bars."""
+    _sums: Any = None
+    """What `partial_fit` has kept of the batches so far."""
 
     @abstractmethod
     def _fit(self, data: Any, k: int, run: Run, start: Any, search: bool) -> Outcome:
@@ -123,6 +131,12 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
         check_is_fitted(self)
         return model_tables(self, vars(self))
 
+    def _sampler(self, n_samples: Any, random_state: Any) -> tuple[int, np.random.Generator]:
+        """Check the arguments of `sample`. The seed is the model's own unless one is given."""
+        check_is_fitted(self)
+        seed = self.random_state if random_state is None else random_state
+        return check_whole(n_samples, "n_samples"), make_generator(seed)
+
     def __sklearn_is_fitted__(self) -> bool:
         return "converged_" in vars(self)
 
@@ -130,12 +144,7 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
         """Return the number of components, or None if it is to be chosen."""
         check_flag(self.refine, "refine")
         check_positive(self.tol or math.nan, "tol")
-        if (
-            isinstance(self.max_iter, bool)
-            or not isinstance(self.max_iter, int | np.integer)
-            or self.max_iter < 1
-        ):
-            raise ValueError(f"max_iter must be a whole number of 1 or more, not {self.max_iter!r}")
+        check_whole(self.max_iter, "max_iter")
         automatic = isinstance(self.n_components, str) and self.n_components == "auto"
         return None if automatic else check_count(self.n_components, "n_components")
 
@@ -156,12 +165,11 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
             return self._finish(k, data.count, self._fit(data, k, run, start, True))
 
     def _learn_from_sums(self, sums: Any) -> Self:
-        """Merge a batch's sums into those so far, and estimate from them alone."""
+        """Estimate from the sums of all batches so far, and keep them for the next."""
         k = self._fixed_count()
-        merged = add(getattr(self, "_sums", None), sums)
         with reporter(self.progress, type(self).__name__) as report:
-            count, outcome = self._fit_sums(merged, k, start_run(self.random_state, None, report))
-        self._sums = merged
+            count, outcome = self._fit_sums(sums, k, start_run(self.random_state, None, report))
+        self._sums = sums
         return self._finish(k, count, outcome)
 
     def _fixed_count(self) -> int:
@@ -172,11 +180,11 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _is_first_batch(self) -> bool:
         """Whether `partial_fit` starts afresh. `fit` keeps no sums to go on from."""
-        if "_sums" not in vars(self):
+        if self._sums is None:
             if self.__sklearn_is_fitted__():
                 warn("partial_fit starts afresh: fit kept no sums for it to add to.")
             self._begin()
-        return "_sums" not in vars(self)
+        return self._sums is None
 
     def _fit_sums(self, sums: Any, k: int, run: Run) -> tuple[float, Outcome]:
         """Set the fitted attributes from merged sums. Return the sample count too."""

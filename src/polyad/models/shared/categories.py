@@ -82,6 +82,11 @@ class Tally:
     codes: HostArray
     counts: HostArray
 
+    @property
+    def width(self) -> int:
+        """The number of codes in a row."""
+        return len(self.categories)
+
     def recoded(self, categories: Sequence[HostArray]) -> HostArray:
         """Return the codes under more categories."""
         maps = [

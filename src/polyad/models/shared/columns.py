@@ -11,6 +11,7 @@ from polyad.algebra.namespace import Array, HostArray, cast, like, namespace, ta
 from polyad.models.shared.base import warn
 from polyad.moments.base import working_prototype
 from polyad.moments.hermite import mean_and_covariance
+from polyad.moments.sums import Sums
 
 
 class Columns(NamedTuple):
@@ -25,6 +26,11 @@ class Columns(NamedTuple):
     def inner(self) -> HostArray:
         """The covariance of the kept columns."""
         return np.asarray(self.covariance[np.ix_(self.kept, self.kept)])
+
+    @property
+    def selection(self) -> HostArray:
+        """The `(d, kept)` matrix that picks the kept columns."""
+        return np.eye(len(self.mean))[:, self.kept]
 
     def extended(self, vectors: HostArray, groups: Sequence[slice] = (slice(None),)) -> HostArray:
         """Return `(k, kept)` centred vectors with the other columns filled in by regression."""
@@ -63,16 +69,18 @@ def survey(
         mean, covariance = map(to_host, mean_and_covariance(rows))
     if not np.isfinite(covariance).all():
         raise ValueError("the values of X are too large to square; divide them by a constant")
-    columns = find_columns(mean, covariance, rows.count, groups, precision)
+    columns = _independent(mean, covariance, rows.count, groups, precision)
     return Samples(rows, columns if kept is None else columns._replace(kept=kept), place)
 
 
-def find_columns(
-    mean: HostArray,
-    covariance: HostArray,
-    count: int,
-    groups: Sequence[slice],
-    precision: float = 1e-16,
+def find_columns(second: Sums, groups: Sequence[slice] = (slice(None),)) -> Columns:
+    """Return what `survey` does, from the rows' sums of order 2."""
+    centred = second.about(second.means)
+    return _independent(centred.shifts[0], centred.moment(0, 1), second.count, groups, 1e-16)
+
+
+def _independent(
+    mean: HostArray, covariance: HostArray, count: int, groups: Sequence[slice], precision: float
 ) -> Columns:
     """Keep each column that the earlier ones of its group do not give, to within rounding."""
     variances, kept = np.maximum(np.diag(covariance), 0), []

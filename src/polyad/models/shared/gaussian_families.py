@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from polyad.algebra.blocks import Rows
 from polyad.algebra.namespace import Array, HostArray, like, namespace, to_host
 from polyad.models.shared.gaussian_moments import (
@@ -31,7 +29,8 @@ class Spherical(Family):
         variances = xp.abs(features[..., -1] - xp.vecdot(means, means)) / means.shape[-1]
         pooled = xp.sum(weights * variances, axis=-1, keepdims=True)
         if self.known is not None:
-            return Gaussians(weights, means, 0 * variances + like(np.asarray(self.known), stats))
+            known = self.known if isinstance(self.known, float) else like(self.known, stats)
+            return Gaussians(weights, means, 0 * variances + known)
         if self.shared:
             return Gaussians(weights, means, 0 * variances + pooled + 1e-14)
         # The floor keeps a component from collapsing on a few samples, whatever the units.
@@ -67,6 +66,9 @@ class TiedViews(Family):
     def on(self, rows: Rows) -> "TiedViews":
         second = rows.total(lambda x: x.T @ x, 4096) / rows.count
         return TiedViews(to_host(second), self.blocks)
+
+    def placed_like(self, place: Array) -> "TiedViews":
+        return TiedViews(like(self.second, place), like(self.blocks, place), self.fixed)
 
     def noise(self, stats: Array) -> Array:
         """Return the `(..., d, d)` covariance that the means leave, with no negative direction."""

@@ -5,17 +5,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from polyad.algebra.blocks import Rows
 from polyad.algebra.cp import CP
 from polyad.algebra.monomials import monomial_count
 from polyad.algebra.namespace import HostArray
+from polyad.algebra.products import leading_eigenpairs
+from polyad.models.shared.columns import Columns, in_single_precision, standardized
 from polyad.models.shared.tensor_fit import decompose_family, decompose_moment
 from polyad.models.shared.three_views import as_weights, safe_divisor
-from polyad.moments.hermite import hermite_tensor
+from polyad.moments.hermite import hermite_tensor, power_sums
 from polyad.moments.sums import Sums, symmetrized, with_ones
 from polyad.solvers.base import Problem, Run
 from polyad.solvers.terms import reweighted
 from polyad.tensors.base import CORE_LIMIT
 from polyad.tensors.dense import DenseTensor
+
+SPARE_DIRECTIONS = 4
+"""The principal directions beyond k that a moment is taken in."""
 
 
 class Gaussians(NamedTuple):
@@ -24,6 +30,55 @@ class Gaussians(NamedTuple):
     weights: HostArray
     means: HostArray
     variances: HostArray
+
+
+class Principal(NamedTuple):
+    """Orthonormal `(d, m)` directions, the way back for a mean, and the noise's variance."""
+
+    forward: HostArray
+    backward: HostArray
+    noise: float | None
+    """None where the means may fill every direction."""
+
+    def sums(self, rows: Rows, order: int) -> Sums:
+        """Return the sums of the coordinates of centred rows, about zero."""
+        size, count = self.forward.shape
+        require_size(count, order)
+        coordinates = standardized(rows, np.zeros(size), np.arange(size), self.forward)
+        return power_sums(in_single_precision(coordinates), order).about([np.zeros(count)] * order)
+
+
+def principal_frame(
+    columns: Columns, forward: HostArray, k: int, within: HostArray | None = None
+) -> Principal:
+    """Return the directions that hold k means, for the columns times `forward`.
+
+    They are chosen in the span of `within`, if it is given. That tilts them a little away from the
+    means, which span k - 1 principal directions, and `backward` undoes the tilt.
+    """
+    covariance = np.dot(np.dot(forward.T, columns.inner), forward)
+    spectrum, basis = leading_eigenpairs(covariance, len(covariance))
+    noise = float(spectrum[k - 1 :].mean()) if k <= len(spectrum) else None
+    if within is None:
+        leading = basis[:, : k + SPARE_DIRECTIONS]
+        return Principal(leading, leading.T, noise)
+    span, signal = np.linalg.qr(within)[0], basis[:, : k - 1]
+    leading = span @ leading_eigenpairs(span.T @ covariance @ span, span.shape[1])[1]
+    return Principal(leading, np.linalg.pinv(signal.T @ leading, 0.3) @ signal.T, noise)
+
+
+def is_formable(size: int, order: int) -> bool:
+    """Whether the sums of this order, in `size` dimensions, are within the limit."""
+    return bool((size + 2) ** order <= 2 * CORE_LIMIT)
+
+
+def require_size(size: int, order: int) -> None:
+    """Refuse a moment that is not `is_formable`."""
+    if not is_formable(size, order):
+        raise ValueError(
+            f"a moment of order {order} in {size} dimensions is above the limit of "
+            f"{2 * CORE_LIMIT:,} entries; use fit with refine=True, or a lower order"
+        )
 
 
 def symmetric_order(size: int, k: int, most: int = 8) -> int:
@@ -65,9 +120,7 @@ def estimate_gaussians(
         if separate and order == 3:
             spread = np.einsum("ijj->i", lifted.moment(0, 1, 2)[:, k:, k:]) / (size - k + 1)
     if variance is None and not rough:
-        variance, cp = decompose_family(
-            moment, (0.0, float(spectrum.min())), k, run, rough=False, start=begin
-        )
+        variance, cp = decompose_family(moment, (0.0, float(spectrum.min())), k, run, begin)
     else:
         variance = 0.8 * float(spectrum.min()) if variance is None else variance
         tensor = moment(variance) if spread is None else _with_own_variances(lifted, spread)

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from polyad.algebra.blocks import Rows
 from polyad.algebra.namespace import HostArray
 from polyad.algebra.threads import serial_blas
-from polyad.decomposition.options import make_generator
+from polyad.decomposition.options import check_flag
 from polyad.models.shared import chain_kernels
 from polyad.models.shared.acceleration import climb, race
 from polyad.models.shared.base import LatentModel, Outcome, all_or_nothing
@@ -25,7 +25,6 @@ from polyad.models.shared.chains import (
     start_probabilities,
     stationary,
 )
-from polyad.models.shared.samples import check_sample_count
 from polyad.solvers.base import Run
 
 
@@ -38,6 +37,7 @@ class HiddenMarkovModel(LatentModel):
     window: int | None
     startprob_: HostArray
     transmat_: HostArray
+    _tail: HostArray
 
     @abstractmethod
     def _read(self, X: Any, lengths: Any, reset: bool) -> Sequences:
@@ -70,6 +70,18 @@ class HiddenMarkovModel(LatentModel):
             )
         self._lengths = np.quantile(lengths, np.linspace(0.01, 1, 100), method="higher")
 
+    def _joined(self, data: Sequences, width: int, continues: bool) -> Sequences:
+        """Return a batch in memory, after the steps of the last one that its windows begin in."""
+        first = self._sums is None
+        steps, bounds = data.rows.collect(np.asarray, 2**20), data.bounds
+        if check_flag(continues, "continues") and not first:
+            same = self._tail.dtype.kind == steps.dtype.kind
+            steps = np.concatenate([self._tail, steps], dtype=None if same else object)
+            bounds = np.r_[0, bounds[1:] + len(self._tail)]
+        self._note_lengths(np.diff(bounds) if first else np.r_[np.diff(bounds), self._lengths])
+        self._tail = steps[max(bounds[-2], len(steps) - width + 1) :].copy()
+        return Sequences(Rows(steps), bounds)
+
     def _check_options(self) -> int | None:
         odd = isinstance(self.window, Integral) and self.window % 2 and 3 <= self.window <= 41
         if self.window is not None and not odd:
@@ -80,12 +92,12 @@ class HiddenMarkovModel(LatentModel):
 
     def score(self, X: Any, y: Any = None, *, lengths: Any = None) -> float:
         """Return the total log-likelihood, as hmmlearn does."""
-        return self._filter(self._checked(X, y, lengths))[0]
+        return self._log_likelihood(self._checked(X, y, lengths))
 
     def bic(self, X: Any, lengths: Any = None) -> float:
         """Return the Bayesian information criterion. Lower is better."""
         data = self._checked(X, None, lengths)
-        return self._parameter_count() * math.log(data.count) - 2 * self._filter(data)[0]
+        return self._parameter_count() * math.log(data.count) - 2 * self._log_likelihood(data)
 
     def aic(self, X: Any, lengths: Any = None) -> float:
         """Return Akaike's information criterion. Lower is better."""
@@ -106,27 +118,18 @@ class HiddenMarkovModel(LatentModel):
     def predict_proba(self, X: Any, lengths: Any = None) -> HostArray:
         """Return the `(steps, k)` posterior probabilities of the states."""
         table, index, _, first = self._likelihoods(self._checked(X, None, lengths))
-        posteriors, matrix = (
-            np.empty((len(index), len(self.transmat_))),
-            np.ascontiguousarray(self.transmat_),
-        )
-        chain_kernels.forward(
-            table, index, first, self.startprob_, self.startprob_, matrix, posteriors
-        )
+        posteriors = np.empty((len(index), len(self.transmat_)))
+        self._forward(table, index, first, posteriors)
+        matrix = np.ascontiguousarray(self.transmat_)
         chain_kernels.backward(table, index, first, matrix, posteriors, np.empty_like(posteriors))
         return posteriors
 
     def _next_states(self, X: Any, lengths: Any) -> HostArray:
         """Return for each step the distribution of the next state, given the steps so far."""
         table, index, _, first = self._likelihoods(self._checked(X, None, lengths))
-        filtered, matrix = (
-            np.empty((len(index), len(self.transmat_))),
-            np.ascontiguousarray(self.transmat_),
-        )
-        chain_kernels.forward(
-            table, index, first, self.startprob_, self.startprob_, matrix, filtered
-        )
-        return np.asarray(filtered @ matrix)
+        filtered = np.empty((len(index), len(self.transmat_)))
+        self._forward(table, index, first, filtered)
+        return np.asarray(filtered @ self.transmat_)
 
     def sample(
         self, n_samples: int = 1, *, random_state: Any = None
@@ -135,11 +138,8 @@ class HiddenMarkovModel(LatentModel):
 
         The seed is the model's own unless `random_state` is given.
         """
-        check_is_fitted(self)
-        rng = make_generator(self.random_state if random_state is None else random_state)
-        states = draw_states(
-            np.arange(check_sample_count(n_samples)) == 0, self.startprob_, self.transmat_, rng
-        )
+        count, rng = self._sampler(n_samples, random_state)
+        states = draw_states(np.arange(count) == 0, self.startprob_, self.transmat_, rng)
         return self._observations(self._emit(states, rng)), states
 
     def _checked(self, X: Any, y: Any, lengths: Any) -> Sequences:
@@ -150,12 +150,15 @@ class HiddenMarkovModel(LatentModel):
         (family, stats), steps = self._emissions(), data.rows.collect(np.asarray, 2**22)
         return *family.likelihoods(stats, steps), data.boundaries.first(slice(0, data.count))
 
-    def _filter(self, data: Sequences) -> tuple[float, HostArray]:
+    def _log_likelihood(self, data: Sequences) -> float:
         table, index, offset, first = self._likelihoods(data)
-        last, matrix = np.empty((0, len(self.transmat_))), np.ascontiguousarray(self.transmat_)
-        return chain_kernels.forward(
-            table, index, first, self.startprob_, self.startprob_, matrix, last
-        ) + offset, last
+        return offset + self._forward(table, index, first, np.empty((0, len(self.transmat_))))
+
+    def _forward(
+        self, table: HostArray, index: HostArray, first: HostArray, filtered: HostArray
+    ) -> float:
+        start, matrix = self.startprob_, np.ascontiguousarray(self.transmat_)
+        return chain_kernels.forward(table, index, first, start, start, matrix, filtered)
 
     def _best_chain(
         self,

@@ -11,11 +11,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from polyad.algebra.blocks import Rows
 from polyad.algebra.namespace import Array, HostArray, like, namespace, to_host
-from polyad.decomposition.options import make_generator
 from polyad.models.shared.base import LatentModel, Outcome
 from polyad.models.shared.mixture_em import Family, evaluate, expectation
 from polyad.models.shared.mixture_search import MixtureSearch, refine_mixture
-from polyad.models.shared.samples import check_sample_count
 from polyad.solvers.base import Run
 
 HOST = np.empty(0)
@@ -107,9 +105,8 @@ class MixtureModel(DensityMixin, LatentModel):  # type: ignore[misc]
 
         The seed is the model's own unless `random_state` is given.
         """
-        check_is_fitted(self)
-        rng = make_generator(self.random_state if random_state is None else random_state)
-        labels = rng.choice(self.n_components_, check_sample_count(n_samples), p=self.weights_)
+        count, rng = self._sampler(n_samples, random_state)
+        labels = rng.choice(self.n_components_, count, p=self.weights_)
         return self._draw(labels, rng), labels
 
     def _coinciding(self, gaps: HostArray, limit: float) -> list[str]:

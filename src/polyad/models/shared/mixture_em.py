@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from polyad.algebra.blocks import Rows
-from polyad.algebra.namespace import Array, HostArray, cast, like, namespace, to_host
+from polyad.algebra.namespace import Array, HostArray, cast, like, namespace
 from polyad.models.shared.acceleration import Step
 
 
@@ -34,6 +34,10 @@ class Family(ABC):
 
     def on(self, rows: Rows) -> "Family":
         """Return the family for other rows, if it depends on them."""
+        return self
+
+    def placed_like(self, place: Array) -> "Family":
+        """Return the family with its own arrays on a device, so that no step has to move them."""
         return self
 
 
@@ -76,7 +80,7 @@ def posteriors(slopes: Array, intercepts: Array, features: Any) -> tuple[Array, 
     return odds, total, (xp.log(total) + top)[..., 0, :]
 
 
-def expectation(family: Family, rows: Rows, stats: Array, rough: bool) -> tuple[Array, HostArray]:
+def expectation(family: Family, rows: Rows, stats: Array, rough: bool) -> tuple[Array, Array]:
     """Pass over the rows. Return the next `(starts, k, 1 + f)` statistics and the mean scores."""
     xp = namespace(stats)
     slopes, intercepts = family.coefficients(stats)
@@ -106,13 +110,13 @@ def expectation(family: Family, rows: Rows, stats: Array, rough: bool) -> tuple[
     mass, sums, scores = rows.total(on_block, min(block, 2**14))
     following = xp.reshape(xp.concat([mass[:, None], sums], axis=1), stats.shape)
     count = xp.sum(following[..., 0], axis=-1)
-    return following / count[:, None, None], to_host(scores / count)
+    return following / count[:, None, None], scores / count
 
 
 def em_step(family: Family, rows: Rows, rough: bool) -> Step:
     """Return the EM step on the states of `to_states`."""
 
-    def step(states: Array) -> tuple[Array, HostArray]:
+    def step(states: Array) -> tuple[Array, Array]:
         following, scores = expectation(family, rows, from_states(family, states), rough)
         return to_states(family, following), scores
 

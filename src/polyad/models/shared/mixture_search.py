@@ -36,7 +36,9 @@ def refine_mixture(
     """Run EM on all rows, on the device of `place`. The outcome holds the mean log-likelihood."""
     states = like(to_states(family, stats)[None], place)
     with serial_blas(rows.count * stats.size < 1e7):
-        result = climb(em_step(family, rows, rough=tol >= 1e-5), states, max_iter, tol)
+        result = climb(
+            em_step(family.placed_like(place), rows, rough=tol >= 1e-5), states, max_iter, tol
+        )
     stats = from_states(family, to_host(result.states)[0])
     return stats, Outcome(result.converged, result.steps, float(result.scores[0]))
 
@@ -49,12 +51,12 @@ class MixtureSearch:
         self.sample = rows.sample(max(100 * k, 20_000), run.rng)
         self.rows = Rows(self.sample)
         self.family = family.on(self.rows)
-        self.step = em_step(self.family, self.rows, rough=True)
+        self.step = em_step(self.family.placed_like(place), self.rows, rough=True)
         features, counts = self.family.features(self.sample)
         self.features = features if hasattr(features, "indptr") else to_host(features)
         self.counts = np.ones(self.rows.count) if counts is None else to_host(counts)
         self.average = self.counts @ self.features / self.counts.sum()
-        self.tol = 0.02 / self.counts.sum()
+        self.tol = 0.02 / float(self.counts.sum())
 
     def best(self, start: HostArray | None) -> HostArray:
         """Return the best statistics found from a start with any number of components."""

@@ -1,6 +1,5 @@
 """Read what an estimator is given: rows of numbers, labels and rough components."""
 
-from numbers import Integral
 from typing import Any
 
 import array_api_compat
@@ -87,16 +86,15 @@ def rough_components(
         raise ValueError("give labels or init, not both")
     if groups:
         return np.array([summary(g) if len(g) else np.full(width, np.nan) for g in groups])
+    return given_components(model, k)
+
+
+def given_components(model: Any, k: int | None) -> HostArray | None:
+    """Return `model.init` as checked `(k, d)` rough components."""
     if model.init is None:
         return None
+    width = model.n_features_in_
     rough = to_host(model.init).astype(float)
     if rough.ndim != 2 or rough.shape != (k or len(rough), width) or not np.isfinite(rough).all():
         raise ValueError(f"init must be finite and of shape {k or 'k', width}, not {rough.shape}")
     return rough
-
-
-def check_sample_count(n_samples: Any) -> int:
-    """Return how many samples to draw."""
-    if isinstance(n_samples, bool) or not isinstance(n_samples, Integral) or n_samples < 1:
-        raise ValueError(f"n_samples must be a whole number of 1 or more, not {n_samples!r}")
-    return int(n_samples)

@@ -12,27 +12,25 @@ from sklearn.utils.validation import check_array, check_is_fitted
 from polyad.algebra.blocks import Rows
 from polyad.algebra.canonical import column_signs
 from polyad.algebra.cp import CP, on_host, placed_like
+from polyad.algebra.limits import require_memory
 from polyad.algebra.monomials import monomial_count
 from polyad.algebra.namespace import HostArray, to_host
 from polyad.algebra.products import leading_eigenpairs, unit_columns
 from polyad.certificates.rivals import name_components
-from polyad.decomposition.options import make_generator
 from polyad.models.shared.base import LatentModel, Outcome, all_or_nothing
+from polyad.models.shared.batches import SampleSums
 from polyad.models.shared.columns import (
     Columns,
     Samples,
-    find_columns,
     in_single_precision,
     standardized,
     survey,
-    to_double,
     warn_of_columns,
     whitening,
 )
-from polyad.models.shared.samples import check_sample_count, read_samples, rough_components
+from polyad.models.shared.samples import given_components, read_samples, rough_components
 from polyad.models.shared.tensor_fit import climbed, decompose_moment
 from polyad.moments.hermite import Cumulant, cumulant_tensor, power_sums
-from polyad.moments.sums import Sums
 from polyad.solvers import Rank1
 from polyad.solvers.base import Problem, Run, solve
 from polyad.solvers.starts import greedy_terms
@@ -42,6 +40,9 @@ from polyad.tensors.dense import DenseTensor
 
 _FORMED = 48
 """Past this many dimensions the cumulant stays implicit."""
+
+_SPARE = 8
+"""The principal directions beyond k that are kept of many columns."""
 
 
 class Sources(NamedTuple):
@@ -96,11 +97,15 @@ class SourceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add a batch to the cumulant. The result is the moment estimate of all batches so far."""
         rows = read_samples(self, X, reset=self._is_first_batch())
-        if self.n_features_in_ > _FORMED:
-            raise ValueError(
-                f"partial_fit keeps a formed cumulant, so takes at most {_FORMED} columns"
-            )
-        return self._learn_from_sums(power_sums(rows.map(to_double), 4))
+        k = self._fixed_count()
+        size = self.n_features_in_ if self.n_features_in_ <= _FORMED else k + _SPARE
+        require_memory(100.0 * min(size, self.n_features_in_) ** 4, "the cumulant", "use fit")
+
+        def leading(columns: Columns) -> HostArray:
+            return whitening(columns.inner, size)[0]
+
+        choose = leading if size < self.n_features_in_ else None
+        return self._learn_from_sums((self._sums or SampleSums()).extended(rows, k, 4, choose))
 
     def _warn_of_columns(self, columns: Columns) -> None:
         # Fewer sources than columns, without noise, make columns dependent: that is no fault.
@@ -113,8 +118,7 @@ class SourceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel
         )
 
     def _fit(self, data: Samples, k: int, run: Run, start: Any, search: bool) -> Outcome:
-        size = len(data.columns.kept)
-        forward, backward = whitening(data.columns.inner, size if size <= 32 else k + 8)
+        forward, backward = _white_frame(data.columns, k)
         estimator = Cumulant(self._white_rows(data, forward))
         run.say("summing the cumulant")
         tensor = (
@@ -127,15 +131,18 @@ class SourceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel
         self._keep(sources, data.columns, start)
         return outcome
 
-    def _fit_sums(self, sums: Sums, k: int, run: Run) -> tuple[float, Outcome]:
-        centred = sums.about(sums.means)
-        columns = find_columns(centred.shifts[0], centred.moment(0, 1), sums.count, [slice(None)])
-        forward, backward = whitening(columns.inner)
-        white = centred.mapped([np.eye(len(columns.mean))[:, columns.kept] @ forward] * 4)
-        blank = Sources(np.empty(0), DenseTensor(cumulant_tensor(white)), forward, backward)
-        start = rough_components(self, Rows(np.empty(0)), None, k, None)
+    def _fit_sums(self, sums: SampleSums, k: int, run: Run) -> tuple[float, Outcome]:
+        columns = sums.columns()
+        if (frame := sums.frame(columns)) is None:
+            forward, backward = _white_frame(columns, k)
+        else:
+            forward = frame @ whitening(frame.T @ columns.inner @ frame)[0]
+            backward = forward.T @ columns.inner
+        cumulant = DenseTensor(cumulant_tensor(sums.along(columns, forward)))
+        blank = Sources(np.empty(0), cumulant, forward, backward)
+        start = given_components(self, k)
         self._keep(self._decompose(blank, columns, k, run, start, True), columns, start)
-        return sums.count, Outcome()
+        return columns.count, Outcome()
 
     def _decompose(
         self, blank: Sources, columns: Columns, k: int, run: Run, start: Any, search: bool
@@ -238,9 +245,8 @@ class SourceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel
 
         The seed is the model's own unless `random_state` is given.
         """
-        check_is_fitted(self)
-        rng = make_generator(self.random_state if random_state is None else random_state)
-        sources = self._draw_sources(check_sample_count(n_samples), rng)
+        count, rng = self._sampler(n_samples, random_state)
+        sources = self._draw_sources(count, rng)
         X = self.inverse_transform(sources)
         X[:, self._kept] += np.sqrt(self.noise_variance_) * rng.standard_normal(
             (n_samples, len(self._kept))
@@ -277,3 +283,8 @@ class SourceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel
                 f"The sources of {name_components(weak)} cannot be told from Gaussian ones, so "
                 "they cannot be identified. Use fewer components, or more samples."
             )
+
+
+def _white_frame(columns: Columns, k: int) -> tuple[HostArray, HostArray]:
+    size = len(columns.kept)
+    return whitening(columns.inner, size if size <= 32 else k + _SPARE)

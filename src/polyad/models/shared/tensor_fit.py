@@ -9,7 +9,7 @@ from polyad.algebra.cp import CP, normalized
 from polyad.algebra.namespace import HostArray
 from polyad.solvers import Auto
 from polyad.solvers.auto import threads_for
-from polyad.solvers.base import Problem, Run, solve
+from polyad.solvers.base import Fit, Problem, Run, solve
 from polyad.solvers.levenberg_marquardt import Descent
 from polyad.solvers.starts import cheap_start, greedy_terms
 from polyad.solvers.terms import rank1_updates, reweighted
@@ -53,43 +53,33 @@ def decompose_family(
     interval: tuple[float, float],
     rank: int,
     run: Run,
-    *,
-    rough: bool,
-    start: CP | None = None,
+    start: CP | None,
 ) -> tuple[float, CP]:
     """Find the unknown of a symmetric moment at which `rank` terms fit it best, and those terms."""
     quiet = run.quiet()
-    best: tuple[float, float, CP] | None = None
+    fits: dict[float, Fit] = {}
 
-    def error(value: float, cp: CP | None = None) -> float:
-        nonlocal best
+    def best() -> float:
+        return min(fits, key=lambda value: fits[value].error)
+
+    def squared_error(value: float, cp: CP | None = None) -> float:
         problem = Problem(DenseTensor(moment_at(value)), rank, True)
-        assert cp or best
         with threads_for(problem):
-            begin = _completed(problem, cp or best[2], quiet)  # type: ignore[index]
-            descent = Descent(
-                problem, begin, quiet, tol=1e-4 if rough else 1e-7, ridge=1e-4 * rough
-            )
-            fit = descent.advance(6 if rough else 25).fit()
-        if best is None or fit.error < best[0]:
-            best = (fit.error, value, fit.cp)
+            begin = _completed(problem, cp or fits[best()].cp, quiet)
+            fit = Descent(problem, begin, quiet, tol=1e-7).advance(25).fit()
+        fits[value] = min(fit, fits.get(value, fit), key=lambda found: found.error)
         return fit.error**2
 
-    value, width = float(np.mean(interval)), interval[1] - interval[0]
-    for _ in range(1 if rough or start else 3):  # a search at a better value may find better terms
-        before = best[0] if best else np.inf
-        error(
-            value,
-            decompose_moment(moment_at(value), rank, run, symmetric=True, rough=rough, start=start),
-        )
-        assert best is not None
-        if best[0] > 0.99 * before:
+    value, least = float(np.mean(interval)), np.inf
+    options = {"xatol": 1e-4 * (interval[1] - interval[0])}
+    for _ in range(1 if start else 3):  # a search at a better value may find better terms
+        cp = decompose_moment(moment_at(value), rank, run, symmetric=True, rough=False, start=start)
+        if squared_error(value, cp) > (0.99 * least) ** 2:
             break
-        options = {"xatol": width * (0.02 if rough else 1e-4)}
-        minimize_scalar(error, bounds=interval, method="bounded", options=options)
-        value = best[1]
-    assert best is not None
-    return best[1:]
+        minimize_scalar(squared_error, bounds=interval, method="bounded", options=options)
+        value = best()
+        least = fits[value].error
+    return best(), fits[best()].cp
 
 
 def climbed(moment: HostArray, vectors: HostArray, steps: int) -> CP:

@@ -4,6 +4,7 @@ Each view is centred, whitened and given a constant coordinate. The third cross-
 the lower ones, and its terms give lengths, signs and weights as well as directions.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,8 @@ from polyad.algebra.namespace import Array, HostArray, cast, like, namespace, to
 from polyad.algebra.products import khatri_rao
 from polyad.models.shared.columns import whitening
 from polyad.models.shared.tensor_fit import decompose_moment
+from polyad.moments.cross import CrossMoment
+from polyad.moments.hermite import power_sums
 from polyad.moments.sums import Sums, column_slices, with_ones
 from polyad.solvers.base import Run
 
@@ -96,8 +99,14 @@ def view_moment(rows: Rows, read: Reader, sizes: Sequence[int], k: int) -> ViewM
     return ViewMoment(tensor.reshape(shape) / total, means, forward, backward)
 
 
+def view_sums(rows: Rows, sizes: Sequence[int]) -> tuple[Sums, Sums]:
+    """Return sums that can be merged: of order 2 for all columns, and across the three views."""
+    require_memory(100.0 * math.prod(sizes), "the moment of these views", "use fit")
+    return power_sums(rows, 2), CrossMoment(rows, sizes).sums()
+
+
 def view_moment_of_sums(second: Sums, third: Sums, k: int) -> ViewMoment:
-    """Return the same from merged sums: of order 2 for all columns, and across the three views."""
+    """Return what `view_moment` does, from `view_sums`."""
     centred = second.about(second.means)
     sizes = [len(shift) for shift in third.shifts]
     means, forward, backward = _frames(centred.shifts[0], centred.moment(0, 1), sizes, k)

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,23 +11,28 @@ import scipy.sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from polyad.algebra.blocks import Rows
+from polyad.algebra.blocks import Rows, add
 from polyad.algebra.cp import CP
 from polyad.algebra.limits import require_memory
 from polyad.algebra.monomials import monomial_count
 from polyad.algebra.namespace import HostArray
 from polyad.certificates.evidence import shortened
+from polyad.decomposition.options import check_whole, start_run
 from polyad.models.shared.base import LatentModel, Outcome, all_or_nothing
+from polyad.models.shared.batches import Framed
 from polyad.models.shared.gaussian_moments import provable_order, symmetric_order
-from polyad.models.shared.samples import check_sample_count, read_counts
+from polyad.models.shared.samples import read_counts
 from polyad.models.shared.tables import feature_labels
 from polyad.models.shared.word_moments import (
     BLOCK,
     SMALL_VOCABULARY,
     WordMoments,
+    framed_word_sums,
+    moments_in_frame,
     moments_of_sums,
     require_documents,
     whitened_moments,
+    word_frame,
     word_sums,
 )
 from polyad.solvers.base import Run
@@ -89,21 +95,33 @@ class TopicBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel):
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add a batch to the moments. The result is the moment estimate of all batches so far."""
         corpus = read_corpus(read_counts(self, X, reset=self._is_first_batch()))
-        if self.n_features_in_ > SMALL_VOCABULARY:
-            raise ValueError(
-                f"partial_fit keeps the whole moment, so takes at most {SMALL_VOCABULARY} "
-                "words, not "
-                f"{self.n_features_in_:,}; fit reads a Dask array of any size in blocks"
-            )
-        sums = word_sums(corpus.rows, self._order(self._fixed_count()))
-        return self._learn_from_sums((sums, corpus.lengths, corpus.totals))
+        k = self._fixed_count()
+        framed, lengths, totals = self._sums or (Framed(), None, None)
+        self._require_memory(k)
+        if self.n_features_in_ <= max(SMALL_VOCABULARY, k):
+            framed = Framed(sums=add(framed.sums, word_sums(corpus.rows, self._order(k))))
+        else:
+            choose = partial(word_frame, k=k, run=start_run(self.random_state, None, None))
+            framed = framed.extended(corpus.rows, k, choose, framed_word_sums)
+        lengths, totals = add((lengths, totals), (corpus.lengths, corpus.totals))
+        return self._learn_from_sums((framed, lengths, totals))
 
     def _fit_sums(self, sums: Any, k: int, run: Run) -> tuple[float, Outcome]:
-        self._lengths = _quantiles(sums[1])
-        self._from_moments(
-            moments_of_sums(sums[0], self.n_features_in_, self._order(k), k), k, run, sums[2]
-        )
-        return sum(sums[1].values()), Outcome()
+        framed, lengths, totals = sums
+        if framed.frame is None:
+            moments = moments_of_sums(framed.sums, self.n_features_in_, self._order(k), k)
+        else:
+            moments = moments_in_frame(framed.sums, framed.frame, k)
+        self._lengths = _quantiles(lengths)
+        self._from_moments(moments, k, run, totals)
+        return sum(lengths.values()), Outcome()
+
+    def _moment_size(self, k: int) -> float:
+        return float(min(k, self.n_features_in_) ** self._order(k))
+
+    def _require_memory(self, k: int) -> None:
+        size = 100 * self._moment_size(k) + 100.0 * self.n_features_in_ * k
+        require_memory(size, f"a moment for {k} topics", "use fewer topics")
 
     def _order(self, k: int) -> int:
         return symmetric_order(self.n_features_in_, k)
@@ -111,12 +129,9 @@ class TopicBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel):
     def _moments(self, corpus: Corpus, k: int, run: Run) -> WordMoments | None:
         """Return the moments, or None where a refinement has to do without them."""
         words, order = self.n_features_in_, self._order(k)
-        size = float(min(k, words)) ** order
-        if self.refine and (max(corpus.lengths) < order + 1 or size > 3e7):
+        if self.refine and (max(corpus.lengths) < order + 1 or self._moment_size(k) > 3e7):
             return None
-        require_memory(
-            100 * size + 100.0 * words * k, f"a moment for {k} topics", "use fewer topics"
-        )
+        self._require_memory(k)
         rows = corpus.rows
         if self.refine and corpus.count > 2000 * k + 30_000:
             rows = Rows(rows.sample(2000 * k + 30_000, run.rng))
@@ -142,7 +157,9 @@ class TopicBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel):
         names = np.asarray(feature_labels(self) if vocabulary is None else vocabulary)
         if names.shape != (words,):
             raise ValueError(f"vocabulary must list {words} words, but has shape {names.shape}")
-        top = np.argsort(-self.components_, axis=1, kind="stable")[:, : check_sample_count(n_words)]
+        top = np.argsort(-self.components_, axis=1, kind="stable")[
+            :, : check_whole(n_words, "n_words")
+        ]
         return list(names[top].tolist())
 
     def _draw_counts(self, shares: HostArray, rng: np.random.Generator) -> Any:

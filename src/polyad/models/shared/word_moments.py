@@ -109,30 +109,17 @@ def _frame(values: HostArray, vectors: HostArray, scale: HostArray) -> tuple[Hos
 def pair_spectrum(rows: Rows, count: int, run: Run) -> tuple[HostArray, HostArray, HostArray, Any]:
     """Return the leading eigenpairs of the scaled second moment, the scale, and its operator."""
 
-    def first(block: Any) -> tuple[float, HostArray, HostArray]:
+    def first(block: Any) -> tuple[float, HostArray]:
         lengths = block.sum(axis=1)
         long = lengths >= 3
-        return (
-            float(long.sum()),
-            block.T @ (long * _falling(lengths, 1)),
-            block.T @ (long * _falling(lengths, 2)),
-        )
+        return float(long.sum()), block.T @ (long * _falling(lengths, 1))
 
-    documents, frequencies, repeats = rows.total(first, 4 * BLOCK)
+    documents, frequencies = rows.total(first, 4 * BLOCK)
     require_documents(documents, 3)
     scale = _word_scale(frequencies / documents)
 
     def second(vectors: HostArray) -> HostArray:
-        scaled = np.ascontiguousarray(vectors * scale[:, None], dtype=np.float32)
-
-        def on_block(block: Any) -> HostArray:
-            lengths = block.sum(axis=1)
-            return pair_products(block, (lengths >= 3) * _falling(lengths, 2), scaled)[1]
-
-        return np.asarray(
-            (rows.total(on_block, block_size(len(scale))) - repeats[:, None] * scaled)
-            * (scale[:, None] / documents)
-        )
+        return np.asarray(_pair_sums(rows, vectors * scale[:, None]) * (scale[:, None] / documents))
 
     start = second(run.rng.standard_normal((len(scale), min(count + 14, len(scale)))))
     return *leading_directions(second, start, count), scale, second
@@ -147,27 +134,60 @@ def whitened_moments(rows: Rows, k: int, run: Run) -> WordMoments:
     """Return the first three moments in k whitened coordinates, with nothing of size words²."""
     values, vectors, scale, _ = pair_spectrum(rows, k, run)
     forward, backward = _frame(values, vectors, scale)
-    narrow = np.ascontiguousarray(forward, dtype=np.float32)
+    documents, mean, third = _triple_sums(rows, forward)
+    second = np.diag(values / _floored(values))
+    return WordMoments([mean / documents, second, third / documents], forward, backward)
+
+
+def word_frame(rows: Rows, k: int, run: Run) -> HostArray:
+    """Return `(words, m)` directions that hold k topics, with some to spare."""
+    _, vectors, scale, _ = pair_spectrum(rows, k + 10, run)
+    return np.asarray(vectors * scale[:, None])
+
+
+def framed_word_sums(rows: Rows, frame: HostArray) -> tuple[Any, ...]:
+    """Return `_triple_sums`, and the `(words, m)` sums of pairs with one word in the frame."""
+    return *_triple_sums(rows, frame), _pair_sums(rows, frame)
+
+
+def moments_in_frame(sums: tuple[Any, ...], frame: HostArray, k: int) -> WordMoments:
+    """Return whitened moments from `framed_word_sums`. The pairs lead back to every word."""
+    mean, third, pairs = (total / sums[0] for total in sums[1:])
+    values, vectors = leading_eigenpairs(symmetrized(frame.T @ pairs), k)
+    white = vectors / np.sqrt(_floored(values))
+    tensors = [mean @ white, np.diag(values / _floored(values)), project(third, [white] * 3)]
+    return WordMoments(tensors, frame @ white, (pairs @ white * np.sign(values)).T)
+
+
+def _pair_sums(rows: Rows, vectors: HostArray) -> HostArray:
+    """Return the sums of pairs of distinct positions, as a matrix, times `(words, m)` vectors."""
+    narrow = np.ascontiguousarray(vectors, dtype=np.float32)
+
+    def on_block(block: Any) -> tuple[HostArray, HostArray]:
+        lengths = block.sum(axis=1)
+        weights = (lengths >= 3) * _falling(lengths, 2)
+        return pair_products(block, weights, narrow)[1], block.T @ weights
+
+    pairs, repeats = rows.total(on_block, block_size(len(vectors)))
+    return np.asarray(pairs - repeats[:, None] * narrow)
+
+
+def _triple_sums(rows: Rows, frame: HostArray) -> tuple[float, HostArray, HostArray]:
+    """Return the number of long enough documents, and their sums of orders 1 and 3 in a frame."""
+    narrow = np.ascontiguousarray(frame, dtype=np.float32)
 
     def on_block(block: Any) -> tuple[Any, ...]:
         lengths = block.sum(axis=1)
-        weights = _falling(lengths, 3)
+        long, weights = lengths >= 3, _falling(lengths, 3)
         totals, pairs = pair_products(block, weights, narrow)
-        mean = ((lengths >= 3) * _falling(lengths, 1)) @ totals
-        return (
-            float((lengths >= 3).sum()),
-            mean,
-            _cube(totals * weights[:, None].astype("f4"), totals),
-            pairs,
-            block.T @ weights,
-        )
+        mean = (long * _falling(lengths, 1)) @ totals
+        cube = _cube(totals * weights[:, None].astype("f4"), totals)
+        return float(long.sum()), mean, cube, pairs, block.T @ weights
 
-    documents, mean, cube, pairs, singles = rows.total(on_block, block_size(len(scale)))
+    documents, mean, cube, pairs, singles = rows.total(on_block, block_size(len(frame)))
     # Take out the triples in which two or all three positions are the same.
-    repeated = _cube((2 * singles[:, None] * forward - 3 * pairs).astype("f4"), narrow)
-    third = symmetrized(cube + repeated) / documents
-    second = np.diag(values / _floored(values))
-    return WordMoments([mean / documents, second, third], forward, backward)
+    repeated = _cube((2 * singles[:, None] * frame - 3 * pairs).astype("f4"), narrow)
+    return documents, mean, symmetrized(cube + repeated)
 
 
 def _cube(first: HostArray, others: HostArray) -> HostArray:

@@ -1,0 +1,76 @@
+"""A small planted problem for each estimator."""
+
+import numpy as np
+from sklearn.base import clone
+
+import polyad
+from polyad import datasets
+
+N = 12_000
+CASES = {
+    "gaussians": (
+        polyad.SphericalGaussianMixture(5),
+        lambda: datasets.make_gaussians(N, 6, 5, random_state=0),
+        "means_",
+    ),
+    "multiview": (
+        polyad.MultiViewMixture(5),
+        lambda: datasets.make_multiview(N, (4, 4, 4), 5, random_state=0),
+        "means_",
+    ),
+    "ica": (
+        polyad.OvercompleteICA(4),
+        lambda: datasets.make_sources(N, 4, 4, random_state=0),
+        "mixing_",
+    ),
+    "codes": (
+        polyad.SparseCoding(8),
+        lambda: datasets.make_sparse_codes(N, 8, 8, active=1, random_state=0),
+        "components_",
+    ),
+    "classes": (
+        polyad.LatentClassModel(3),
+        lambda: datasets.make_classes(N, 7, 3, random_state=0),
+        "probabilities_",
+    ),
+    "long classes": (
+        polyad.LatentClassModel(3),
+        lambda: datasets.make_classes(N, 18, 3, random_state=0),
+        "probabilities_",
+    ),
+    "topics": (
+        polyad.TopicModel(3),
+        lambda: datasets.make_topics(N, 20, 3, random_state=0),
+        "components_",
+    ),
+    "lda": (
+        polyad.LatentDirichletAllocation(3),
+        lambda: datasets.make_topics(N, 60, 3, concentration=1, random_state=0),
+        "components_",
+    ),
+    "hmm": (
+        polyad.CategoricalHMM(3),
+        lambda: datasets.make_hmm(N, 6, 3, random_state=0),
+        "emissionprob_",
+    ),
+    "gaussian hmm": (
+        polyad.GaussianHMM(3),
+        lambda: datasets.make_gaussian_hmm(N, 3, 3, random_state=0),
+        "means_",
+    ),
+}
+
+
+def case(name, **options):
+    model, make, attribute = CASES[name]
+    X = make()[0]
+
+    def learned(fitted):
+        value = getattr(fitted, attribute)
+        return np.hstack(value) if isinstance(value, list) else value
+
+    return (
+        clone(model).set_params(random_state=0, **options),
+        X.toarray() if hasattr(X, "indptr") else X,
+        learned,
+    )
