@@ -97,7 +97,7 @@ def _mixture(folder):
 
 def _symbols(folder):
     x, model = (
-        datasets.make_hmm(10**7, 6, 12, random_state=1)[0],
+        datasets.make_categorical_hmm(10**7, 6, 12, random_state=1)[0],
         polyad.CategoricalHMM(12, random_state=0),
     )
     model.fit(x[:5000])

@@ -193,7 +193,7 @@ def models():
     )
 
     patient = {"n_iter": 100, "implementation": "scaling"}
-    x, truth = datasets.make_hmm(200_000, 6, 12, random_state=1)
+    x, truth = datasets.make_categorical_hmm(200_000, 6, 12, random_state=1)
     ours, peer = (
         _estimator(polyad.CategoricalHMM, "emissionprob_"),
         _estimator(hmm.CategoricalHMM, "emissionprob_", **patient),

@@ -50,7 +50,7 @@ CASES = {
     ),
     "hmm": (
         polyad.CategoricalHMM(3),
-        lambda: datasets.make_hmm(N, 6, 3, random_state=0),
+        lambda: datasets.make_categorical_hmm(N, 6, 3, random_state=0),
         "emissionprob_",
     ),
     "gaussian hmm": (

@@ -356,3 +356,16 @@ def test_the_kruskal_limit_is_the_last_rank_that_meets_the_condition(shape):
 def test_bad_models_are_refused(model, message):
     with pytest.raises((ValueError, TypeError), match=message):
         certify(model)
+
+
+def test_bounds_after_an_unseen_slice_are_about_the_whole_model():
+    cp = polyad.CP(np.ones(2), [np.array([[1.0, 0], [0, 1], [100, 100]]), np.eye(2), np.eye(2)])
+    mask = np.broadcast_to(np.arange(3)[:, None, None] < 2, cp.shape)
+    masked = polyad.certify(cp, cp.to_tensor(), mask=mask)
+    assert masked.non_unique_components == (0, 1)
+    assert masked.distance_bound(1e-5) == polyad.certify(cp).distance_bound(1e-5)
+
+
+def test_a_term_that_underflows_is_not_taken_for_zero():
+    with pytest.raises(ValueError, match="too small"):
+        polyad.certify((np.ones(2), [1e-120 * np.eye(2)] * 3))

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from helpers import partners, worst_row_error
 
+import polyad
 from polyad import LatentClassModel, PolyadWarning
 from polyad.datasets import make_classes
 
@@ -41,7 +42,7 @@ def test_more_classes_than_items_are_recovered():
 def test_the_pure_estimate_converges(items, levels, k, gaps):
     errors = []
     for n in (2000, 200_000):
-        answers, truth = make_classes(n, items, k, levels=levels, random_state=2)
+        answers, truth = make_classes(n, items, k, n_categories=levels, random_state=2)
         answers = np.where(np.random.default_rng(0).random(answers.shape) < gaps, np.nan, answers)
         errors.append(
             worst_row_error(
@@ -138,3 +139,10 @@ def test_the_count_is_found():
 def test_an_identifier_column_is_refused():
     with pytest.raises(ValueError, match="item 7 has 3,000 categories"):
         fit(np.column_stack([X, range(len(X))]))
+
+
+def test_binned_answers_can_be_saved(tmp_path):
+    table = pd.DataFrame(np.random.default_rng(0).random((200, 3))).apply(pd.qcut, q=3)
+    model = LatentClassModel(1).fit(table)
+    polyad.save(model, tmp_path / "model.npz")
+    assert polyad.load(tmp_path / "model.npz").score(table) == model.score(table)

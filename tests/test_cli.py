@@ -104,7 +104,9 @@ def write_samples(kind):
             ),
             "gaussian-hmm": lambda: datasets.make_gaussian_hmm(600, 5, 2, random_state=0),
             "hmm": lambda: (
-                np.array(LABELS)[datasets.make_hmm(2000, 5, 2, random_state=0)[0]][:, None],
+                np.array(LABELS)[datasets.make_categorical_hmm(2000, 5, 2, random_state=0)[0]][
+                    :, None
+                ],
             ),
         }.get(kind, lambda: datasets.make_gaussians(600, 5, 2, random_state=0))()[0]
     table = pd.DataFrame(
@@ -153,7 +155,7 @@ def test_weights_and_labels_come_from_columns():
     table.value_counts().to_csv("counts.csv")
     plain, counted = (
         run(f"fit classes {given} -k 2 --json")
-        for given in ("d.csv --ignore id", "counts.csv --weights count")
+        for given in ("d.csv --ignore id", "counts.csv --sample-weight count")
     )
     assert counted["bic"] == pytest.approx(plain["bic"])
     X, truth = datasets.make_gaussians(500, 4, 3, noise=0.2, random_state=0)
@@ -221,7 +223,7 @@ def test_a_torch_device_gives_the_same_fit():
         ("decompose x.npy --rank 2 --report x.npy", "is an input"),
         ("decompose x.npy --rank 2 --report no/r.html", "does not exist"),
         ("fit gaussians x.npy -k 2", "no matrix"),
-        ("fit ica x.npy -k 2 --weights n", "--weights does not apply"),
+        ("fit ica x.npy -k 2 --sample-weight n", "--sample-weight does not apply"),
         ("apply x.npy x.npy", "not a saved polyad model"),
     ],
 )
@@ -245,3 +247,30 @@ def test_a_failure_while_writing_leaves_everything_as_it_was(folder, monkeypatch
     monkeypatch.setattr(pd.DataFrame, "to_csv", fail)
     run("decompose x.npy --rank 2 -o m.npz --tables t", status)
     assert {path: path.read_bytes() for path in folder.rglob("*.*")} == before
+
+
+def test_a_pattern_of_csv_files_is_read_like_one_file():
+    table = write_samples("gaussians")
+    table[:100].to_csv("part0.csv")
+    table[100:].to_csv("part1.csv")
+    for name, file in (("whole", "d.csv"), ("parts", "part*.csv")):
+        run(f"fit gaussians {file} --ignore id -k 2 --seed 0 -o {name}.npz")
+    whole, parts = polyad.load("whole.npz"), polyad.load("parts.npz")
+    np.testing.assert_allclose(parts.means_, whole.means_, atol=1e-6)
+    assert "one file at a time" in run("apply whole.npz part*.csv -o out.csv", 2)
+    assert "OUT.csv" in run("apply whole.npz d.csv -o out.xlsx", 2)
+
+
+def test_apply_reads_a_file_as_fit_did(folder):
+    table = write_samples("gaussian-hmm").reset_index(drop=True)
+    table.assign(who=[f"{i % 3:03}" for i in range(len(table))]).to_csv("s.csv", index=False)
+    run("fit gaussian-hmm s.csv --by who -k 2 -o m.npz")
+    run("apply m.npz s.csv -o plain.csv")
+    run("apply m.npz s.csv --by who -o told.csv")
+    assert (folder / "plain.csv").read_text() == (folder / "told.csv").read_text()
+    assert (folder / "plain.csv").read_text().splitlines()[1].startswith("000,0,")
+
+    (folder / "w.txt").write_text("red fish blue fish " * 50)
+    run("fit hmm w.txt --words -k 2 -o w.npz")
+    run("apply w.npz w.txt -o words.csv")
+    assert len(pd.read_csv("words.csv")) == 200

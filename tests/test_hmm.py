@@ -1,16 +1,18 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import partners, worst_row_error
 from scipy.stats import multivariate_normal
 from sklearn.base import clone
 
+import polyad
 from polyad import CategoricalHMM, GaussianHMM, PolyadWarning
-from polyad.datasets import make_gaussian_hmm, make_hmm
+from polyad.datasets import make_categorical_hmm, make_gaussian_hmm
 from polyad.models.shared.symbol_moments import window_factors
 
-x, TRUTH = make_hmm(5000, 3, 3, random_state=0)
+x, TRUTH = make_categorical_hmm(5000, 3, 3, random_state=0)
 VECTORS = make_gaussian_hmm(3000, 2, 3, random_state=4)[0] * [1, 50] + 7
 
 
@@ -89,7 +91,7 @@ def test_the_pure_estimate_converges(symbols, k):
     errors = []
     for n in (10_000, 1_000_000):
         steps, truth = (
-            make_hmm(n, symbols, k, random_state=3)
+            make_categorical_hmm(n, symbols, k, random_state=3)
             if symbols
             else make_gaussian_hmm(n, 4, k, random_state=3)
         )
@@ -111,7 +113,7 @@ def test_the_pure_estimate_converges(symbols, k):
 
 @pytest.mark.parametrize(("symbols", "k", "stay"), [(4, 7, 0), (200, 4, 0.5), (4, 2, 0.999)])
 def test_the_fit_is_as_likely_as_the_truth(symbols, k, stay):
-    steps, truth = make_hmm(100_000, symbols, k, stay=stay, random_state=0)
+    steps, truth = make_categorical_hmm(100_000, symbols, k, stay=stay, random_state=0)
     model = CategoricalHMM(k, random_state=0).fit(steps)
     score = model.score(steps)
     model.transmat_, model.emissionprob_ = truth.transmat, truth.emissionprob[:, model.symbols_]
@@ -125,7 +127,9 @@ def test_more_gaussian_states_than_dimensions_are_recovered():
 
 def test_the_count_is_found():
     assert (
-        CategoricalHMM(random_state=0).fit(make_hmm(5000, 6, 3, random_state=0)[0]).n_components_
+        CategoricalHMM(random_state=0)
+        .fit(make_categorical_hmm(5000, 6, 3, random_state=0)[0])
+        .n_components_
         == 3
     )
     vectors = make_gaussian_hmm(3000, 4, 3, random_state=0)[0]
@@ -185,3 +189,22 @@ def test_limits_are_reported():
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call(CategoricalHMM(2))
+
+
+def test_lists_that_could_be_one_sequence_or_several_are_refused():
+    model = polyad.CategoricalHMM(1).fit([0, 1, 2, 1])
+    with pytest.raises(ValueError, match="may be one column"):
+        model.score([[0], [1], [2]])
+    with pytest.raises(ValueError, match="steps or sequences"):
+        polyad.GaussianHMM(2).fit([np.arange(300.0), np.arange(300.0)])
+
+
+def test_a_list_of_tables_is_joined_by_column_name():
+    X = pd.DataFrame(
+        polyad.datasets.make_gaussian_hmm(600, 2, 2, random_state=0)[0], columns=[*"ab"]
+    )
+    plain, swapped = (
+        polyad.GaussianHMM(2, random_state=0).fit([X[:300], X[300:][order]]).means_
+        for order in ([*"ab"], [*"ba"])
+    )
+    np.testing.assert_allclose(swapped, plain)

@@ -42,7 +42,7 @@ def test_a_rank_that_is_too_high_leaves_zero_weights(tensor, rank, needed, seed)
     assert (result.status, result.cp.rank) == ("converged", rank)
     assert np.count_nonzero(result.cp.weights) == needed
     assert np.nanmax(np.abs(full(*result.cp) - tensor)) < 1e-10
-    assert result.certificate.components == tuple(range(needed, rank))
+    assert result.certificate.non_unique_components == tuple(range(needed, rank))
 
 
 @pytest.mark.parametrize("dtype", [np.int64, np.uint8, bool])
@@ -144,7 +144,10 @@ def test_two_equal_columns_are_named_with_or_without_noise(seed, length):
     result = fit(tensor)
     pair = tuple(np.flatnonzero(np.abs(result.cp.factors[2].T @ c[:, 1]) > 0.999))
     assert result.relative_error < 1e-12
-    assert (result.certificate.verdict, result.certificate.components) == ("not_unique", pair)
+    assert (result.certificate.verdict, result.certificate.non_unique_components) == (
+        "not_unique",
+        pair,
+    )
     np.testing.assert_allclose(full(*result.certificate.rival), tensor, atol=1e-9)
     with warnings.catch_warnings(action="ignore", category=PolyadWarning):
         noisy = fit(tensor + 1e-4 * np.random.default_rng(seed).standard_normal(tensor.shape))
@@ -232,3 +235,17 @@ def test_sparse_components_of_very_different_weight_are_all_found(nonnegative):
     result = fit(tensor, 12, nonnegative=nonnegative)
     assert worst_cosine(factors, result.cp.factors) > 0.9999
     assert polyad.certify(result, tensor).verdict == "unique"
+
+
+def test_labelled_modes_and_slices_are_matched_by_name():
+    import xarray
+
+    tensor = polyad.datasets.make_tensor((9, 6, 6), 2, noise=0.01, random_state=0)[0]
+    given = xarray.DataArray(tensor, {"e": [*"abcdef"], "t": range(6)}, dims=[*"set"])
+    shuffled = given.isel(e=slice(None, None, -1)).transpose("t", "s", "e")
+    model = polyad.CPDecomposition(2, random_state=0).fit(given)
+    np.testing.assert_allclose(model.transform(shuffled), model.transform(given))
+    bars = polyad.certify(model, shuffled).error_bars
+    np.testing.assert_allclose(bars.weights, model.certificate_.error_bars.weights, rtol=1e-6)
+    with pytest.raises(ValueError, match="label 'z'"):
+        model.transform(given.assign_coords(e=[*"zbcdef"]))

@@ -195,7 +195,8 @@ def test_a_long_table_is_a_labelled_tensor(file):
     text = "who;dose;y\n007;10;1,5\n7;2;2\n007;2;3\n"
     with pytest.raises(ValueError, match=r"3 of the 4 cells.*--absent"):
         read_tensor(file("a.csv", text))
-    data, (who, dose) = read_tensor(file("a.csv", text), absent="missing")
+    data = read_tensor(file("a.csv", text), absent="missing")
+    who, dose = data.axes
     np.testing.assert_array_equal(data, [[3, 1.5], [2, np.nan]])
     assert (who.labels.tolist(), dose.labels.tolist()) == (["007", "7"], [2, 10])
     assert read_tensor(file("a.csv", text), absent="zero").data[1, 1] == 0

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import sklearn.datasets
 from helpers import partners, quick, seeds, worst_row_error
 from hypothesis import given
 from scipy.special import logsumexp
@@ -8,6 +9,7 @@ from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 
+import polyad
 from polyad import MultiViewMixture, PolyadWarning, SphericalGaussianMixture
 from polyad.datasets import make_gaussians, make_multiview
 
@@ -252,3 +254,18 @@ def test_an_iteration_cap_is_reported():
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_labelled_rows_count_for_their_own_component():
+    flowers, species = sklearn.datasets.load_iris(return_X_y=True)
+    means = [flowers[species == j].mean(axis=0) for j in range(3)]
+    model = SphericalGaussianMixture(3, random_state=0).fit(flowers, labels=species)
+    np.testing.assert_allclose(model.means_, means, atol=1e-9)
+    with pytest.warns(polyad.PolyadWarning, match="cross-moments"):
+        views = polyad.MultiViewMixture(3, random_state=0).fit(flowers, labels=species)
+    np.testing.assert_allclose(np.hstack(views.means_), means, atol=1e-9)
+
+    labels = np.where(np.arange(150) % 3, -1, species)
+    model.set_params(tol=1e-12).fit(flowers, labels=labels)
+    shares = np.where(labels[:, None] < 0, model.predict_proba(flowers), np.eye(3)[labels])
+    np.testing.assert_allclose(model.means_, shares.T @ flowers / shares.sum(0)[:, None], atol=1e-5)

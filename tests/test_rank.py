@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import polyad
 from polyad import PolyadWarning, decompose, select_rank
 from polyad.datasets import make_tensor
 
@@ -48,3 +49,10 @@ def test_weights_that_fade_into_the_noise_give_no_clear_rank():
     choice = select_rank(tensor, random_state=0)
     assert not choice.is_clear
     assert "no clear rank" in choice.reason
+
+
+def test_ranks_that_all_lie_above_the_truth_give_no_clear_choice():
+    tensor = polyad.datasets.make_tensor((20, 6, 6), 2, noise=0.01, random_state=0)[0]
+    above, around = (polyad.select_rank(tensor, range(low, 6), random_state=0) for low in (3, 2))
+    assert not above.is_clear
+    assert (around.rank, around.is_clear) == (2, True)

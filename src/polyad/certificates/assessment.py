@@ -33,7 +33,11 @@ class Misfit(NamedTuple):
 def assess(cp: CP, misfit: Misfit | None = None, budget: float = 1.0) -> Certificate:
     """Certify a NumPy model. The verdict, the conditioning and the bars each get `budget`."""
     allowance = Budget.of(budget)
-    cp = safely_normalized(cp)
+    live = (cp.weights != 0) & np.all([factor.any(axis=0) for factor in cp.factors], axis=0)
+    with np.errstate(over="ignore", under="ignore"):
+        cp = safely_normalized(cp)
+    if not (cp.weights[live].all() and np.isfinite(cp.weights).all()):
+        raise ValueError("a term is too large or too small for floating point; rescale the model")
     if misfit and misfit.mask is not None:
         seen = observed_slices(misfit.mask, symmetric=as_symmetric(cp) is not None)
         if not all(rows.all() for rows in seen):
@@ -44,8 +48,8 @@ def assess(cp: CP, misfit: Misfit | None = None, budget: float = 1.0) -> Certifi
     cp, symmetric = tied or cp, tied is not None
     generic = identifiability(cp.shape, cp.rank, symmetric).verdict
     certificate = Certificate(
-        Verdict.UNKNOWN,
-        "the model is too large for the budget",
+        verdict=Verdict.UNKNOWN,
+        reason="the model is too large for the budget",
         generically_unique=None if generic == Verdict.UNKNOWN else generic == Verdict.UNIQUE,
         _cp=cp,
         _budget=budget,
@@ -56,7 +60,10 @@ def assess(cp: CP, misfit: Misfit | None = None, budget: float = 1.0) -> Certifi
     finding = decide(cp, symmetric, allowance)
     skipped = tuple(allowance.skipped) if finding.verdict == Verdict.UNKNOWN else ()
     certificate = replace(
-        certificate, **finding._asdict(), skipped=skipped, unstable_components=finding.components
+        certificate,
+        **finding._asdict(),
+        skipped=skipped,
+        unstable_components=finding.non_unique_components,
     )
     tangents = Terracini(cp.factors, symmetric, _gaps(misfit))
     certificate = _with_conditioning(certificate, tangents)
@@ -117,7 +124,9 @@ def _with_error_bars(certificate: Certificate, tangents: Terracini, misfit: Misf
     bars = error_bars(cp, tangents, misfit.error / math.sqrt(freedom), freedom, budget)
     if bars is None:
         return replace(certificate, skipped=tuple(budget.skipped))
-    unstable = sorted({*certificate.components, *np.flatnonzero(~bars.reliable).tolist()})
+    unstable = sorted(
+        {*certificate.non_unique_components, *np.flatnonzero(~bars.reliable).tolist()}
+    )
     bars.reliable[slice(None) if misfit.caveat else unstable] = False
     notes = (f"The error bars are only a guide, since {misfit.caveat}.",) if misfit.caveat else ()
     return replace(certificate, error_bars=bars, unstable_components=tuple(unstable), notes=notes)
@@ -127,11 +136,11 @@ def _without_zero_terms(cp: CP, misfit: Misfit | None, budget: float) -> Certifi
     """A zero term is not unique, but the other terms still deserve an answer."""
     finding, live = zero_terms(cp), np.flatnonzero(cp.weights)
     certificate = Certificate(
-        *finding,
+        **finding._asdict(),
         locally_unique=False,
         condition_number=math.inf,
         condition_is_lower_bound=False,
-        unstable_components=finding.components,
+        unstable_components=finding.non_unique_components,
         _cp=cp,
         _budget=budget,
     )
@@ -150,7 +159,9 @@ def _without_zero_terms(cp: CP, misfit: Misfit | None, budget: float) -> Certifi
         spread(rest.error_bars.terms, math.inf),
         spread(rest.error_bars.reliable, False),
     )
-    unstable = sorted({*finding.components, *live[list(rest.unstable_components)].tolist()})
+    unstable = sorted(
+        {*finding.non_unique_components, *live[list(rest.unstable_components)].tolist()}
+    )
     note = f"The other components, taken alone, are {rest.verdict.replace('_', ' ')}."
     return replace(
         certificate,
@@ -182,5 +193,7 @@ def _without_unseen_slices(
         rival=None,
         locally_unique=False,
         family_dimension=unseen * cp.rank,
+        non_unique_components=tuple(range(cp.rank)),
         notes=(note, *rest.notes),
+        _cp=cp,
     )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from polyad.algebra.cp import CP, as_symmetric
@@ -14,7 +14,7 @@ from polyad.certificates.rivals import name_components
 from polyad.certificates.robust import RobustUniqueness, robust_uniqueness
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class Certificate:
     """Whether a decomposition is unique, and how far its components can be trusted.
 
@@ -29,8 +29,7 @@ class Certificate:
         The least singular value that a proof rests on, or a rival's relative residual.
     rival : CP or None
         Another decomposition of the same tensor, with as many terms or fewer.
-    components : tuple of int
-        The components that are not unique.
+    non_unique_components : tuple of int
     family_dimension : int or None
         The dimension of a continuous family of decompositions, where that is the proof.
     locally_unique : bool or None
@@ -62,7 +61,7 @@ class Certificate:
     reason: str
     margin: float | None = None
     rival: CP | None = None
-    components: tuple[int, ...] = ()
+    non_unique_components: tuple[int, ...] = ()
     family_dimension: int | None = None
     locally_unique: bool | None = None
     generically_unique: bool | None = None
@@ -72,8 +71,8 @@ class Certificate:
     unstable_components: tuple[int, ...] = ()
     skipped: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-    _cp: CP = field(kw_only=True)
-    _budget: float = field(kw_only=True)
+    _cp: CP
+    _budget: float
 
     def robust_uniqueness(self, tau: float | Sequence[float]) -> RobustUniqueness:
         """Check the robust Kruskal condition, at one τ or one for each mode."""

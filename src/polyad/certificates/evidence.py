@@ -11,7 +11,7 @@ import scipy.linalg
 
 from polyad.algebra.cp import CP
 from polyad.algebra.namespace import HostArray
-from polyad.algebra.products import khatri_rao
+from polyad.algebra.products import khatri_rao, unit_columns
 
 ROUNDOFF = 2.0**-53
 MARGIN = 1e-8
@@ -40,7 +40,7 @@ class Finding(NamedTuple):
     reason: str
     margin: float | None = None
     rival: CP | None = None
-    components: tuple[int, ...] = ()
+    non_unique_components: tuple[int, ...] = ()
     family_dimension: int | None = None
 
 
@@ -83,6 +83,11 @@ def independence(matrix: HostArray, margin: float = MARGIN) -> float:
     value = least_singular_value(matrix)
     allowance = 10 * ROUNDOFF * max(matrix.shape) * np.linalg.norm(matrix)
     return value if value > max(margin, allowance) else 0.0
+
+
+def has_independent_columns(matrix: HostArray) -> bool:
+    """Whether `independence` proves it, whatever the lengths of the columns."""
+    return independence(unit_columns(matrix)[0]) > 0
 
 
 def proven_cholesky(gram: HostArray, length: int, floor: float = 0.0) -> HostArray | None:

@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 import polyad
@@ -18,15 +17,18 @@ from polyad.io.audio import from_spectra, read_audio, write_audio
 from polyad.io.export import write_csv
 from polyad.io.files import refuse_options, suffix_of
 from polyad.io.tensors import read_tensor
-from polyad.tensors.labelled import Axis, LabelledTensor
+from polyad.tensors.labelled import LabelledTensor, aligned
 
 
 def apply(flags: dict[str, Any]) -> None:
     """Run `polyad apply`."""
     check_destinations(flags)
     model, output = polyad.load(flags["model"]), Path(flags["output"])
+    wanted = ".wav" if suffix_of(flags["file"]) == ".wav" else ".csv"
+    if output.suffix.lower() not in (wanted, ".txt", ""):
+        raise ValueError(f"apply writes {wanted} files here, so name the output OUT{wanted}")
     if not hasattr(model, "handle_unknown"):
-        refuse_options("this model", **given(flags, "unknown_as_missing"))
+        refuse_options("this model", **given(flags, "handle_unknown"))
     kinds = [kind for kind, name in ESTIMATORS.items() if name == type(model).__name__]
     with warnings.catch_warnings(action="ignore"):
         table = _on_samples(kinds[0], model, flags) if kinds else _on_tensor(model, flags)
@@ -47,7 +49,7 @@ def apply(flags: dict[str, Any]) -> None:
 
 
 def _by_component(values: Any, index: pd.Index | None, title: str = "component") -> pd.DataFrame:
-    return pd.DataFrame(values, index).add_prefix(f"{title} ")
+    return pd.DataFrame(values, index).add_prefix(f"{title}_")
 
 
 def _on_samples(kind: Kind, model: Any, flags: dict[str, Any]) -> pd.DataFrame:
@@ -57,8 +59,8 @@ def _on_samples(kind: Kind, model: Any, flags: dict[str, Any]) -> pd.DataFrame:
         X = X.set_axis(model.feature_names_in_, axis=1)  # they were matched in any letter case
     if kind not in (Kind.CLASSES, Kind.HMM):
         check_no_gaps(X)
-    if flags["unknown_as_missing"]:
-        model.handle_unknown = "missing"
+    if flags["handle_unknown"]:
+        model.handle_unknown = flags["handle_unknown"]
     if not hasattr(model, "predict_proba"):
         return _by_component(model.transform(X), index)
     options = {"lengths": lengths} if kind in SEQUENTIAL else {}
@@ -70,42 +72,12 @@ def _on_samples(kind: Kind, model: Any, flags: dict[str, Any]) -> pd.DataFrame:
 def _on_tensor(model: Any, flags: dict[str, Any]) -> pd.DataFrame:
     """Score the slices along the first mode on a decomposition's other factors."""
     refuse_options("a tensor", **given(flags, "by", "words"))
-    tensor, result = (
-        read_tensor(flags["file"], **given(flags, *TENSOR)),
-        getattr(model, "result_", model),
-    )
+    tensor = read_tensor(flags["file"], **given(flags, *TENSOR))
+    tensor = aligned(tensor, getattr(getattr(model, "result_", model), "axes", ()), first=1)
     if isinstance(model, CP | Decomposition):
         cp = model if isinstance(model, CP) else model.cp
         model = polyad.CPDecomposition(cp.rank, nonnegative=getattr(model, "nonnegative_modes", ()))
         model.cp_, model.n_components_, model.n_features_in_ = cp, cp.rank, cp.shape[1]
-    if not isinstance(tensor, LabelledTensor):
-        return _by_component(model.transform(tensor), None)
-    data, (name, labels) = tensor.data, tensor.axes[0]
-    for mode, (new, old) in list(
-        enumerate(zip(tensor.axes, getattr(result, "axes", ()), strict=False))
-    )[1:]:
-        data = _aligned(data, mode, new, old)
-    return _by_component(
-        model.transform(data), None if labels is None else pd.Index(labels, name=name)
-    )
-
-
-def _aligned(data: Any, mode: int, new: Axis, old: Axis) -> Any:
-    """Put a mode's slices in the model's order. Those that the file lacks are missing."""
-    if new.labels is None or old.labels is None or np.array_equal(new.labels, old.labels):
-        return data
-    positions = pd.Index(old.labels).get_indexer(new.labels)
-    if (positions < 0).any():
-        raise ValueError(
-            f"{new.name} has the label {new.label(int(positions.argmin()))}, which the model's "
-            f"{old.name} lacks"
-        )
-    if not isinstance(data, np.ndarray):
-        coords = [positions[index] if j == mode else index for j, index in enumerate(data.coords)]
-        return type(data)(
-            (data.data, tuple(coords)),
-            (*data.shape[:mode], len(old.labels), *data.shape[mode + 1 :]),
-        )
-    aligned = np.full((*data.shape[:mode], len(old.labels), *data.shape[mode + 1 :]), np.nan)
-    np.moveaxis(aligned, mode, 0)[positions] = np.moveaxis(data, mode, 0)
-    return aligned
+    name, labels = tensor.axes[0] if isinstance(tensor, LabelledTensor) else (None, None)
+    index = None if labels is None else pd.Index(labels, name=name)
+    return _by_component(model.transform(tensor), index)

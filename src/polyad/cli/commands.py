@@ -105,12 +105,12 @@ def fit(
     view_sizes: Annotated[
         str | None, Option(metavar="3,4,5", help="multiview: the columns of each view.")
     ] = None,
-    weights: Annotated[
+    sample_weight: Annotated[
         str | None, Option(metavar="NAME", help="classes: the column of frequencies.")
     ] = None,
     labels: Annotated[
         str | None,
-        Option(metavar="NAME", help="A column of component numbers for a few rows, else empty."),
+        Option(metavar="NAME", help="A column of component numbers from 0; empty where unknown."),
     ] = None,
     seed: flags.Seed = None,
     scheduler: Annotated[
@@ -164,9 +164,9 @@ def apply(
     zero_based: flags.ZeroBased = False,
     value: flags.Value = None,
     absent: flags.Absent = None,
-    unknown_as_missing: Annotated[
-        bool, flags.reading("Treat new categories and symbols as gaps.", "--unknown-as-missing")
-    ] = False,
+    handle_unknown: Annotated[
+        str | None, flags.reading("What new categories and symbols are.", metavar="error|missing")
+    ] = None,
     header: flags.Header = None,
     separator: flags.Separator = None,
     decimal: flags.Decimal = None,
@@ -193,6 +193,13 @@ def certify(
     zero_based: flags.ZeroBased = False,
     value: flags.Value = None,
     absent: flags.Absent = None,
+    columns: flags.Columns = None,
+    ignore: flags.Ignore = None,
+    header: flags.Header = None,
+    separator: flags.Separator = None,
+    decimal: flags.Decimal = None,
+    encoding: flags.Encoding = None,
+    case: flags.Case = None,
 ) -> None:
     """Say whether a model is unique, and how far its components can be trusted."""
     _run("tensors", context)

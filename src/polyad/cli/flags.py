@@ -75,6 +75,9 @@ Words: TypeAlias = Annotated[
 ]
 
 TABLE = ("key", "columns", "ignore", "index", "header", "separator", "decimal", "encoding", "case")
+LAYOUT = ("by", "words", "index")
+"""The options of `fit` that a saved model keeps, as defaults for `apply`."""
+
 TENSOR = (*TABLE, "value", "absent", "zero_based")
 
 

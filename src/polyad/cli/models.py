@@ -14,7 +14,7 @@ import pandas as pd
 import polyad
 from polyad.algebra.blocks import file_mapping, is_dask
 from polyad.algebra.summaries import Summary, abridged
-from polyad.cli.flags import Kind, count, given
+from polyad.cli.flags import LAYOUT, Kind, count, given
 from polyad.cli.output import check_destinations, deliver, on_device
 from polyad.cli.samples import ESTIMATORS, SEQUENTIAL, Data, check_no_gaps, pop_column, read_data
 from polyad.io.files import refuse_options, suffix_of
@@ -22,7 +22,7 @@ from polyad.models.shared.tables import model_tables
 
 _OWN_FLAGS = {
     "view_sizes": [Kind.MULTIVIEW],
-    "weights": [Kind.CLASSES],
+    "sample_weight": [Kind.CLASSES],
     "labels": [Kind.GAUSSIANS, Kind.MULTIVIEW, Kind.ICA, Kind.SPARSE_CODING],
     "device": [Kind.GAUSSIANS, Kind.MULTIVIEW, Kind.ICA],
 }
@@ -45,6 +45,7 @@ def fit(flags: dict[str, Any]) -> None:
         facts = _facts(kind, model, None if is_dask(X) else X, extras)
     if data.vocabulary is not None:
         model.vocabulary_ = data.vocabulary
+    model._layout = given(flags, *LAYOUT)
     named = all(isinstance(name, str) for name in getattr(data.X, "columns", [0]))
     if named:  # `apply` finds the columns by name, also where the estimator saw none
         model.feature_names_in_ = np.asarray(data.X.columns, dtype=object)
@@ -70,8 +71,8 @@ def _estimator(kind: Kind, flags: dict[str, Any]) -> Any:
 def _with_extras(kind: Kind, data: Data, flags: dict[str, Any]) -> tuple[Data, dict[str, Any]]:
     """Return the data without its columns of weights or labels, and `fit`'s other arguments."""
     extras: dict[str, Any] = {"lengths": data.lengths} if kind in SEQUENTIAL else {}
-    if flags["weights"]:
-        data, extras["sample_weight"] = pop_column(data, flags["weights"])
+    if flags["sample_weight"]:
+        data, extras["sample_weight"] = pop_column(data, flags["sample_weight"])
     if flags["labels"]:
         data, labels = pop_column(data, flags["labels"])
         extras["labels"] = labels.fillna(-1).to_numpy()
@@ -147,7 +148,7 @@ def _summary(model: Any, facts: dict[str, Any]) -> Summary:
         summary.append(("Fit", f"log-likelihood {facts['log_likelihood']:.3f}{bic}"))
     summary.append(("Status", facts["status"].replace("_", " ")))
     name, values = next(model.to_dataframes()["components"].items())
-    if name != "start probability":
+    if name != "start_probability":
         summary.append((str(name).capitalize(), abridged(values)))
     if hasattr(model, "top_words"):
         summary += [
@@ -161,7 +162,7 @@ def _tables(model: Any) -> dict[str, pd.DataFrame]:
     tables, certificate = model.to_dataframes(), model.certificate_
     errors = model_tables(model, certificate.error_bars)
     components = tables["components"].join(
-        errors.pop("components", tables["components"][[]]).add_suffix(" ±")
+        errors.pop("components", tables["components"][[]]).add_suffix("_error")
     )
     components["stable"] = np.where(
         components.index.isin(certificate.unstable_components), "no", "yes"

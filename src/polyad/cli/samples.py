@@ -1,15 +1,16 @@
 """Read a file as the data of a kind of model."""
 
+import os
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from polyad.cli.flags import TABLE, Kind, given
+from polyad.cli.flags import LAYOUT, TABLE, Kind, given
 from polyad.io.audio import read_audio, to_spectra
 from polyad.io.files import refuse_options, suffix_of
 from polyad.io.partitions import is_partitioned, read_partitions
-from polyad.io.tables import as_numbers, find_column, read_table
+from polyad.io.tables import as_numbers, find_column, load_table, read_table
 from polyad.io.texts import read_corpus_file, read_sequences
 
 ESTIMATORS = {
@@ -37,6 +38,7 @@ class Data(NamedTuple):
 
 def read_data(kind: Kind, flags: dict[str, Any], model: Any = None) -> Data:
     """Read the file. With a fitted `model`, take the columns or words that it knows."""
+    flags = flags | _remembered(flags, getattr(model, "_layout", {}))
     path, options = str(flags["file"]), given(flags, *TABLE)
     numeric = kind not in (Kind.CLASSES, Kind.HMM)
     if (
@@ -45,10 +47,12 @@ def read_data(kind: Kind, flags: dict[str, Any], model: Any = None) -> Data:
         and suffix_of(path) not in (".npy", ".npz", ".mat")
     ):
         options["columns"] = list(model.feature_names_in_)
+    if model is not None and not os.path.isfile(path) and is_partitioned(path):
+        raise ValueError(f"apply takes one file at a time, not {path}")
     if model is None and is_partitioned(path):
         refuse_options(
             "files that are read in partitions",
-            **given(flags, "by", "words", "stop_words", "weights", "labels", "device"),
+            **given(flags, "by", "words", "stop_words", "sample_weight", "labels", "device"),
         )
         return Data(read_partitions(path, numeric, **options))
     refuse_options("a single file", **given(flags, "scheduler"))
@@ -75,6 +79,22 @@ def read_data(kind: Kind, flags: dict[str, Any], model: Any = None) -> Data:
         )
     table = read_table(path, numeric=numeric, **options)
     return Data(table, table.index)
+
+
+def _remembered(flags: dict[str, Any], layout: dict[str, Any]) -> dict[str, Any]:
+    """Return those of the fit's options that suit this file, unless the user gave one."""
+    path = flags["file"]
+    if not layout or given(flags, *LAYOUT) or not os.path.isfile(path):
+        return {}
+    if "words" in layout:
+        return layout if suffix_of(path) == ".txt" else {}
+    try:
+        table = load_table(
+            path, **given(flags, "key", "header", "separator", "decimal", "encoding")
+        )
+        return {option: find_column(table, name) for option, name in layout.items()}
+    except ValueError:  # the file has no such column
+        return {}
 
 
 def _documents(path: str, options: dict[str, Any], known: Any) -> Data:

@@ -30,7 +30,7 @@ def decompose(flags: dict[str, Any]) -> None:
     if flags["device"]:
         labelled = isinstance(tensor, LabelledTensor)
         placed = on_device(tensor.data if labelled else tensor, flags["device"])
-        tensor = tensor._replace(data=placed) if labelled else placed
+        tensor = dataclasses.replace(tensor, data=placed) if labelled else placed
     options = given(flags, "solver", "symmetric", "nonnegative", "bound", "max_time")
     with warnings.catch_warnings(action="ignore", category=polyad.PolyadWarning):
         result = polyad.decompose(
@@ -54,7 +54,7 @@ def _tables(result: Decomposition) -> "dict[str, pd.DataFrame]":
     certificate, index = result.certificate, pd.RangeIndex(result.cp.rank, name="component")
     components = pd.DataFrame({"weight": on_host(result.cp).weights}, index)
     if bars := certificate.error_bars:
-        components["weight ±"], components["relative uncertainty"] = bars.weights, bars.terms
+        components["weight_error"], components["relative_uncertainty"] = bars.weights, bars.terms
     components["stable"] = np.where(
         index.isin(certificate.unstable_components), "no", "yes" if bars else "unknown"
     )

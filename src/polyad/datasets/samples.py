@@ -133,11 +133,11 @@ def make_classes(
     n_items: int,
     n_components: int,
     *,
-    levels: int = 2,
+    n_categories: int = 2,
     spread: float = 1.0,
     random_state: Any = None,
 ) -> tuple[HostArray, SimpleNamespace]:
-    """Return `(n_samples, n_items)` answers from 0 to `levels - 1`.
+    """Return `(n_samples, n_items)` answers from 0 to `n_categories - 1`.
 
     The truth has `weights`, `probabilities` (an array an item) and `labels`.
 
@@ -146,7 +146,8 @@ def make_classes(
     """
     rng = make_generator(random_state)
     tables = list(
-        0.85 * rng.dirichlet(np.full(levels, 0.4), (n_items, n_components)) + 0.15 / levels
+        0.85 * rng.dirichlet(np.full(n_categories, 0.4), (n_items, n_components))
+        + 0.15 / n_categories
     )
     weights, labels = _labels(n_samples, n_components, spread, rng)
     X = np.column_stack([draw_categories(labels, table, rng) for table in tables])
@@ -187,7 +188,7 @@ def _path(
     return moves, draw_states(np.arange(n_steps) == 0, np.full(k, 1 / k), moves, rng)
 
 
-def make_hmm(
+def make_categorical_hmm(
     n_steps: int, n_symbols: int, n_components: int, *, stay: float = 0.0, random_state: Any = None
 ) -> tuple[HostArray, SimpleNamespace]:
     """Return one sequence of symbols from 0 to `n_symbols - 1`.
@@ -195,7 +196,7 @@ def make_hmm(
     `stay` is an extra chance of keeping the state. The truth has `transmat`, `emissionprob` and
     `states`.
 
-    >>> make_hmm(100, 3, 4, random_state=0)[1].emissionprob.shape
+    >>> make_categorical_hmm(100, 3, 4, random_state=0)[1].emissionprob.shape
     (4, 3)
     """
     rng = make_generator(random_state)

@@ -9,6 +9,7 @@ from polyad.certificates.assessment import assess
 from polyad.certificates.certificate import Certificate
 from polyad.decomposition.inputs import prepare
 from polyad.decomposition.result import Decomposition, Evidence, certificate_from
+from polyad.tensors.labelled import aligned
 
 
 def certify(cp: Any, tensor: Any = None, *, mask: Any = None, budget: float = 1.0) -> Certificate:
@@ -20,7 +21,7 @@ def certify(cp: Any, tensor: Any = None, *, mask: Any = None, budget: float = 1.
         Or a model of TensorLy or pyttb, or a pair `(weights, factors)`.
     tensor : as for `decompose`, optional
         The data that the model was fitted to by least squares. It adds error bars. A
-        `Decomposition` has them without it.
+        `Decomposition` has them without it, and matches a labelled tensor to its own labels.
     mask : boolean array, optional
         True where `tensor` is observed.
     budget : float
@@ -40,9 +41,15 @@ def certify(cp: Any, tensor: Any = None, *, mask: Any = None, budget: float = 1.
     """
     if tensor is None and mask is not None:
         raise ValueError("mask says which entries of tensor are observed, so it needs tensor")
+    cp = getattr(cp, "result_", cp)
+    if hasattr(type(cp), "certificate_"):
+        raise TypeError(f"a fitted {type(cp).__name__} has its own: read its certificate_")
     if isinstance(cp, Decomposition):
         if tensor is None:
             return certificate_from(cp.cp, cp._evidence, budget)
+        if mask is not None and hasattr(tensor, "where") and hasattr(tensor, "dims"):
+            tensor, mask = tensor.where(mask), None  # so that it follows its tensor's labels
+        tensor = aligned(tensor, cp.axes)
         weights, factors = on_host(cp.cp)
         model, caveat = CP(weights, [*map(np.nan_to_num, factors)]), cp._evidence.caveat
     else:

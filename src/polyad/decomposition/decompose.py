@@ -134,13 +134,13 @@ def build_result(data: Input, problem: Problem, fit: Fit, run: Run) -> Decomposi
     if problem.demands & {"nonnegative", "fixed_modes", "bound"}:
         caveat = "they leave the constraints out"
     return Decomposition(
-        placed_like(data.widened(cp), data.output),
-        problem.relative(fit.error),
-        fit.status,
-        tuple(run.stages),
-        tuple(_warnings(data, problem, fit._replace(cp=cp))),
-        data.axes,
-        problem.nonnegative,
+        cp=placed_like(data.widened(cp), data.output),
+        relative_error=problem.relative(fit.error),
+        status=fit.status,
+        stages=tuple(run.stages),
+        warnings=tuple(_warnings(data, problem, fit._replace(cp=cp))),
+        axes=data.axes,
+        nonnegative_modes=problem.nonnegative,
         _evidence=Evidence(fit.error * data.scale, data.mask, caveat, data.noise_caveat),
     )
 

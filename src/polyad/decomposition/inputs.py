@@ -28,7 +28,7 @@ from polyad.tensors.blocked import BlockedTensor
 from polyad.tensors.dense import DenseTensor, ReversedTensor
 from polyad.tensors.factored import FactoredTensor
 from polyad.tensors.incomplete import IncompleteTensor, observed_slices
-from polyad.tensors.labelled import Axis, LabelledTensor
+from polyad.tensors.labelled import Axis, as_labelled
 
 _SMALL = 2**22
 """Up to this many entries, a C-ordered float64 copy costs less than working around its absence."""
@@ -95,16 +95,12 @@ def prepare(
 
 
 def _unlabelled(data: Any, mask: Any) -> tuple[Any, Any, tuple[Axis, ...]]:
-    if isinstance(data, LabelledTensor):
-        return data.data, mask, data.axes
-    if not (hasattr(data, "dims") and hasattr(data, "coords")):
+    labelled = as_labelled(data)
+    if labelled is None:
         return data, mask, ()
-    if hasattr(data, "data_vars"):
-        raise TypeError(f"choose one variable of the xarray Dataset: {list(data.data_vars)}")
-    if hasattr(mask, "dims"):
+    if hasattr(mask, "dims") and hasattr(data, "dims"):
         mask = mask.transpose(*data.dims).reindex_like(data, fill_value=False).data
-    labels = {dim: np.asarray(data.coords[dim]) for dim in data.dims if dim in data.coords}
-    return data.data, mask, tuple(Axis(str(dim), labels.get(dim)) for dim in data.dims)
+    return labelled.data, mask, labelled.axes
 
 
 def _is_model(data: Any) -> bool:

@@ -77,6 +77,15 @@ class RankScan:
         """The rank with the least criterion, 0 included."""
         return min([0, *sorted(self.trials)], key=self.criterion)
 
+    def needs_last_term(self, rank: int) -> bool:
+        """Check the rank against the one below, if that was not among those fitted."""
+        if rank - 1 in self.trials:
+            return True
+        self._shrink(rank - 1)
+        needed = self.criterion(rank) < self.criterion(rank - 1) and self.cliff(rank) > 3
+        del self.trials[rank - 1]
+        return needed
+
     def fit_listed(self, ranks: Sequence[int]) -> None:
         """Fit the given ranks upwards, then try each again from the one above."""
         for rank in ranks:

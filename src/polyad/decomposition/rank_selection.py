@@ -112,6 +112,8 @@ def choose_rank(
     scan.fit_listed(ranks) if ranks else scan.explore()
     table = _table(scan)
     rank, is_clear, reason = _choose(scan, table)
+    if is_clear and rank > 1 and not scan.needs_last_term(rank):
+        is_clear, reason = False, f"There is no clear rank: fewer terms than {rank} fit as well."
     if run.expired:
         is_clear, reason = False, f"{reason} The time limit cut the comparison short."
     chosen = scan.at(rank or min(scan.trials))

@@ -1,6 +1,6 @@
 """What `decompose` returns."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -39,7 +39,7 @@ class Evidence(NamedTuple):
     """Why there can be none at all."""
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class Decomposition:
     """A fitted CP model, with how it was found. Printing it gives a summary, with the verdict.
 
@@ -79,7 +79,7 @@ class Decomposition:
     axes: tuple[Axis, ...]
     nonnegative_modes: tuple[int, ...] = ()
     rank_table: "pd.DataFrame | None" = None
-    _evidence: Evidence = field(kw_only=True)
+    _evidence: Evidence
 
     @cached_property
     def certificate(self) -> "Certificate":

@@ -83,7 +83,17 @@ def write_archive(content: Any, file: IO[bytes]) -> None:
 
 
 def load(path: PathLike) -> Any:
-    """Return what `save` wrote. Nothing in the file is ever executed; see `save` for an example."""
+    """Return the `Decomposition`, `CP` or estimator that `save` wrote. Nothing is ever executed.
+
+    Examples
+    --------
+    >>> import polyad, tempfile
+    >>> X, _ = polyad.datasets.make_gaussians(500, 3, 2, random_state=0)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     polyad.save(polyad.SphericalGaussianMixture(2).fit(X), f"{folder}/model.npz")
+    ...     polyad.load(f"{folder}/model.npz").predict(X).shape
+    (500,)
+    """
     with reading(path):
         if not zipfile.is_zipfile(path):
             raise ValueError("not a saved polyad model, or one that was cut short")
@@ -157,6 +167,8 @@ def _encode(value: Any, arrays: dict[str, HostArray]) -> Any:
                 ]
             ),
         )
+    if name == "Interval":  # a category from `pandas.cut`
+        return tagged(name, each([value.left, value.right, value.closed]))
     if hasattr(value, "indptr"):
         return tagged("sparse", each([value.data, value.indices, value.indptr, value.shape]))
     if isinstance(value, datetime.date):
@@ -189,9 +201,11 @@ def _decode(tree: Any, arrays: Any) -> Any:
     if kind in _RECORDS:
         return _class(_RECORDS[kind], kind)(**by_name(value))
     parts = _decode(value, arrays)
-    if kind == "DataFrame":
+    if kind in ("DataFrame", "Interval"):
         import pandas as pd
 
+        if kind == "Interval":
+            return pd.Interval(*parts)
         return pd.DataFrame(parts[2], pd.Index(parts[1], name=parts[0]))
     if kind == "sparse":
         import scipy.sparse

@@ -25,6 +25,11 @@ class Layout(NamedTuple):
     width: int
 
 
+def is_padded(label: object) -> bool:
+    """Whether a label has a leading zero, which it would lose as a number."""
+    return isinstance(label, str) and label[:1] == "0" and label[1:2].isdigit()
+
+
 def split_rows(lines: Sequence[str], separator: str) -> list[list[str]]:
     """Return the stripped cells of each record."""
     try:

@@ -9,6 +9,7 @@ import pandas as pd
 from polyad.algebra.limits import check_shape, require_memory
 from polyad.io.arrays import sparse_from
 from polyad.io.files import PathLike, reading
+from polyad.io.layout import is_padded
 from polyad.io.tables import as_numbers, check_letter_case, find_column, load_table
 from polyad.tensors.labelled import Axis, LabelledTensor
 
@@ -67,10 +68,7 @@ def _axis(column: pd.Series) -> tuple[Any, Axis]:
         if labels.dtype.kind in "Oiuf"
         else labels[:0]
     )
-    padded = any(
-        isinstance(label, str) and label[:1] == "0" and label[1:2].isdigit() for label in labels
-    )
-    if len(numbers) and not np.isnan(numbers).any() and not padded:
+    if len(numbers) and not np.isnan(numbers).any() and not any(map(is_padded, labels)):
         labels, merged = np.unique(numbers, return_inverse=True)
         codes = merged[codes]
     return codes, Axis(str(column.name), labels)

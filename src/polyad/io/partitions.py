@@ -2,8 +2,7 @@
 
 import glob
 import os
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 from polyad.io.files import reading, refuse_options, suffix_of
@@ -41,18 +40,20 @@ def read_partitions(
     if not paths:
         raise FileNotFoundError(f"no file matches {wanted}")
     if any(suffix_of(path) != ".parquet" for path in paths):
-        # Dask would take an argument named `columns` for its own, and select none.
-        read = partial(read_table, numeric=numeric, columns=columns, ignore=ignore, **options)
-        meta = read(paths[0])[:0]
-        return dask.dataframe.from_map(_called, paths, args=[read], meta=meta, enforce_metadata=False)
+        options |= {"numeric": numeric, "columns": columns, "ignore": ignore}
+        meta = _read_part(paths[0], options)[:0]
+        return dask.dataframe.from_map(
+            _read_part, paths, args=[options], meta=meta, enforce_metadata=False
+        )
     refuse_options("Parquet files", **options)
     _check_schemas(paths)
     frame = dask.dataframe.read_parquet(paths, blocksize="64MiB")
     return frame[chosen_columns(frame, columns, ignore)]
 
 
-def _called(path: str, read: Callable[[str], Any]) -> Any:
-    return read(path)
+def _read_part(path: str, options: dict[str, Any]) -> Any:
+    """Hide the argument `columns` from Dask, which would take it for its own and select none."""
+    return read_table(path, **options)
 
 
 def _check_schemas(paths: Sequence[str]) -> None:

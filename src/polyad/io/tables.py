@@ -19,10 +19,12 @@ from polyad.io.files import PathLike, choose, open_text, reading, refuse_options
 from polyad.io.layout import (
     MISSING,
     NUMBER,
+    Cells,
     Layout,
     find_decimal,
     find_layout,
     find_separator,
+    is_padded,
     split_rows,
 )
 
@@ -115,7 +117,7 @@ def load_table(
         )
     if suffix in SUFFIXES[:4]:
         refuse_options("a text file", key=key)
-        table = _tidied(_read_text(path, header, as_text, **text))
+        table = _tidied(_read_text(path, header, as_text, index, **text))
     elif suffix == ".xlsx":
         refuse_options("a spreadsheet", **text)
         table = _tidied(_read_sheet(path, key, header))
@@ -135,6 +137,7 @@ def load_table(
 
 def chosen_columns(table: Any, columns: Sequence[str], ignore: Sequence[str]) -> list[Any]:
     """Return the names in `columns`, or all, without those in `ignore`."""
+    columns, ignore = ([names] if isinstance(names, str) else names for names in (columns, ignore))
     dropped = {find_column(table, name) for name in ignore}
     kept = dict.fromkeys(find_column(table, name) for name in columns) or table.columns
     return [name for name in kept if name not in dropped]
@@ -160,6 +163,7 @@ def _read_text(
     path: PathLike,
     header: bool | None,
     as_text: bool,
+    index: str | None,
     separator: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
@@ -181,7 +185,7 @@ def _read_text(
         "sep": separator,
         "decimal": decimal,
         "encoding": encoding,
-        "dtype": str if as_text else None,
+        "dtype": str if as_text else _padded_labels(rows[layout.skip :], layout.names, index),
     }
     padded = separator != "\t" and any(
         f"{separator} " in line for line in lines
@@ -190,6 +194,13 @@ def _read_text(
     if as_text and decimal == ",":
         table = table.replace(r"^\s*([-+]?\d*),(\d+([eE][-+]?\d+)?)\s*$", r"\1.\2", regex=True)
     return _named(table, layout.names)
+
+
+def _padded_labels(rows: Cells, names: list[str] | None, index: str | None) -> dict[int, type]:
+    """Return the column that labels the rows if it must stay text, as "007" must."""
+    wanted = (index or "").casefold().split()
+    columns = [j for j, name in enumerate(names or []) if name.casefold().split() == wanted]
+    return {j: str for j in columns[:1] if any(is_padded(*row[j : j + 1] or [""]) for row in rows)}
 
 
 def _parse(path: PathLike, layout: Layout, **options: Any) -> pd.DataFrame:

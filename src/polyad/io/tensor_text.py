@@ -15,7 +15,7 @@ from polyad.algebra.cp import CP
 from polyad.algebra.limits import MAX_LENGTH, check_shape
 from polyad.algebra.namespace import HostArray, to_host
 from polyad.io.arrays import sparse_from
-from polyad.io.files import PathLike, open_text, replacing
+from polyad.io.files import PathLike, open_text, replacing, suffix_of
 
 _SHAPE = re.compile(r"#\s*shape((?:\s+[0-9]+)+)\s*$")
 
@@ -148,13 +148,22 @@ def _fault(words: list[str], shape: tuple[int, ...], zero_based: bool) -> str | 
 def write_tensor(
     tensor: Any, path: PathLike, *, format: Literal["toolbox", "frostt"] = "toolbox"
 ) -> None:
-    """Write a dense or sparse array, or a `CP`, as text; gzipped if the name ends in ".gz".
+    """Write a dense or sparse array, or a `CP`, to a `.tns` or `.txt` file, which may add `.gz`.
 
     "toolbox" is the Tensor Toolbox's and pyttb's format. "frostt" lists the nonzeros alone, after
-    a comment with the shape where they do not show it. See `read_tensor` for an example.
+    a comment with the shape where they do not show it.
+
+    >>> import pathlib, polyad, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "small.tns")
+    ...     polyad.io.write_tensor([[[0, 0], [0, 7]]], path, format="frostt")
+    ...     path.read_text()
+    '1 2 2 7\\n'
     """
     if format not in ("toolbox", "frostt"):
         raise ValueError(f"format must be 'toolbox' or 'frostt', not {format!r}")
+    if suffix_of(path) not in (".tns", ".txt"):
+        raise ValueError(f"the tensor is written as text, so {path} should end in .tns or .txt")
     if isinstance(tensor, CP) and format == "frostt":
         raise ValueError("a CP model can be written only with format='toolbox'")
     with replacing(path) as raw:

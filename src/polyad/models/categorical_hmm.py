@@ -7,10 +7,8 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from polyad.algebra.blocks import Rows, add, rows_of
-from polyad.algebra.cp import CP
 from polyad.algebra.limits import require_memory
 from polyad.algebra.namespace import HostArray
-from polyad.certificates.evidence import shortened
 from polyad.models.shared.base import Outcome, all_or_nothing
 from polyad.models.shared.categories import (
     Tally,
@@ -20,15 +18,15 @@ from polyad.models.shared.categories import (
     encode,
     union,
 )
-from polyad.models.shared.chains import Chain, Emissions, Sequences, baum_welch_step, stationary
+from polyad.models.shared.chains import Chain, Emissions, Sequences, baum_welch_step
 from polyad.models.shared.emissions import Symbols
-from polyad.models.shared.hmm_base import HiddenMarkovModel, chain_of, sequences_of, split_sequences
+from polyad.models.shared.hmm_base import HiddenMarkovModel, chain_of
 from polyad.models.shared.samples import is_streamed
+from polyad.models.shared.sequence_input import sequences_of, split_sequences
 from polyad.models.shared.symbol_moments import (
     count_windows,
     estimate_chain,
     half_window,
-    window_factors,
 )
 from polyad.models.shared.symbol_search import search_chain
 from polyad.solvers.base import Run
@@ -63,12 +61,14 @@ class CategoricalHMM(HiddenMarkovModel):
     emissionprob_ : array of shape (k, symbols)
     symbols_ : array
         Sorted.
-    n_components_, n_iter_, converged_, certificate_
+    n_components_, n_features_in_, n_samples_, n_iter_ : int
+    converged_ : bool
+    certificate_ : Certificate
 
     Examples
     --------
     >>> import polyad
-    >>> x, truth = polyad.datasets.make_hmm(20_000, 3, 4, random_state=0)
+    >>> x, truth = polyad.datasets.make_categorical_hmm(20_000, 3, 4, random_state=0)
     >>> polyad.CategoricalHMM(4, random_state=0).fit(x).emissionprob_.shape
     (4, 3)
     """
@@ -114,6 +114,7 @@ class CategoricalHMM(HiddenMarkovModel):
         data = self._joined(sequences_of(Rows(steps), lengths), width, continues)
         symbols = distinct(data.rows.source)
         data = data._replace(rows=Rows(encode(data.rows.source, symbols, "X")))
+        self._note_run(data)
         tally = Tally((symbols,) * width, *count_windows(data, len(symbols), width))
         return self._learn_from_sums(add(self._sums, tally))
 
@@ -215,21 +216,25 @@ class CategoricalHMM(HiddenMarkovModel):
         k, size = self.emissionprob_.shape
         return int(k * (k + size - 1) - 1)
 
-    def _moment_model(self) -> CP:
-        k, size = self.emissionprob_.shape
-        q = (self.window or 2 * half_window(k, size) + 3) // 2
-        q = int(np.clip(q, 1, max((self._lengths.max() - 1) // 2, 1)))
-        return CP(
-            stationary(self.transmat_),
-            window_factors(self.transmat_, self.emissionprob_, q, shortened),
-        )
+    def _certified_steps(self) -> int:
+        return (self.window or 2 * half_window(*self.emissionprob_.shape) + 3) // 2
+
+    def _longest_run_of(self, data: Sequences) -> int:
+        bounds = data.boundaries
+
+        def on_block(place: slice, codes: HostArray) -> list[int]:
+            gaps = np.flatnonzero(codes < 0)
+            cuts = np.unique(np.r_[0, np.flatnonzero(bounds.first(place)), gaps, gaps + 1])
+            return [int(np.diff(cuts, append=len(codes)).max())]
+
+        return max(data.rows.total_by_place(on_block, 2**20))
 
     def _faults(self) -> Iterable[str]:
-        (k, size), longest = self.emissionprob_.shape, int(min(self._lengths.max(), 64))
+        (k, size), longest = self.emissionprob_.shape, min(self._longest_run, 64)
         width = longest if self.refine else min(self._width(k, size), longest)
         free = (size - 1) * size ** (width - 1)  # the windows' shares that stationarity leaves free
         if k > 1 and (width < 3 or k * (k + size - 2) > free):
-            remedy = "longer sequences" if width == longest else "a longer window"
+            remedy = "longer sequences without gaps" if width == longest else "a longer window"
             yield (
                 f"Runs of {width} from {size} symbols cannot identify {k} states. Use {remedy}, "
                 "or fewer states."

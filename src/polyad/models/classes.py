@@ -13,7 +13,7 @@ from polyad.algebra.blocks import Rows, add, rows_of
 from polyad.algebra.cp import CP
 from polyad.algebra.limits import require_memory
 from polyad.algebra.namespace import HostArray
-from polyad.certificates.evidence import short_product
+from polyad.certificates.evidence import has_independent_columns, short_product
 from polyad.certificates.generic import identifiability
 from polyad.models.shared.base import Outcome, all_or_nothing
 from polyad.models.shared.categories import (
@@ -26,7 +26,7 @@ from polyad.models.shared.categories import (
     union,
 )
 from polyad.models.shared.discrete_families import Items, item_errors
-from polyad.models.shared.item_moments import estimate_classes
+from polyad.models.shared.item_moments import answer_patterns, estimate_classes
 from polyad.models.shared.mixture_base import MixtureModel
 from polyad.models.shared.mixture_em import Family, shares, statistics
 from polyad.models.shared.mixture_search import component_order
@@ -74,7 +74,9 @@ class LatentClassModel(MixtureModel):
     standard_errors_ : dict
         Those of "weights_" and "probabilities_", in the same shapes.
     n_parameters_ : int
-    n_components_, n_iter_, converged_, certificate_
+    n_components_, n_features_in_, n_samples_, n_iter_ : int
+    converged_ : bool
+    certificate_ : Certificate
 
     Examples
     --------
@@ -140,12 +142,12 @@ class LatentClassModel(MixtureModel):
         total, count = self._weighted_score(X, sample_weight)
         return total / count
 
-    def bic(self, X: Any, sample_weight: Any = None) -> float:
+    def bic(self, X: Any, *, sample_weight: Any = None) -> float:
         """Return the Bayesian information criterion. Lower is better."""
         total, count = self._weighted_score(X, sample_weight)
         return self.n_parameters_ * math.log(count) - 2 * total
 
-    def aic(self, X: Any, sample_weight: Any = None) -> float:
+    def aic(self, X: Any, *, sample_weight: Any = None) -> float:
         """Return Akaike's information criterion. Lower is better."""
         return 2 * self.n_parameters_ - 2 * self._weighted_score(X, sample_weight)[0]
 
@@ -245,8 +247,7 @@ class LatentClassModel(MixtureModel):
         self.weights_, probabilities = shares(stats)[order], family.probabilities(stats)[order]
         self.probabilities_ = [probabilities[:, item] for item in column_slices(levels)]
         self.n_parameters_ = k * (sum(levels) - len(levels) + 1) - 1
-        answered = rows.total(lambda block: block[:, 0] @ block[:, 1:], 4096)
-        self._answered = np.add.reduceat(answered, family.starts) / data.count
+        self._answered, self._together = answer_patterns(data.rows)
         small = (
             self.refine
             and search
@@ -301,14 +302,14 @@ class LatentClassModel(MixtureModel):
     def _replicate_size(self) -> int:
         return 200_000 if math.prod(self._levels) < 2**16 else super()._replicate_size()
 
-    def _replicate(self, count: int, run: Run) -> Self:
-        codes = self._draw_codes(
-            run.rng.choice(self.n_components_, count, p=self.weights_), run.rng
-        )
-        codes[run.rng.random(codes.shape) > self._answered] = -1
+    def _simulated(self, count: int, rng: np.random.Generator) -> Answers:
+        codes = self._draw_codes(rng.choice(self.n_components_, count, p=self.weights_), rng)
+        codes[rng.random(codes.shape) > self._answered] = -1
         codes, counts = distinct_rows(codes, None)
-        data = Answers(Rows(np.column_stack([counts, codes])), count)
-        return self._twin(data, run, (self.weights_, self.probabilities_))
+        return Answers(Rows(np.column_stack([counts, codes])), count)
+
+    def _as_start(self) -> Any:
+        return self.weights_, self.probabilities_
 
     def _parameter_count(self) -> int:
         return self.n_parameters_
@@ -318,15 +319,33 @@ class LatentClassModel(MixtureModel):
             math.prod(self._levels[:40]) // (sum(self._levels[:40]) - len(self._levels[:40]) + 1), 1
         )
 
+    @property
+    def _fullest_row(self) -> HostArray:
+        """Flags for the most items that were answered together."""
+        return np.asarray(self._together[self._together.sum(axis=1).argmax()])
+
+    def _proof_gap(self) -> str | None:
+        # The other items follow from their tables with some of those that the moment holds.
+        for j in np.flatnonzero(~self._fullest_row):
+            shared = np.flatnonzero(self._together[j] & self._fullest_row)
+            factors = [
+                np.ones((1, self.n_components_)),
+                *(self.probabilities_[i].T for i in shared),
+            ]
+            if not has_independent_columns(short_product(factors)):
+                return f"{self._item(int(j))} was not answered together with enough of those items"
+        return None
+
     def _moment_model(self) -> CP:
-        factors = [table.T for table in self.probabilities_]
+        factors = [self.probabilities_[j].T for j in np.flatnonzero(self._fullest_row)]
         if len(factors) > 12:
-            groups = three_groups(np.log(np.add(self._levels, 1e-3)))
+            groups = three_groups(np.log([len(factor) + 1e-3 for factor in factors]))
             factors = [short_product([factors[j] for j in group]) for group in groups]
         return CP(self.weights_, factors + [np.ones((1, len(self.weights_)))] * (len(factors) < 2))
 
     def _moment_is_everything(self) -> bool:
-        return len(self._levels) <= 12 and min(self.weights_.min(), self._components().min()) > 1e-4
+        interior = min(self.weights_.min(), self._components().min()) > 1e-4
+        return bool(interior and len(self._levels) <= 12 and self._fullest_row.all())
 
     def _faults(self) -> Iterable[str]:
         k, levels = len(self.weights_), sorted(self._levels, reverse=True)[:60]

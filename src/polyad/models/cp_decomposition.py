@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import nnls
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
@@ -15,7 +16,9 @@ from polyad.certificates.certificate import Certificate
 from polyad.decomposition.decompose import decompose
 from polyad.decomposition.inputs import prepare
 from polyad.decomposition.options import check_count
+from polyad.models.shared.base import all_or_nothing
 from polyad.tensors.incomplete import IncompleteTensor
+from polyad.tensors.labelled import Axis, aligned
 
 
 class CPDecomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -24,14 +27,15 @@ class CPDecomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
     Parameters
     ----------
     n_components : int or "auto"
-    nonnegative, solver, max_time, random_state, progress
+    nonnegative, bound, solver, max_time, random_state, progress
         As for `decompose`.
 
     Attributes
     ----------
     cp_ : CP
     result_ : Decomposition
-    n_components_, certificate_
+    n_components_, n_features_in_ : int
+    certificate_ : Certificate
 
     Examples
     --------
@@ -46,12 +50,14 @@ class CPDecomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         n_components: int | str = "auto",
         *,
         nonnegative: bool | Iterable[int] = False,
+        bound: float | None = None,
         solver: Any = "auto",
         max_time: float | None = None,
         random_state: Any = None,
         progress: bool = False,
     ) -> None:
         self.n_components, self.nonnegative, self.solver = n_components, nonnegative, solver
+        self.bound = bound
         self.max_time, self.random_state, self.progress = max_time, random_state, progress
 
     def __sklearn_tags__(self) -> Any:
@@ -59,6 +65,7 @@ class CPDecomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         tags.input_tags.three_d_array = tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Self:
         """Decompose a `(samples, ...)` tensor of any kind that `decompose` takes."""
         options = self.get_params(deep=False)
@@ -74,13 +81,23 @@ class CPDecomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         check_is_fitted(self)
         return self.result_.certificate
 
+    def to_dataframes(self) -> dict[str, pd.DataFrame]:
+        """Return each mode's factor by the mode's name, as `result_` does."""
+        check_is_fitted(self)
+        return self.result_.to_dataframes()
+
+    @property
+    def _axes(self) -> tuple[Axis, ...]:
+        return self.result_.axes if hasattr(self, "result_") else ()
+
     def transform(self, X: Any) -> HostArray:
         """Return each sample's `(k,)` least-squares scores, weights included, from what it has.
 
-        A sample with nothing observed gets NaN.
+        A sample with nothing observed gets NaN. Labelled modes and slices are matched by name.
         """
         check_is_fitted(self)
-        X, (weights, fitted) = self._checked(X, reset=False), on_host(self.cp_)
+        X = self._checked(aligned(X, self._axes, first=1), reset=False)
+        weights, fitted = on_host(self.cp_)
         known = [~np.isnan(factor[:, 0]) for factor in fitted[1:]]
         mask = (
             None

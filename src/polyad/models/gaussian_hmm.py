@@ -8,19 +8,18 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from polyad.algebra.blocks import Rows, add
-from polyad.algebra.cp import CP
 from polyad.algebra.namespace import HostArray, to_host
-from polyad.certificates.evidence import shortened
 from polyad.models.shared.base import Outcome, all_or_nothing
 from polyad.models.shared.chains import Chain, Emissions, Sequences, baum_welch_step, stationary
 from polyad.models.shared.columns import survey, warn_of_columns
 from polyad.models.shared.emissions import Vectors, draw_vectors
 from polyad.models.shared.gaussian_families import Spherical, with_squares
-from polyad.models.shared.hmm_base import HiddenMarkovModel, chain_of, sequences_of, split_sequences
+from polyad.models.shared.hmm_base import HiddenMarkovModel, chain_of
 from polyad.models.shared.mixture_em import evaluate
 from polyad.models.shared.mixture_search import MixtureSearch
 from polyad.models.shared.samples import is_streamed, read_samples
-from polyad.models.shared.symbol_moments import simplex_regression, window_factors
+from polyad.models.shared.sequence_input import sequences_of, split_sequences
+from polyad.models.shared.symbol_moments import simplex_regression
 from polyad.models.shared.three_views import (
     ViewMoment,
     estimate_views,
@@ -57,7 +56,9 @@ class GaussianHMM(HiddenMarkovModel):
     means_ : array of shape (k, d)
     covars_ : array of shape (k, d, d)
         Whole matrices for either type, as hmmlearn gives them.
-    n_components_, n_iter_, converged_, certificate_
+    n_components_, n_features_in_, n_samples_, n_iter_ : int
+    converged_ : bool
+    certificate_ : Certificate
 
     Examples
     --------
@@ -98,6 +99,7 @@ class GaussianHMM(HiddenMarkovModel):
         q = self._half_window(self._fixed_count())
         width = 2 * q + 1
         data = self._joined(data, width, continues)
+        self._note_run(data)
         if first:
             _require_window(data, q)
         sums = None
@@ -289,14 +291,8 @@ class GaussianHMM(HiddenMarkovModel):
         k = len(self.transmat_)
         return k * (k + self._view_sizes(1)[1]) - 1
 
-    def _moment_model(self) -> CP:
-        q = int(
-            np.clip(
-                self._half_window(len(self.transmat_)), 1, max((self._lengths.max() - 1) // 2, 1)
-            )
-        )
-        factors = window_factors(self.transmat_, shortened(self._emissions()[1].T).T, q, shortened)
-        return CP(stationary(self.transmat_), factors)
+    def _certified_steps(self) -> int:
+        return self._half_window(len(self.transmat_))
 
     def _faults(self) -> Iterable[str]:
         k, stats = len(self.transmat_), self._emissions()[1]

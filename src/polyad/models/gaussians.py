@@ -37,7 +37,12 @@ from polyad.models.shared.gaussian_moments import (
 from polyad.models.shared.mixture_base import MixtureModel
 from polyad.models.shared.mixture_em import Family
 from polyad.models.shared.mixture_search import component_order
-from polyad.models.shared.samples import given_components, read_samples, rough_components
+from polyad.models.shared.samples import (
+    check_labels,
+    given_components,
+    read_samples,
+    rough_components,
+)
 from polyad.moments.hermite import check_covariance
 from polyad.moments.sums import Sums, with_ones
 from polyad.solvers.base import Run
@@ -71,7 +76,9 @@ class SphericalGaussianMixture(MixtureModel):
     means_ : array of shape (k, d)
     covariances_ : array of shape (k,)
         The variances; with a known covariance matrix, its mean diagonal.
-    n_components_, n_iter_, converged_, certificate_
+    n_components_, n_features_in_, n_samples_, n_iter_ : int
+    converged_ : bool
+    certificate_ : Certificate
 
     Examples
     --------
@@ -109,10 +116,11 @@ class SphericalGaussianMixture(MixtureModel):
     def fit(self, X: Any, y: Any = None, *, labels: Any = None) -> Self:
         """Fit `(n, d)` samples. With `labels` (-1 for none), component j is that of label j."""
         k, rows = self._begin(), read_samples(self, X, reset=True)
+        labels = check_labels(labels, rows.count, k)
         start = rough_components(self, rows, labels, k, lambda group: group.mean(axis=0))
         data = survey(rows)
         warn_of_columns(self, data.columns)
-        return self._learn(data, k, start)
+        return self._learn(data._replace(labels=labels), k, start)
 
     @all_or_nothing
     def partial_fit(self, X: Any, y: Any = None) -> Self:
@@ -179,9 +187,10 @@ class SphericalGaussianMixture(MixtureModel):
         family = Spherical(data.count, self._is_shared(columns, k, self.refine), known)
         stats = mixture and gaussian_statistics(mixture)
         stats, outcome = self._refined(
-            family, rows.map(with_squares), stats, k, run, search, data.place
+            family, rows.map(with_squares), stats, k, run, search, data.place, data.labels
         )
-        self._store(family.parameters(stats), columns, start, search, family.shared)
+        reorder = search and not (self.refine and data.labels is not None)
+        self._store(family.parameters(stats), columns, start, reorder, family.shared)
         return outcome._replace(log_likelihood=outcome.log_likelihood * data.count)
 
     def _fit_sums(self, sums: SampleSums, k: int, run: Run) -> tuple[float, Outcome]:
@@ -259,11 +268,11 @@ class SphericalGaussianMixture(MixtureModel):
         return Gaussians(np.full(len(means), 1 / len(means)), means, np.full(len(means), 0.5))
 
     def _store(
-        self, mixture: Gaussians, columns: Columns, start: Any, search: bool, shared: bool
+        self, mixture: Gaussians, columns: Columns, start: Any, reorder: bool, shared: bool
     ) -> None:
         backward, known = self._frame(columns)[1], self._known()
         means = columns.mean + columns.extended(np.dot(mixture.means, backward))
-        order = component_order(mixture.weights, means, start) if search else slice(None)
+        order = component_order(mixture.weights, means, start) if reorder else slice(None)
         self.weights_, self.means_ = mixture.weights[order], means[order]
         self.covariances_ = (
             mixture.variances[order] * backward**2
@@ -304,9 +313,11 @@ class SphericalGaussianMixture(MixtureModel):
         noise *= np.isin(range(self.n_features_in_), self._kept)
         return np.asarray(self.means_[labels] + noise * np.sqrt(self.covariances_[labels, None]))
 
-    def _replicate(self, count: int, run: Run) -> Self:
-        X = self.sample(count, random_state=run.rng)[0]
-        return self._twin(survey(Rows(X), kept=self._kept), run, self.means_)
+    def _simulated(self, count: int, rng: np.random.Generator) -> Samples:
+        return survey(Rows(self.sample(count, random_state=rng)[0]), kept=self._kept)
+
+    def _as_start(self) -> Any:
+        return self.means_
 
     def _parameter_count(self) -> int:
         k = len(self.weights_)

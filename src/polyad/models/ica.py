@@ -28,8 +28,8 @@ class OvercompleteICA(SourceModel):
     unmixing : {"linear", "sparse"}
         With more sources than sensors they are no function of the data. `transform` then gives
         the best linear estimate (MMSE), or the most probable one for Laplace sources (MAP).
-    init : array of shape (n_components, d), optional
-        Rough mixing directions, as rows. Component j is then the one that starts at row j.
+    init : array of shape (d, n_components), optional
+        A rough `mixing_`. Component j is then the one that starts at column j.
     refine : bool
         Whether to maximise the likelihood afterwards, which exists for no more sources than
         sensors. It assumes no noise; the cumulant alone is blind to Gaussian noise.
@@ -46,7 +46,9 @@ class OvercompleteICA(SourceModel):
         Each source's excess kurtosis and variance.
     mean_ : array of shape (d,)
     noise_variance_ : float
-    n_components_, n_iter_, converged_, certificate_
+    n_components_, n_features_in_, n_samples_, n_iter_ : int
+    converged_ : bool
+    certificate_ : Certificate
 
     Examples
     --------
@@ -57,6 +59,7 @@ class OvercompleteICA(SourceModel):
     """
 
     _estimates = ("kurtosis_", "mixing_")
+    _init_has_columns = True
 
     def __init__(
         self,

@@ -1,16 +1,19 @@
 """Latent Dirichlet allocation."""
 
 import math
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from polyad.algebra.blocks import Rows
+from polyad.algebra.cp import CP
 from polyad.algebra.namespace import HostArray
+from polyad.certificates.assessment import assess
+from polyad.certificates.evidence import Verdict, has_independent_columns
 from polyad.models.shared.base import Outcome
 from polyad.models.shared.samples import read_counts
-from polyad.models.shared.topic_base import Corpus, TopicBase, read_corpus, smoothed
+from polyad.models.shared.topic_base import Corpus, Counts, TopicBase, smoothed
 from polyad.models.shared.word_kernels import infer_shares
 from polyad.models.shared.word_moments import (
     WordMoments,
@@ -44,7 +47,9 @@ class LatentDirichletAllocation(TopicBase):
         Each row sums to 1.
     alpha_ : array of shape (k,)
         The Dirichlet parameters, estimated from the moments.
-    n_components_, n_iter_, converged_, certificate_
+    n_components_, n_features_in_, n_samples_, n_iter_ : int
+    converged_ : bool
+    certificate_ : Certificate
 
     Examples
     --------
@@ -114,7 +119,9 @@ class LatentDirichletAllocation(TopicBase):
         frequencies = data.totals / data.totals.sum()
         # Mean-field inference cannot tell apart more topics than words, and would undo the moments.
         refine = self.refine and k <= self.n_features_in_
-        if moments := self._moments(data, k, run):
+        moments = self._moments(data, k, run)
+        self._clear_directions = moments.clear_directions(data.lengths) if moments else k
+        if moments:
             shares, topics, concentration = estimate_topics(
                 moments, k, run, mixed=True, rough=refine, start=start
             )
@@ -159,14 +166,15 @@ class LatentDirichletAllocation(TopicBase):
                 return topics, alpha, Outcome(True, step)
         return topics, alpha, Outcome(False, self.max_iter)
 
-    def _from_moments(self, moments: WordMoments, k: int, run: Run, totals: HostArray) -> None:
+    def _from_moments(self, moments: WordMoments, k: int, run: Run, counts: Counts) -> None:
+        self._clear_directions = moments.clear_directions(counts.lengths)
         shares, topics, concentration = estimate_topics(
             moments, k, run, mixed=True, rough=False, start=None
         )
         order = np.argsort(-shares, kind="stable")
         self.alpha_, self.components_ = (
             concentration * (shares[order] + 1e-3 / k),
-            smoothed(topics[order], totals),
+            smoothed(topics[order], counts.totals),
         )
 
     def _choose_count(self, data: Corpus, run: Run) -> int:
@@ -187,9 +195,20 @@ class LatentDirichletAllocation(TopicBase):
     def _shares(self) -> HostArray:
         return np.asarray(self.alpha_ / self.alpha_.sum())
 
-    def _replicate(self, count: int, run: Run) -> Self:
-        corpus = read_corpus(Rows(self.sample(count, random_state=run.rng)[0]))
-        return self._twin(corpus, run, (self._shares(), self.components_))
+    def _needs_every_component(self, run: Run) -> bool:
+        # The variational bound is too loose to compare sizes with.
+        return bool(self._clear_directions >= min(self.components_.shape))
+
+    def _proof_gap(self) -> str | None:
+        """The moment is that of a given α₀. The proofs that α₀ is fixed are in the manual."""
+        if self.n_components_ == 2:
+            return "α₀ was set to 1, since the third moment of two topics does not give it"
+        shares, topics = self._shares(), self._evened_topics()
+        if self.n_components_ == 1 or (self._lengths.max() > 3 and has_independent_columns(topics)):
+            return None
+        centred = CP(shares, [topics - (topics @ shares)[:, None]] * 3)
+        fixed = self._lengths.max() >= 3 and assess(centred).verdict == Verdict.UNIQUE
+        return None if fixed else "it is not proved that the data fixes α₀"
 
 
 def _e_step(

@@ -26,7 +26,12 @@ from polyad.models.shared.gaussian_families import TiedViews
 from polyad.models.shared.mixture_base import MixtureModel
 from polyad.models.shared.mixture_em import Family, mean_features, shares, statistics
 from polyad.models.shared.mixture_search import component_order
-from polyad.models.shared.samples import given_components, read_samples, rough_components
+from polyad.models.shared.samples import (
+    check_labels,
+    given_components,
+    read_samples,
+    rough_components,
+)
 from polyad.models.shared.three_views import (
     estimate_views,
     three_groups,
@@ -64,7 +69,9 @@ class MultiViewMixture(MixtureModel):
     weights_ : array of shape (k,)
     means_ : list of arrays of shape (k, d_j)
     covariances_ : list of arrays of shape (d_j, d_j)
-    n_components_, n_iter_, converged_, certificate_
+    n_components_, n_features_in_, n_samples_, n_iter_ : int
+    converged_ : bool
+    certificate_ : Certificate
 
     Examples
     --------
@@ -96,11 +103,14 @@ class MultiViewMixture(MixtureModel):
     @all_or_nothing
     def fit(self, X: Any, y: Any = None, *, labels: Any = None) -> Self:
         """Fit the views side by side. With `labels` (-1 for none), component j is label j."""
+        if isinstance(X, list | tuple) and X and np.ndim(X[0]) == 2:
+            raise ValueError("put the views side by side with numpy.hstack, and give view_sizes")
         k, rows = self._begin(), read_samples(self, X, reset=True)
+        labels = check_labels(labels, rows.count, k)
         data = survey(rows, self._views())
         warn_of_columns(self, data.columns)
         start = rough_components(self, rows, labels, k, lambda group: group.mean(axis=0))
-        return self._learn(data, k, start)
+        return self._learn(data._replace(labels=labels), k, start)
 
     @all_or_nothing
     def partial_fit(self, X: Any, y: Any = None) -> Self:
@@ -163,8 +173,9 @@ class MultiViewMixture(MixtureModel):
                 if self.refine
                 else statistics(weights, means)
             )
-        stats, outcome = self._refined(family, rows, stats, k, run, search, data.place)
-        self._store(stats, columns, start, search)
+        stats, outcome = self._refined(family, rows, stats, k, run, search, data.place, data.labels)
+        reorder = search and not (self.refine and data.labels is not None)
+        self._store(stats, columns, start, reorder)
         return outcome._replace(log_likelihood=outcome.log_likelihood * data.count)
 
     def _fit_sums(self, sums: tuple[Sums, Sums], k: int, run: Run) -> tuple[float, Outcome]:
@@ -178,13 +189,13 @@ class MultiViewMixture(MixtureModel):
         self._store(statistics(weights, means), columns, start, True)
         return columns.count, Outcome()
 
-    def _store(self, stats: HostArray, columns: Columns, start: Any, search: bool) -> None:
+    def _store(self, stats: HostArray, columns: Columns, start: Any, reorder: bool) -> None:
         (family, scale), views = self._family(columns), self._views()
         means = columns.mean + columns.extended(mean_features(stats) * scale, views)
         rough = None if start is None else start[:, columns.kept] / scale
         order = (
             component_order(shares(stats), means[:, columns.kept] / scale, rough)
-            if search
+            if reorder
             else slice(None)
         )
         noise = family.noise(stats) * scale * scale[:, None]
@@ -219,9 +230,11 @@ class MultiViewMixture(MixtureModel):
         ]
         return np.asarray(np.hstack(self.means_)[labels] + np.hstack(noise))
 
-    def _replicate(self, count: int, run: Run) -> Self:
-        X = self.sample(count, random_state=run.rng)[0]
-        return self._twin(survey(Rows(X), self._views(), self._kept), run, np.hstack(self.means_))
+    def _simulated(self, count: int, rng: np.random.Generator) -> Samples:
+        return survey(Rows(self.sample(count, random_state=rng)[0]), self._views(), self._kept)
+
+    def _as_start(self) -> Any:
+        return np.hstack(self.means_)
 
     def _parameter_count(self) -> int:
         noise = sum(n * (n + 1) // 2 for n in self._kept_sizes(self._kept))

@@ -57,7 +57,9 @@ class SparseCoding(SourceModel):
     noise_variance_ : float
     mean_ : array of shape (d,)
         Zero, but for the offset of a column that was set aside. The data is not centred.
-    n_components_, n_iter_, converged_, certificate_
+    n_components_, n_features_in_, n_samples_, n_iter_ : int
+    converged_ : bool
+    certificate_ : Certificate
 
     Examples
     --------

@@ -1,6 +1,6 @@
 """A topic model with one topic a document."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from polyad.models.shared.discrete_families import Words
 from polyad.models.shared.mixture_base import MixtureModel
 from polyad.models.shared.mixture_em import Family, shares, statistics
 from polyad.models.shared.samples import read_counts
-from polyad.models.shared.topic_base import Corpus, TopicBase, read_corpus, smoothed
+from polyad.models.shared.topic_base import Corpus, Counts, TopicBase, smoothed
 from polyad.models.shared.word_moments import WordMoments, estimate_topics
 from polyad.solvers.base import Run
 
@@ -38,7 +38,9 @@ class TopicModel(TopicBase, MixtureModel):
     components_ : array of shape (k, words)
         Each row sums to 1.
     weights_ : array of shape (k,)
-    n_components_, n_iter_, converged_, certificate_
+    n_components_, n_features_in_, n_samples_, n_iter_ : int
+    converged_ : bool
+    certificate_ : Certificate
 
     Examples
     --------
@@ -68,6 +70,7 @@ class TopicModel(TopicBase, MixtureModel):
         )
         self.random_state, self.progress = random_state, progress
 
+    sample = MixtureModel.sample
     score_samples = MixtureModel.score_samples
 
     def transform(self, X: Any) -> HostArray:
@@ -99,10 +102,10 @@ class TopicModel(TopicBase, MixtureModel):
         self.weights_, self.components_ = shares(stats)[order], family.topics(stats)[order]
         return outcome._replace(log_likelihood=outcome.log_likelihood * data.count)
 
-    def _from_moments(self, moments: WordMoments, k: int, run: Run, totals: HostArray) -> None:
+    def _from_moments(self, moments: WordMoments, k: int, run: Run, counts: Counts) -> None:
         weights, topics, _ = estimate_topics(moments, k, run, mixed=False, rough=False, start=None)
         order = np.argsort(-weights, kind="stable")
-        self.weights_, self.components_ = weights[order], smoothed(topics[order], totals)
+        self.weights_, self.components_ = weights[order], smoothed(topics[order], counts.totals)
 
     def _shares(self) -> HostArray:
         return self.weights_
@@ -117,10 +120,6 @@ class TopicModel(TopicBase, MixtureModel):
 
     def _draw(self, labels: HostArray, rng: np.random.Generator) -> Any:
         return self._draw_counts(np.eye(self.n_components_)[labels], rng)
-
-    def _replicate(self, count: int, run: Run) -> Self:
-        corpus = read_corpus(Rows(self.sample(count, random_state=run.rng)[0]))
-        return self._twin(corpus, run, (self.weights_, self.components_))
 
     def _moment_is_everything(self) -> bool:
         return bool(

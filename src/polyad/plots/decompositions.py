@@ -12,14 +12,15 @@ from polyad.plots.drawing import axes, profiles
 
 
 def factors(
-    result: Decomposition,
-    mode: int = 0,
+    result: Any,
+    mode: int | str = 0,
     *,
     components: Sequence[int] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw one mode's `(n, rank)` factor: as lines up to ten components, else as a map.
 
+    `result` is a `Decomposition` or a fitted `CPDecomposition`, and `mode` a number or a name.
     A line's band is the 95% radius of its column, spread evenly over the entries.
 
     >>> import polyad
@@ -27,7 +28,14 @@ def factors(
     >>> len(polyad.plots.factors(result, 1).lines)
     2
     """
-    table, bars = list(result.to_dataframes().values())[mode], result.certificate.error_bars
+    result = getattr(result, "result_", result)
+    if not isinstance(result, Decomposition):
+        raise TypeError(f"factors draws what decompose returns, not a {type(result).__name__}")
+    tables, bars = result.to_dataframes(), result.certificate.error_bars
+    if mode not in (*tables, *range(-len(tables), len(tables))):
+        raise ValueError(f"mode must be a number or one of {list(tables)}, not {mode!r}")
+    mode = list(tables).index(mode) if isinstance(mode, str) else mode
+    table = list(tables.values())[mode]
     errors = bars and np.broadcast_to(
         bars.factors[mode] * min(1.96 / np.sqrt(len(table)), 1), table.shape
     )

@@ -39,16 +39,25 @@ def class_profiles(
     return ax
 
 
-def top_words(model: Any, component: int = 0, *, n_words: int = 10, ax: Axes | None = None) -> Axes:
-    """Draw one topic's most probable words as bars.
+def top_words(
+    model: Any,
+    component: int = 0,
+    *,
+    n_words: int = 10,
+    vocabulary: Sequence[Any] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw one topic's most probable words as bars, named as by the model's `top_words`.
 
     >>> import polyad
     >>> model = polyad.TopicModel(2).fit(polyad.datasets.make_topics(300, 40, 2)[0])
     >>> len(polyad.plots.top_words(model, 1, n_words=5).patches)
     5
     """
-    ax, top = axes(ax), _table(model, "topics")[component].nlargest(n_words)[::-1]
-    ax.barh(range(len(top)), top.to_numpy(), tick_label=[plain(word) for word in top.index])
+    chances = _table(model, "topics")[component].nlargest(n_words).to_numpy()
+    words = [plain(word) for word in model.top_words(n_words, vocabulary)[component]]
+    ax = axes(ax)
+    ax.barh(range(len(words)), chances[::-1], tick_label=words[::-1])
     ax.set_title(f"component {component}", loc="left", fontsize="medium")
     return ax
 
@@ -57,7 +66,7 @@ def transitions(model: Any, *, ax: Axes | None = None) -> Axes:
     """Draw a hidden Markov model's `(k, k)` transition matrix as a map.
 
     >>> import polyad
-    >>> model = polyad.CategoricalHMM(2).fit(polyad.datasets.make_hmm(1000, 4, 2)[0])
+    >>> model = polyad.CategoricalHMM(2).fit(polyad.datasets.make_categorical_hmm(1000, 4, 2)[0])
     >>> polyad.plots.transitions(model).get_ylabel()
     'from state'
     """
@@ -68,7 +77,7 @@ def emissions(model: Any, *, ax: Axes | None = None) -> Axes:
     """Draw each state's chances of the symbols, or its means, as a map.
 
     >>> import polyad
-    >>> model = polyad.CategoricalHMM(2).fit(polyad.datasets.make_hmm(1000, 4, 2)[0])
+    >>> model = polyad.CategoricalHMM(2).fit(polyad.datasets.make_categorical_hmm(1000, 4, 2)[0])
     >>> polyad.plots.emissions(model).get_xlabel()
     'symbol'
     """

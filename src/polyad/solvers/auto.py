@@ -28,21 +28,21 @@ class Auto(Solver):
 
     Parameters
     ----------
-    effort : float
+    budget : float
         Scales the work that the search may spend, and how often a fit must recur to end it.
 
     Examples
     --------
     >>> import polyad
     >>> tensor, _ = polyad.datasets.make_tensor((8, 8, 8), 14, random_state=0)
-    >>> result = polyad.decompose(tensor, 14, solver=polyad.solvers.Auto(effort=3), random_state=0)
+    >>> result = polyad.decompose(tensor, 14, solver=polyad.solvers.Auto(budget=3), random_state=0)
     >>> result.relative_error < 1e-12
     True
     """
 
     name: ClassVar[str] = "auto"
     _features = ALL_FEATURES
-    effort: float = 1.0
+    budget: float = 1.0
 
     def _solve(self, problem: Problem, run: Run) -> Fit:
         if problem.init is not None:
@@ -67,7 +67,7 @@ class Auto(Solver):
             wider = compress(problem, 2 * problem.rank + 4, run, thorough=True)
             start, small = start and wider.project(small.expand(start)), wider
         with threads_for(small.problem):
-            return small, search(small.problem, problem, start, run, self.effort)
+            return small, search(small.problem, problem, start, run, self.budget)
 
 
 def threads_for(problem: Problem) -> AbstractContextManager[None]:

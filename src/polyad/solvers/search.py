@@ -23,7 +23,7 @@ _SAME = 2e-4
 """Errors that differ by less than this share come from the same optimum, for all we can tell."""
 
 
-def search(problem: Problem, whole: Problem, start: CP | None, run: Run, effort: float) -> Fit:
+def search(problem: Problem, whole: Problem, start: CP | None, run: Run, budget: float) -> Fit:
     """Return the best fit found of `problem`, which may be a compression of `whole`.
 
     Fresh starts alternate with attempts to regrow the best fit so far, which mend a fit that
@@ -32,7 +32,7 @@ def search(problem: Problem, whole: Problem, start: CP | None, run: Run, effort:
     """
     load = whole.parameters / whole.equations
     rung = 0 if load < 0.5 or load >= 1 else 1 if load < 0.72 else 2
-    limit = run.work + effort * _BUDGET * (8 if 0.5 < load < 1 else 1)
+    limit = run.work + budget * _BUDGET * (8 if 0.5 < load < 1 else 1)
     best, grade, repeats = None, Judgement.DOUBTFUL, 0
     if start is not None:
         best = converge(Descent(problem, start, run, tol=1e-7), 25 if problem.rank <= 20 else 3)
@@ -41,9 +41,9 @@ def search(problem: Problem, whole: Problem, start: CP | None, run: Run, effort:
     # With many terms, a first fit that is close has only a few wrong, and is worth mending.
     attempt, mend_first = 0, bool(best and problem.rank > 20 and problem.relative(best.error) < 0.2)
     while best is None or (
-        repeats < (Judgement.CONVINCING - grade) * effort
-        and (run.work < limit or attempt < 2 * effort)
-        and attempt < 24 * effort
+        repeats < (Judgement.CONVINCING - grade) * budget
+        and (run.work < limit or attempt < 2 * budget)
+        and attempt < 24 * budget
         and not run.expired
     ):
         regrow = best.cp if best and attempt % 2 != mend_first else None

@@ -94,12 +94,35 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
         """Return a `(k, ...)` row for each component, between which distances make sense."""
 
     @abstractmethod
-    def _replicate(self, count: int, run: Run) -> Self:
-        """Return a model refitted, from these parameters, to `count` samples drawn from them."""
+    def _simulated(self, count: int, rng: np.random.Generator) -> Any:
+        """Return `count` samples from the fitted model, in the form that `_fit` takes."""
+
+    @abstractmethod
+    def _as_start(self) -> Any:
+        """Return the fitted parameters as a `start` for `_fit`."""
 
     def _faults(self) -> Iterable[str]:
         """Yield what keeps the fitted model from being identified, and what would help."""
         return ()
+
+    def _proof_gap(self) -> str | None:
+        """Say why a unique moment would not fix every parameter, if it would not."""
+        return None
+
+    def _needs_every_component(self, run: Run) -> bool:
+        """Whether the model gains more over one of k - 1 components than a fit to noise would.
+
+        The data is gone, so the gain of a sample is measured on data drawn from the model.
+        """
+        k, count = self.n_components_, self._replicate_size()
+        data, refined = self._simulated(count, run.rng), copy.copy(self)
+        refined.refine = True
+        likelihood, parameters = refined._trial(data, k, run, self._as_start())
+        lower, fewer = refined._trial(data, k - 1, run, None)
+        extra = parameters - fewer
+        gain = (likelihood - lower - extra) * self.n_samples_ / count
+        # A search of noise gains about a nat a parameter, twice what a χ² would say.
+        return bool(gain > 1.25 * extra + 3 * math.sqrt(extra))
 
     def _moment_is_everything(self) -> bool:
         """Whether the moment tensor is the whole distribution, with no parameter on a boundary."""
@@ -204,11 +227,19 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
             warn(fault)
         return self
 
-    def _twin(self, data: Any, run: Run, start: Any) -> Self:
-        """Return a copy that is refitted to other data without a search."""
+    def _replicate(self, count: int, run: Run) -> Self:
+        """Return a copy that is refitted, without a search, to `count` samples of its own."""
         twin = copy.copy(self)
-        twin._fit(data, self.n_components_, run, start, False)
+        twin._fit(self._simulated(count, run.rng), self.n_components_, run, self._as_start(), False)
         return twin
+
+    def _trial(self, data: Any, k: int, run: Run, start: Any) -> tuple[float, int]:
+        """Return the log-likelihood and the number of parameters of a copy with k components."""
+        trial = copy.copy(self)
+        trial.n_components_, trial.tol = k, max(self.tol, 0.01 / data.count)
+        trial.max_iter = min(self.max_iter, 150)  # spare components converge slowly
+        outcome = trial._fit(data, k, run, start, start is None)
+        return outcome.log_likelihood, trial._parameter_count()
 
     def _choose_count(self, data: Any, run: Run) -> int:
         """Minimise the BIC: up a ladder until it rises twice, then between the neighbours."""
@@ -216,11 +247,8 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
 
         def score(k: int) -> float:
             if k not in scores:
-                trial = copy.copy(self)
-                trial.n_components_, trial.tol = k, max(self.tol, 0.01 / data.count)
-                trial.max_iter = min(self.max_iter, 150)  # spare components converge slowly
-                likelihood = trial._fit(data, k, run, None, True).log_likelihood
-                scores[k] = trial._parameter_count() * math.log(data.count) - 2 * likelihood
+                likelihood, parameters = self._trial(data, k, run, None)
+                scores[k] = parameters * math.log(data.count) - 2 * likelihood
                 run.say(f"{k} components: BIC {scores[k]:.1f}")
             return scores[k]
 

@@ -48,7 +48,7 @@ def encode(values: Any, categories: HostArray, name: str, unknown: str = "error"
         new = np.asarray(found, dtype=object)[positions < 0][0]
         raise ValueError(
             f"{name} has the value {new!r}, which was not seen in fitting; set "
-            "handle_unknown='missing' to treat such values as missing"
+            "handle_unknown to 'missing' to treat such values as gaps"
         )
     return np.asarray(np.append(positions, MISSING).astype(np.int32)[codes])
 

@@ -32,10 +32,14 @@ def certify_model(model: LatentModel) -> Certificate:
         bars[name] = _off_the_boundary(
             bars[name], getattr(model, name), 3 * model.n_components_ / model.n_samples_
         )
-    unstable = {*certificate.components, *_unstable(model, bars, radii)}
-    notes = (note, *model._faults())
+    unstable = {*certificate.non_unique_components, *_unstable(model, bars, radii)}
+    notes = [note, *model._faults()]
+    if model.n_components_ > 1 and not model._needs_every_component(Run(np.random.default_rng(0))):
+        gaps = _gaps(model._components())
+        unstable.update(int(j) for j in np.unravel_index(gaps.argmin(), gaps.shape))
+        notes.append("Fewer components would fit about as well. Try n_components='auto'.")
     return replace(
-        certificate, error_bars=bars, unstable_components=(*sorted(unstable),), notes=notes
+        certificate, error_bars=bars, unstable_components=(*sorted(unstable),), notes=(*notes,)
     )
 
 
@@ -44,11 +48,13 @@ def _verdict(model: LatentModel, cp: CP) -> Certificate:
     reason = f"in the model's moment of order {len(cp.factors)}, {certificate.reason}"
     if certificate.verdict == Verdict.NOT_UNIQUE and not model._moment_is_everything():
         reason += "; other moments or a boundary may still decide"
-        return replace(
-            certificate, verdict=Verdict.UNKNOWN, reason=reason, rival=None, locally_unique=None
-        )
-    if certificate.verdict == Verdict.UNIQUE and any(model._faults()):
-        reason += ", but the data may not hold that moment's components (see the note)"
+        unproved = replace(certificate, rival=None, locally_unique=None, family_dimension=None)
+        return replace(unproved, verdict=Verdict.UNKNOWN, reason=reason)
+    gap = model._proof_gap()
+    if any(model._faults()):
+        gap = "the data may not hold that moment's components (see the note)"
+    if gap and certificate.verdict != Verdict.NOT_UNIQUE:
+        reason += f", but {gap}" * (certificate.verdict == Verdict.UNIQUE)
         return replace(certificate, verdict=Verdict.UNKNOWN, reason=reason, locally_unique=None)
     return replace(certificate, reason=reason)
 
@@ -79,12 +85,15 @@ def _unstable(model: LatentModel, bars: dict[str, Any], radii: HostArray | None)
     components = model._components()
     if radii is None:
         radii = np.linalg.norm(np.hstack(bars[model._estimates[-1]]), axis=1) * 0.6
-    gaps = cdist(components, components) + np.diag(np.full(len(components), np.inf))
-    unstable = ~(radii <= 0.5 * gaps.min(axis=1))
+    unstable = ~(radii <= 0.5 * _gaps(components).min(axis=1))
     for name in ("weights_", "kurtosis_", "alpha_"):
         if name in bars and len(components) > 1:
             unstable |= ~(bars[name] < np.abs(getattr(model, name)))
     return list(np.flatnonzero(unstable).tolist())
+
+
+def _gaps(components: HostArray) -> HostArray:
+    return np.asarray(cdist(components, components) + np.diag(np.full(len(components), np.inf)))
 
 
 def _off_the_boundary(bars: Any, probabilities: Any, least: float) -> Any:

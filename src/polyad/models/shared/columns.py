@@ -53,6 +53,8 @@ class Samples(NamedTuple):
     rows: Rows
     columns: Columns
     place: Array
+    labels: HostArray | None = None
+    """Each row's component, or -1, where any is known."""
 
     @property
     def count(self) -> int:  # type: ignore[override]

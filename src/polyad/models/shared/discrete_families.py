@@ -64,8 +64,9 @@ def item_errors(family: Items, stats: HostArray, rows: Rows) -> HostArray:
     ]
     jacobian = scipy.linalg.block_diag(*(np.diag(p) - np.outer(p, p) for p in simplices))
     values, vectors = np.linalg.eigh(rows.total(on_block, 512))
-    known = values > 1e-11 * values[-1]
-    errors = np.linalg.norm(jacobian @ (vectors[:, known] / np.sqrt(values[known])), axis=1)
+    # A move with no information gives a huge error, unless it changes no probability.
+    roots = np.sqrt(np.maximum(values, 1e-11 * values[-1] + 1e-20))
+    errors = np.minimum(np.linalg.norm(jacobian @ (vectors / roots), axis=1), 0.5)
     return np.column_stack(
         [errors[: len(weights)], errors[len(weights) :].reshape(len(weights), -1)]
     )

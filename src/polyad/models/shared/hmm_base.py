@@ -11,13 +11,16 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from polyad.algebra.blocks import Rows
+from polyad.algebra.cp import CP
 from polyad.algebra.namespace import HostArray
 from polyad.algebra.threads import serial_blas
+from polyad.certificates.evidence import has_independent_columns, short_product, shortened
 from polyad.decomposition.options import check_flag
 from polyad.models.shared import chain_kernels
 from polyad.models.shared.acceleration import climb, race
 from polyad.models.shared.base import LatentModel, Outcome, all_or_nothing
 from polyad.models.shared.chains import (
+    Boundaries,
     Chain,
     Emissions,
     Sequences,
@@ -25,6 +28,8 @@ from polyad.models.shared.chains import (
     start_probabilities,
     stationary,
 )
+from polyad.models.shared.sequence_input import checked_lengths
+from polyad.models.shared.symbol_moments import window_factors
 from polyad.solvers.base import Run
 
 
@@ -38,6 +43,7 @@ class HiddenMarkovModel(LatentModel):
     startprob_: HostArray
     transmat_: HostArray
     _tail: HostArray
+    _longest_run: int
 
     @abstractmethod
     def _read(self, X: Any, lengths: Any, reset: bool) -> Sequences:
@@ -59,16 +65,22 @@ class HiddenMarkovModel(LatentModel):
     def fit(self, X: Any, y: Any = None, *, lengths: Any = None) -> Self:
         """Fit one sequence, a list of them, or `X` with `lengths`."""
         k = self._begin()
-        data = self._read(X, _lengths(X, y, lengths), reset=True)
+        data = self._read(X, checked_lengths(X, y, lengths), reset=True)
         self._note_lengths(np.diff(data.bounds))
+        self._note_run(data)
         return self._learn(data, k)
 
     def _note_lengths(self, lengths: HostArray) -> None:
         if lengths.max() < 2:
             raise ValueError(
-                "every sequence has n_samples=1, so there is no transition to learn from"
+                "every sequence has n_samples=1, so there is no transition to learn from; give one "
+                "sequence as a flat list or an array, or in a text file on one line"
             )
         self._lengths = np.quantile(lengths, np.linspace(0.01, 1, 100), method="higher")
+
+    def _longest_run_of(self, data: Sequences) -> int:
+        """Return a length of which some run of steps has neither a gap nor a boundary."""
+        return int(np.diff(data.bounds).max())
 
     def _joined(self, data: Sequences, width: int, continues: bool) -> Sequences:
         """Return a batch in memory, after the steps of the last one that its windows begin in."""
@@ -81,6 +93,10 @@ class HiddenMarkovModel(LatentModel):
         self._note_lengths(np.diff(bounds) if first else np.r_[np.diff(bounds), self._lengths])
         self._tail = steps[max(bounds[-2], len(steps) - width + 1) :].copy()
         return Sequences(Rows(steps), bounds)
+
+    def _note_run(self, data: Sequences) -> None:
+        before = 0 if self._sums is None else self._longest_run
+        self._longest_run = max(before, self._longest_run_of(data))
 
     def _check_options(self) -> int | None:
         odd = isinstance(self.window, Integral) and self.window % 2 and 3 <= self.window <= 41
@@ -144,7 +160,7 @@ class HiddenMarkovModel(LatentModel):
 
     def _checked(self, X: Any, y: Any, lengths: Any) -> Sequences:
         check_is_fitted(self)
-        return self._read(X, _lengths(X, y, lengths), reset=False)
+        return self._read(X, checked_lengths(X, y, lengths), reset=False)
 
     def _likelihoods(self, data: Sequences) -> tuple[HostArray, HostArray, float, HostArray]:
         (family, stats), steps = self._emissions(), data.rows.collect(np.asarray, 2**22)
@@ -195,24 +211,44 @@ class HiddenMarkovModel(LatentModel):
         self.transmat_ = chain.transition_matrix[np.ix_(order, order)]
         return chain.emissions[order]
 
-    def _chain(self) -> Chain:
+    def _as_start(self) -> Chain:
         return chain_of(self.transmat_, self._emissions()[1])
 
     def _replicate_size(self) -> int:
         return max(20_000, 200 * self.n_components_**2)
 
+    def _simulated(self, count: int, rng: np.random.Generator) -> Sequences:
+        ends = np.cumsum(rng.choice(self._lengths, int(count / self._lengths.mean()) * 2 + 100))
+        bounds = np.r_[0, ends[ends < count], count]
+        first = Boundaries(bounds).first(slice(0, count))
+        states = draw_states(first, self.startprob_, self.transmat_, rng)
+        return Sequences(Rows(self._emit(states, rng)), bounds)
+
     def _replicate(self, count: int, run: Run) -> Self:
-        lengths = run.rng.choice(self._lengths, int(count / self._lengths.mean()) * 2 + 100)
-        ends = np.cumsum(lengths)
-        data = Sequences(Rows(np.empty(0)), np.r_[0, ends[ends < count], count])
-        states = draw_states(
-            data.boundaries.first(slice(0, count)), self.startprob_, self.transmat_, run.rng
-        )
         patient = copy.copy(self)  # a refit that stops early would stay too near its start
         patient.tol = min(self.tol, 0.02 / count)
-        return patient._twin(
-            data._replace(rows=Rows(self._emit(states, run.rng))), run, self._chain()
-        )
+        return LatentModel._replicate(patient, count, run)
+
+    @abstractmethod
+    def _certified_steps(self) -> int:
+        """Return how many steps of the past, and of the future, the certificate should use."""
+
+    def _window_factors(self, steps: int = 0) -> list[HostArray]:
+        """Return the factors of the certificate's window, or of one with `steps` more a side."""
+        q = int(np.clip(self._certified_steps(), 1, max((self._longest_run - 1) // 2, 1)))
+        emissions = shortened(self._emissions()[1].T).T
+        return window_factors(self.transmat_, emissions, q + steps, shortened)
+
+    def _moment_model(self) -> CP:
+        return CP(stationary(self.transmat_), self._window_factors())
+
+    def _proof_gap(self) -> str | None:
+        # The future's factor is (emissions ⊙ itself, one step shorter) times the transitions.
+        if self._longest_run < 3 and len(self.transmat_) > 1:
+            return "no three steps in a row were observed"
+        if has_independent_columns(short_product(self._window_factors(-1)[1:])):
+            return None
+        return "a window of that length does not fix the transitions"
 
     def _most_components(self, data: Any) -> int:
         return 64
@@ -233,57 +269,3 @@ def draw_states(
             rng.random(len(first)), first, start.cumsum(), transitions.cumsum(axis=1)
         )
     )
-
-
-def split_sequences(X: Any, lengths: Any, depth: int) -> tuple[Any, HostArray | None]:
-    """Return the steps end to end, and the sequences' lengths if there are several.
-
-    `depth` is the number of dimensions of one sequence.
-    """
-    nested = isinstance(X, list | tuple) and any(_is_sequence(part, depth) for part in X[:100])
-    if (
-        nested
-        and depth == 1
-        and all(not isinstance(part, str) and np.shape(part) == (1,) for part in X)
-        and lengths is not None
-    ):
-        nested = False  # hmmlearn's column, as a list
-    if not nested:
-        return (list(X) if isinstance(X, str) else X), lengths
-    if lengths is not None:
-        raise ValueError("give a list of sequences, or one array with lengths, not both")
-    parts = [
-        np.array(list(part), dtype=object) if isinstance(part, str) else np.asarray(part)
-        for part in X
-    ]
-    filled = [part.reshape(len(part), -1) for part in parts if len(part)]
-    if len({part.shape[1] for part in filled}) > 1:
-        raise ValueError("the sequences must all have the same number of columns")
-    return (np.concatenate(filled) if filled else np.empty((0, 1))), np.array([*map(len, parts)])
-
-
-def _is_sequence(part: Any, depth: int) -> bool:
-    return not isinstance(part, str) and np.ndim(part) >= depth
-
-
-def sequences_of(rows: Rows, lengths: Any) -> Sequences:
-    """Check the lengths against the rows. Empty sequences are dropped."""
-    if not rows.count:
-        raise ValueError("there are no steps: every sequence is empty")
-    sizes = np.atleast_1d(rows.count if lengths is None else lengths)
-    if sizes.ndim != 1 or sizes.dtype.kind not in "iu" or sizes.min() < 0:
-        raise ValueError("lengths must list whole numbers that are not negative")
-    if sizes.sum() != rows.count:
-        raise ValueError(f"lengths add up to {sizes.sum()}, but there are {rows.count} steps")
-    return Sequences(rows, np.r_[0, np.cumsum(sizes[sizes > 0])])
-
-
-def _length(X: Any) -> Any:
-    return X.shape[0] if hasattr(X, "shape") else len(X)
-
-
-def _lengths(X: Any, y: Any, lengths: Any) -> Any:
-    """Catch hmmlearn's habit of passing lengths second, where scikit-learn passes an unused y."""
-    if y is not None and lengths is None and np.ndim(y) == 1 and len(y) < _length(X) == np.sum(y):
-        raise TypeError("the second argument is scikit-learn's unused y; pass lengths=... by name")
-    return lengths

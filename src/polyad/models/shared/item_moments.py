@@ -23,6 +23,24 @@ def one_hot(codes: HostArray, levels: Sequence[int], dtype: type = float) -> Hos
     return table[:, :width]
 
 
+def answer_patterns(rows: Rows) -> tuple[HostArray, HostArray]:
+    """Return how often each item was answered, and for each the items of its fullest row.
+
+    The rows are `(count, codes...)`, and the second array is of `(items, items)` flags.
+    """
+
+    def fullest(answered: HostArray) -> HostArray:
+        best = (answered * answered.sum(axis=1, keepdims=True)).argmax(axis=0)
+        return np.asarray(answered[best])
+
+    def on_block(block: HostArray) -> tuple[float, HostArray, list[HostArray]]:
+        answered = block[:, 1:] >= 0
+        return block[:, 0].sum(), block[:, 0] @ answered, [np.unique(fullest(answered), axis=0)]
+
+    count, answers, patterns = rows.total(on_block, 2**16)
+    return answers / count, fullest(np.vstack(patterns))
+
+
 def bundles_of(items: Sequence[int], levels: Sequence[int], k: int) -> list[list[int]]:
     """Join a view's items into the smallest bundles whose answers can tell k classes apart."""
     for size in range(1, len(items) + 1):

@@ -6,14 +6,16 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
 from polyad.algebra.blocks import Rows
-from polyad.algebra.namespace import Array, HostArray, like, namespace, to_host
+from polyad.algebra.namespace import Array, HostArray, like, namespace
+from polyad.algebra.threads import serial_blas
 from polyad.models.shared.base import LatentModel, Outcome
-from polyad.models.shared.mixture_em import Family, evaluate, expectation
-from polyad.models.shared.mixture_search import MixtureSearch, refine_mixture
+from polyad.models.shared.mixture_em import EM, Family, Labelled, evaluate, expectation
+from polyad.models.shared.mixture_search import MixtureSearch
 from polyad.solvers.base import Run
 
 HOST = np.empty(0)
@@ -42,8 +44,12 @@ class MixtureModel(DensityMixin, LatentModel):  # type: ignore[misc]
         run: Run,
         search: bool,
         place: Array = HOST,
+        labels: HostArray | None = None,
     ) -> tuple[HostArray, Outcome]:
-        """Take a start to a likelihood optimum, unless `refine` is off. The score is the mean."""
+        """Take a start to a likelihood optimum, unless `refine` is off. The score is the mean.
+
+        Rows with `labels` count for those components alone, which fixes the order.
+        """
         if not self.refine:
             assert stats is not None
             placed = like(stats[None], place)
@@ -52,8 +58,16 @@ class MixtureModel(DensityMixin, LatentModel):  # type: ignore[misc]
             )
         if search or stats is None:
             stats = MixtureSearch(family, rows, k, run, place).best(stats)
+        starts, labelled = [stats], None if labels is None else Labelled.of(rows, labels, k)
+        if labelled:
+            starts = [stats[linear_sum_assignment(labelled.fits(family, stats), maximize=True)[1]]]
+            if labelled.stats[:, 0].all():  # the best fit without labels may join two of them
+                starts.append(labelled.stats)
         run.say("refining on all samples")
-        return refine_mixture(family, rows, stats, self.max_iter, self.tol, place)
+        em = EM(family, rows, place, self.tol >= 1e-5, labelled)
+        with serial_blas(rows.count * stats.size < 1e7):
+            result = em.climb(np.stack(starts), [(self.max_iter, 1)], self.tol)
+        return result.states[0], Outcome(result.converged, result.steps, float(result.scores[0]))
 
     def _apply(self, X: Any, pick: Callable[[Array, Array], Array]) -> Array:
         check_is_fitted(self)
@@ -63,7 +77,7 @@ class MixtureModel(DensityMixin, LatentModel):  # type: ignore[misc]
             posterior, scores = evaluate(family, stats, block)
             return pick(posterior, scores + constant)
 
-        return rows.collect(on_block, max(2**18 // len(stats), 256))
+        return rows.collect(on_block, _block_size(stats))
 
     def predict(self, X: Any) -> Array:
         """Return the `(n,)` most probable component of each sample."""
@@ -83,22 +97,27 @@ class MixtureModel(DensityMixin, LatentModel):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any = None) -> float:
         """Return the mean log-likelihood of a sample."""
-        total, count = self._total_score(X, None)
+        total, count = self._total_score(X)
         return total / count
 
     def bic(self, X: Any) -> float:
         """Return the Bayesian information criterion. Lower is better."""
-        total, count = self._total_score(X, None)
+        total, count = self._total_score(X)
         return self._parameter_count() * math.log(count) - 2 * total
 
     def aic(self, X: Any) -> float:
         """Return Akaike's information criterion. Lower is better."""
-        return 2 * self._parameter_count() - 2 * self._total_score(X, None)[0]
+        return 2 * self._parameter_count() - 2 * self._total_score(X)[0]
 
-    def _total_score(self, X: Any, weights: HostArray | None) -> tuple[float, float]:
-        scores = to_host(self.score_samples(X))
-        weights = np.ones(len(scores)) if weights is None else weights
-        return float(scores @ weights), float(weights.sum())
+    def _total_score(self, X: Any) -> tuple[float, float]:
+        check_is_fitted(self)
+        family, stats, rows, constant = self._scoring(X)
+
+        def on_block(block: Any) -> float:
+            scores = evaluate(family, stats, block)[1]
+            return float(namespace(scores).sum(scores))
+
+        return rows.total(on_block, _block_size(stats)) + constant * rows.count, rows.count
 
     def sample(self, n_samples: int = 1, *, random_state: Any = None) -> tuple[Any, HostArray]:
         """Return samples from the model, and the `(n_samples,)` component of each.
@@ -124,3 +143,7 @@ class MixtureModel(DensityMixin, LatentModel):  # type: ignore[misc]
                 "identified. Use fewer components."
             ]
         return []
+
+
+def _block_size(stats: HostArray) -> int:
+    return max(2**18 // len(stats), 256)

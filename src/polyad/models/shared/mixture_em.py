@@ -5,13 +5,15 @@ its mean features. Merging two components is then adding two rows.
 """
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from polyad.algebra.blocks import Rows
-from polyad.algebra.namespace import Array, HostArray, cast, like, namespace
-from polyad.models.shared.acceleration import Step
+from polyad.algebra.namespace import Array, HostArray, cast, like, namespace, to_host
+from polyad.models.shared.acceleration import Climb, race
+from polyad.moments.sums import with_ones
 
 
 class Family(ABC):
@@ -113,24 +115,64 @@ def expectation(family: Family, rows: Rows, stats: Array, rough: bool) -> tuple[
     return following / count[:, None, None], scores / count
 
 
-def em_step(family: Family, rows: Rows, rough: bool) -> Step:
-    """Return the EM step on the states of `to_states`."""
+class Labelled(NamedTuple):
+    """The rows whose components are known, their statistics, and their share of all rows."""
 
-    def step(states: Array) -> tuple[Array, Array]:
-        following, scores = expectation(family, rows, from_states(family, states), rough)
-        return to_states(family, following), scores
+    rows: Rows
+    stats: HostArray
+    share: float
 
-    return step
+    @classmethod
+    def of(cls, rows: Rows, labels: HostArray, k: int) -> "Labelled":
+        """Take the dense rows of features whose label is not -1."""
+        positions = np.flatnonzero(labels >= 0)
+        features = rows.select(positions)
+        sums = np.zeros((k, 1 + features.shape[1]))
+        np.add.at(sums, labels[positions], with_ones(to_host(features)).T)
+        return cls(Rows(features), sums / len(positions), len(positions) / rows.count)
+
+    def fits(self, family: Family, stats: HostArray) -> HostArray:
+        """Return the log-likelihood of each label's rows (a row) under each component."""
+        slopes, intercepts = family.coefficients(stats)
+        return np.asarray(self.stats @ np.column_stack([intercepts, slopes]).T)
 
 
-def to_states(family: Family, stats: Array) -> Array:
-    """Return the coordinates in which statistics are extrapolated."""
-    return namespace(stats).sqrt(stats) if family.positive else stats
+class EM:
+    """Accelerated EM on some rows. It takes and returns `(starts, k, 1 + f)` host statistics."""
 
+    def __init__(
+        self,
+        family: Family,
+        rows: Rows,
+        place: Array,
+        rough: bool,
+        labelled: Labelled | None = None,
+    ) -> None:
+        self.family, self.rows, self.place = family.placed_like(place), rows, place
+        self.rough = rough and labelled is None  # a correction would leave only the rounding
+        self.labelled = labelled and labelled._replace(stats=like(labelled.stats, place))
 
-def from_states(family: Family, states: Array) -> Array:
-    """Undo `to_states`."""
-    return states**2 if family.positive else states
+    def climb(self, starts: HostArray, rounds: Sequence[tuple[int, int]], tol: float) -> Climb:
+        """Climb in rounds of `(steps, survivors)`, and return the best starts first."""
+        root = self.family.positive
+        result = race(
+            self._step, like(np.sqrt(starts) if root else starts, self.place), rounds, tol
+        )
+        states = to_host(result.states)
+        return result._replace(states=states**2 if root else states)
+
+    def _step(self, states: Array) -> tuple[Array, Array]:
+        xp, root = namespace(states), self.family.positive
+        stats = states**2 if root else states
+        following, scores = expectation(self.family, self.rows, stats, self.rough)
+        if self.labelled:  # take back what the labelled rows gave, and count them where they belong
+            rows, known, share = self.labelled
+            free, free_scores = expectation(self.family, rows, stats, False)
+            slopes, intercepts = self.family.coefficients(stats)
+            joint = xp.sum(xp.vecdot(slopes, known[:, 1:]) + intercepts * known[:, 0], axis=-1)
+            following = following + share * (known - free)
+            scores = scores + share * (joint - free_scores)
+        return xp.sqrt(following) if root else following, scores
 
 
 def evaluate(family: Family, stats: HostArray, block: Any) -> tuple[Array, Array]:

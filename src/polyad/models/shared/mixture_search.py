@@ -8,19 +8,15 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from polyad.algebra.blocks import Rows
-from polyad.algebra.namespace import Array, HostArray, like, to_host
+from polyad.algebra.namespace import Array, HostArray, to_host
 from polyad.algebra.threads import serial_blas
-from polyad.models.shared.acceleration import climb, race
-from polyad.models.shared.base import Outcome
 from polyad.models.shared.mixture_em import (
+    EM,
     Family,
-    em_step,
     evaluate,
-    from_states,
     mean_features,
     shares,
     statistics,
-    to_states,
 )
 from polyad.solvers.base import Run
 
@@ -30,28 +26,15 @@ def spare_count(k: int) -> int:
     return math.ceil(0.3 * k) + 1 if k > 1 else 0
 
 
-def refine_mixture(
-    family: Family, rows: Rows, stats: HostArray, max_iter: int, tol: float, place: Array
-) -> tuple[HostArray, Outcome]:
-    """Run EM on all rows, on the device of `place`. The outcome holds the mean log-likelihood."""
-    states = like(to_states(family, stats)[None], place)
-    with serial_blas(rows.count * stats.size < 1e7):
-        result = climb(
-            em_step(family.placed_like(place), rows, rough=tol >= 1e-5), states, max_iter, tol
-        )
-    stats = from_states(family, to_host(result.states)[0])
-    return stats, Outcome(result.converged, result.steps, float(result.scores[0]))
-
-
 class MixtureSearch:
     """Looks for the best mixture of `k` components on a subsample that is kept in memory."""
 
     def __init__(self, family: Family, rows: Rows, k: int, run: Run, place: Array) -> None:
-        self.k, self.run, self.place = k, run, place
+        self.k, self.run = k, run
         self.sample = rows.sample(max(100 * k, 20_000), run.rng)
         self.rows = Rows(self.sample)
         self.family = family.on(self.rows)
-        self.step = em_step(self.family.placed_like(place), self.rows, rough=True)
+        self.em = EM(self.family, self.rows, place, rough=True)
         features, counts = self.family.features(self.sample)
         self.features = features if hasattr(features, "indptr") else to_host(features)
         self.counts = np.ones(self.rows.count) if counts is None else to_host(counts)
@@ -63,15 +46,15 @@ class MixtureSearch:
         size = getattr(self.features, "nnz", None) or math.prod(self.features.shape)
         work = self.k * (size + 60 * self.rows.count + 30 * self.features.shape[1])
         affordable = min(int(6e7 / work), 48)
+        width = self.k + spare_count(self.k)
         with serial_blas(work < 1e6):
-            best = self._shrunk(self._grown(start, self.k + spare_count(self.k)))
+            best = self._shrunk(self._grown(start, width))
             if self.k == 1:
                 return best[0]
             if affordable < 8:
                 # Less than a new component gains on noise alone is no sign of a better optimum.
                 noise = 0.3 * best[0].shape[1] / self.counts.sum()
                 return self._reseeded(*best, noise, patience=1 + bool(affordable))
-            width = self.k + spare_count(self.k)
             fresh = [self._shrunk(self._grown(None, width)) for _ in range(5)]
             agreed = max(abs(score - best[1]) for _, score in fresh) < 10 * self.tol
             if not agreed:  # re-seeding tends to merge back to where it began; new starts do not
@@ -98,9 +81,8 @@ class MixtureSearch:
         return stats
 
     def _climb(self, stats: HostArray, steps: int) -> tuple[HostArray, float]:
-        states = like(to_states(self.family, stats)[None], self.place)
-        result = climb(self.step, states, steps, self.tol * max(self.k - 8, 1))
-        return from_states(self.family, to_host(result.states)[0]), float(result.scores[0])
+        result = self.em.climb(stats[None], [(steps, 1)], self.tol * max(self.k - 8, 1))
+        return result.states[0], float(result.scores[0])
 
     def _shrunk(self, stats: HostArray) -> tuple[HostArray, float]:
         """Let all components settle, merge down to k, and let those settle."""
@@ -110,14 +92,13 @@ class MixtureSearch:
 
     def _race(self, count: int, thorough: bool) -> tuple[HostArray, float]:
         starts = np.stack([self._grown(None, self.k) for _ in range(count)])
-        states = like(to_states(self.family, starts), self.place)
         rounds = (
             [(30, count // 2), (90, count // 6), (300, 1)]
             if thorough
             else [(12, count // 4), (30, 2), (90, 1)]
         )
-        result = race(self.step, states, rounds, self.tol / (100 if thorough else 1))
-        return from_states(self.family, to_host(result.states)[0]), float(result.scores[0])
+        result = self.em.climb(starts, rounds, self.tol / (100 if thorough else 1))
+        return result.states[0], float(result.scores[0])
 
     def _dense(self, positions: HostArray) -> Any:
         rows = self.features[positions]

@@ -1,5 +1,6 @@
 """Read what an estimator is given: rows of numbers, labels and rough components."""
 
+from collections.abc import Callable
 from typing import Any
 
 import array_api_compat
@@ -58,43 +59,52 @@ def _sparse_counts(block: Any) -> Any:
     return counts
 
 
-def labelled_groups(rows: Rows, labels: Any, k: int | None) -> list[HostArray]:
-    """Return for each component the rows that carry its label. -1 marks a row without one."""
+def check_labels(labels: Any, count: int, k: int | None) -> HostArray | None:
+    """Return each row's component, with -1 for a row without a label; None if no row has one."""
+    if labels is None:
+        return None
     labels = np.asarray(labels)
-    if labels.shape != (rows.count,):
-        raise ValueError(f"labels has shape {labels.shape}, but there are {rows.count} samples")
+    if labels.shape != (count,):
+        raise ValueError(f"labels has shape {labels.shape}, but there are {count} samples")
     if labels.dtype.kind not in "iuf" or (labels != np.round(labels)).any() or labels.min() < -1:
         raise ValueError("labels must be component numbers from 0, with -1 for unlabelled samples")
     if labels.max() < 0:
-        return []
+        return None
     if k is None:
         raise ValueError("labels needs a number for n_components, not 'auto'")
     if labels.max() >= k:
         raise ValueError(f"the label {int(labels.max())} needs more than n_components={k}")
-    positions = np.flatnonzero(labels >= 0)
-    labelled = to_host(rows.select(positions)).astype(float)
-    return [labelled[labels[positions] == j] for j in range(k)]
+    return np.asarray(labels.astype(np.int64))
 
 
 def rough_components(
-    model: Any, rows: Rows, labels: Any, k: int | None, summary: Any
+    model: Any,
+    rows: Rows,
+    labels: HostArray | None,
+    k: int | None,
+    summary: Callable[[HostArray], HostArray],
 ) -> HostArray | None:
     """Return `(k, d)` rough components from `labels` or `model.init`; NaN rows have no labels."""
-    width = model.n_features_in_
-    groups = [] if labels is None else labelled_groups(rows, labels, k)
-    if groups and model.init is not None:
+    if labels is None or k is None:
+        return given_components(model, k)
+    if model.init is not None:
         raise ValueError("give labels or init, not both")
-    if groups:
-        return np.array([summary(g) if len(g) else np.full(width, np.nan) for g in groups])
-    return given_components(model, k)
+    positions = np.flatnonzero(labels >= 0)
+    labelled = to_host(rows.select(positions)).astype(float)
+    groups = [labelled[labels[positions] == j] for j in range(k)]
+    blank = np.full(model.n_features_in_, np.nan)
+    return np.array([summary(group) if len(group) else blank for group in groups])
 
 
 def given_components(model: Any, k: int | None) -> HostArray | None:
     """Return `model.init` as checked `(k, d)` rough components."""
     if model.init is None:
         return None
-    width = model.n_features_in_
-    rough = to_host(model.init).astype(float)
-    if rough.ndim != 2 or rough.shape != (k or len(rough), width) or not np.isfinite(rough).all():
-        raise ValueError(f"init must be finite and of shape {k or 'k', width}, not {rough.shape}")
+    by_column = getattr(model, "_init_has_columns", False)
+    given = to_host(model.init).astype(float)
+    rough = given.T if by_column else given
+    shape = (k or (len(rough) if rough.ndim else 1), model.n_features_in_)
+    if rough.shape != shape or not np.isfinite(rough).all():
+        wanted = shape[::-1] if by_column else shape
+        raise ValueError(f"init must be finite and of shape {wanted}, not {given.shape}")
     return rough

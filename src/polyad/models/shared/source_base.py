@@ -28,7 +28,12 @@ from polyad.models.shared.columns import (
     warn_of_columns,
     whitening,
 )
-from polyad.models.shared.samples import given_components, read_samples, rough_components
+from polyad.models.shared.samples import (
+    check_labels,
+    given_components,
+    read_samples,
+    rough_components,
+)
 from polyad.models.shared.tensor_fit import climbed, decompose_moment
 from polyad.moments.hermite import Cumulant, cumulant_tensor, power_sums
 from polyad.solvers import Rank1
@@ -82,6 +87,7 @@ class SourceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel
     def fit(self, X: Any, y: Any = None, *, labels: Any = None) -> Self:
         """Fit `(n, d)` samples. Label j (-1 for none) marks samples that source j dominates."""
         k, rows = self._begin(), read_samples(self, X, reset=True)
+        labels = check_labels(labels, rows.count, k)
         if rows.count < 2:
             raise ValueError(f"n_samples={rows.count} is too few for a cumulant")
         data = survey(rows)
@@ -260,9 +266,14 @@ class SourceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel
     def _replicate_size(self) -> int:
         return max(30_000, 1000 * self.n_components_)
 
-    def _replicate(self, count: int, run: Run) -> Self:
-        X = self.sample(count, random_state=run.rng)[0]
-        return self._twin(survey(Rows(X), kept=self._kept), run, self._components())
+    def _simulated(self, count: int, rng: np.random.Generator) -> Samples:
+        return survey(Rows(self.sample(count, random_state=rng)[0]), kept=self._kept)
+
+    def _as_start(self) -> Any:
+        return self._components()
+
+    def _needs_every_component(self, run: Run) -> bool:
+        return True  # there is no likelihood, and `_faults` names the sources that are noise
 
     def _moment_model(self) -> CP:
         directions = self._components()[:, self._kept].T

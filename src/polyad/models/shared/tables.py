@@ -9,7 +9,7 @@ import pandas as pd
 _PER_COMPONENT = {
     "weights_": "weight",
     "alpha_": "alpha",
-    "startprob_": "start probability",
+    "startprob_": "start_probability",
     "covariances_": "variance",
     "variances_": "variance",
     "kurtosis_": "kurtosis",

@@ -31,7 +31,7 @@ def decompose_moment(
         return CP(np.zeros(rank), problem.tensor.starts(rank, run.rng))
     with threads_for(problem):
         if start is None and not rough:
-            cp = solve(Auto(effort=0.5), problem, quiet).cp
+            cp = solve(Auto(budget=0.5), problem, quiet).cp
             return greedy_terms(problem, quiet, cp)
         cp = cheap_start(problem, quiet) if start is None else _completed(problem, start, quiet)
         if not rough:

@@ -38,8 +38,15 @@ from polyad.models.shared.word_moments import (
 from polyad.solvers.base import Run
 
 
+class Counts(NamedTuple):
+    """How many documents have each length, and each word's total."""
+
+    lengths: dict[int, int]
+    totals: HostArray
+
+
 class Corpus(NamedTuple):
-    """Rows of counts, how many documents have each length, and each word's total."""
+    """Rows of counts, with the fields of their `Counts`."""
 
     rows: Rows
     lengths: dict[int, int]
@@ -67,7 +74,7 @@ class TopicBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel):
     components_: HostArray
 
     @abstractmethod
-    def _from_moments(self, moments: WordMoments, k: int, run: Run, totals: HostArray) -> None:
+    def _from_moments(self, moments: WordMoments, k: int, run: Run, counts: Counts) -> None:
         """Set the attributes to the pure moment estimate."""
 
     @abstractmethod
@@ -77,6 +84,10 @@ class TopicBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel):
     @abstractmethod
     def score_samples(self, X: Any) -> HostArray:
         """Return each document's log-likelihood."""
+
+    @abstractmethod
+    def sample(self, n_samples: int = 1, *, random_state: Any = None) -> tuple[Any, HostArray]:
+        """Return sparse counts of documents, and their topics."""
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -113,7 +124,7 @@ class TopicBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel):
         else:
             moments = moments_in_frame(framed.sums, framed.frame, k)
         self._lengths = _quantiles(lengths)
-        self._from_moments(moments, k, run, totals)
+        self._from_moments(moments, k, run, Counts(lengths, totals))
         return sum(lengths.values()), Outcome()
 
     def _moment_size(self, k: int) -> float:
@@ -173,6 +184,16 @@ class TopicBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel):
     def _components(self) -> HostArray:
         return np.sqrt(self.components_)
 
+    def _simulated(self, count: int, rng: np.random.Generator) -> Corpus:
+        return read_corpus(Rows(self.sample(count, random_state=rng)[0]))
+
+    def _as_start(self) -> Any:
+        return self._shares(), self.components_
+
+    def _evened_topics(self) -> HostArray:
+        """Return the topics as short columns, in coordinates that balance rare and common words."""
+        return shortened((self.components_ / np.sqrt(self._shares() @ self.components_)).T)
+
     def _parameter_count(self) -> int:
         return self.components_.size - 1
 
@@ -181,8 +202,7 @@ class TopicBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel):
         order = int(
             np.clip(max(provable_order(words, k), self._order(k)), 2, max(self._lengths.max(), 2))
         )
-        evened = self.components_ / np.sqrt(self._shares() @ self.components_)
-        return CP(self._shares(), [shortened(evened.T)] * order)
+        return CP(self._shares(), [self._evened_topics()] * order)
 
     def _faults(self) -> Iterable[str]:
         (k, words), longest = self.components_.shape, int(min(self._lengths.max(), 60))

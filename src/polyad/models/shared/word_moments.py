@@ -41,6 +41,15 @@ class WordMoments(NamedTuple):
     tensors: list[HostArray]
     forward: HostArray
     backward: HostArray
+    spectrum: HostArray
+    """The eigenvalues of the second moment, over words that are scaled to even out its noise."""
+
+    def clear_directions(self, lengths: dict[int, int]) -> int:
+        """Count the eigenvalues that pure noise would not give, in documents of these lengths."""
+        sizes, counts = np.array(list(lengths.items())).T
+        variance = 2 * (counts @ _falling(sizes, 2)) / counts[sizes > 1].sum() ** 2
+        edge = 2 * math.sqrt(len(self.forward) * variance)  # of Wigner's semicircle
+        return int(np.count_nonzero(self.spectrum > 1.2 * edge))
 
 
 def _falling(lengths: HostArray, order: int) -> HostArray:
@@ -81,7 +90,8 @@ def moments_of_sums(sums: tuple[float, HostArray], words: int, order: int, k: in
     scale = _word_scale(tensors[0])
     values, vectors = leading_eigenpairs(tensors[1] * scale * scale[:, None], k)
     forward, backward = _frame(values, vectors, scale)
-    return WordMoments([project(t, [forward] * t.ndim) for t in tensors], forward, backward)
+    projected = [project(tensor, [forward] * tensor.ndim) for tensor in tensors]
+    return WordMoments(projected, forward, backward, values)
 
 
 def require_documents(count: float, order: int) -> None:
@@ -136,7 +146,7 @@ def whitened_moments(rows: Rows, k: int, run: Run) -> WordMoments:
     forward, backward = _frame(values, vectors, scale)
     documents, mean, third = _triple_sums(rows, forward)
     second = np.diag(values / _floored(values))
-    return WordMoments([mean / documents, second, third / documents], forward, backward)
+    return WordMoments([mean / documents, second, third / documents], forward, backward, values)
 
 
 def word_frame(rows: Rows, k: int, run: Run) -> HostArray:
@@ -156,7 +166,7 @@ def moments_in_frame(sums: tuple[Any, ...], frame: HostArray, k: int) -> WordMom
     values, vectors = leading_eigenpairs(symmetrized(frame.T @ pairs), k)
     white = vectors / np.sqrt(_floored(values))
     tensors = [mean @ white, np.diag(values / _floored(values)), project(third, [white] * 3)]
-    return WordMoments(tensors, frame @ white, (pairs @ white * np.sign(values)).T)
+    return WordMoments(tensors, frame @ white, (pairs @ white * np.sign(values)).T, values)
 
 
 def _pair_sums(rows: Rows, vectors: HostArray) -> HostArray:
