@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
@@ -30,6 +31,16 @@ def _find_blas(with_scipy: bool) -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+@cache
+def _keep_heap() -> None:
+    """Stop glibc from returning each step's temporaries to the system, only to fault them back in.
+
+    It keeps twice the largest block that was ever freed. In a new process that is so little that
+    a small decomposition spends over half its time in page faults.
+    """
+    np.empty(2**24, np.uint8)
+
+
 def worker_count() -> int:
     """Return how many threads to use: as many as the caller allows BLAS."""
     if _held_count:
@@ -45,6 +56,7 @@ def serial_blas(when: bool = True) -> Iterator[None]:
     The limit belongs to the whole process, so only the first caller sets and restores it.
     """
     global _held_count
+    _keep_heap()
     if not (when and _owner.acquire(blocking=False)):
         yield
         return

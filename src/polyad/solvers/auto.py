@@ -91,7 +91,8 @@ def _quick_fit(problem: Problem, whole: Problem, run: Run) -> tuple[Fit | None, 
     for _ in range(3 if pencil else 1):
         descent = Descent(problem, cheap_start(problem, run), run, damping=1e-4)
         # A good start is either done in a few steps or visibly on its way.
-        fit = converge(descent.advance_while_falling(6, 0.5), 10 if problem.rank <= 20 else 0)
+        steps, more = (6, 10) if problem.rank <= 20 else (3, 0)
+        fit = converge(descent.advance_while_falling(steps, 0.5), more)
         fits.append(without_spare_terms(problem, run.finish("gauss_newton", problem, fit), run))
         grade = judge(problem, fits[-1], run, whole)
         if grade == Judgement.CONVINCING:

@@ -32,7 +32,7 @@ class Schedule(NamedTuple):
 def grow_and_prune(problem: Problem, schedule: Schedule, run: Run, start: CP | None = None) -> CP:
     """Return at most `problem.rank` terms that are ready to be polished."""
     width = problem.rank + max(2, math.ceil(schedule.spare * problem.rank))
-    rough, ridge = _in_single_precision(problem), schedule.ridge
+    rough, ridge = in_single_precision(problem), schedule.ridge
     cp = _first_terms(rough, width, run) if start is None else start
     for stage in range(40):
         current = rough if ridge > 2e-4 else problem
@@ -40,21 +40,23 @@ def grow_and_prune(problem: Problem, schedule: Schedule, run: Run, start: CP | N
         opening = start is None and stage < 3
         damping = 0.1 if stage == 0 and opening else ridge
         descent = Descent(
-            current, cp, run, tol=1e-6, ridge=ridge, damping=damping, products=schedule.products
+            current, cp, run, tol=1e-3, ridge=ridge, damping=damping, products=schedule.products
         )
         cp = surviving_terms(
             problem, descent.advance(schedule.steps * (3 if opening else 1)).model, ridge
         )
-        # Once the ridge alone explains the residual, the spare terms have nothing left to find.
-        settled = descent.rough_error < 3 * ridge * problem.unit * math.sqrt(problem.rank)
-        if (cp.rank >= problem.rank and settled and ridge < 2e-3) or ridge < 1e-5 or run.expired:
+        pull = ridge * problem.unit * math.sqrt(problem.rank)  # the residual that the ridge causes
+        # If that is all the residual, the spare terms have nothing left to find. If it is hardly
+        # any of it, a smaller ridge changes nothing.
+        settled = cp.rank >= problem.rank and descent.rough_error < 3 * pull and ridge < 7e-3
+        if settled or pull < 0.1 * descent.rough_error or ridge < 1e-5 or run.expired:
             break
-        ridge *= 0.35
+        ridge *= 0.25
     cp = _reseed(problem, placed_like(cp, problem.tensor.prototype), problem.rank, run)
     return feasible(problem, prune(problem, cp, problem.rank))
 
 
-def _in_single_precision(problem: Problem) -> Problem:
+def in_single_precision(problem: Problem) -> Problem:
     """Return the problem in float32 where that is cheap: while the ridge is large it is enough."""
     tensor = problem.tensor
     if type(tensor) is not DenseTensor or tensor.observed > 2**22 or not 1e-8 < problem.unit < 1e8:

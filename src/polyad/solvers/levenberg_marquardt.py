@@ -113,7 +113,8 @@ class Descent:
         rate = predicted / self._last_predicted if self._last_predicted else 1.0
         if predicted < self._floor:
             self._stalls += rate > 0.9
-            if self._stalls > 3 or not predicted > 100 * tensor.rounding * self._floor:
+            rounding = tensor.rounding * self._floor  # the gain that rounding alone would predict
+            if self._stalls > 3 or not predicted > (1e7 if rate > 0.1 else 1e4) * rounding:
                 return True
         level = (
             self.loss - 100 * self._floor if tensor.norm is not None else 1e-4 * self.problem.rank

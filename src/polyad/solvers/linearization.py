@@ -9,8 +9,17 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from polyad.algebra.cp import CP
-from polyad.algebra.namespace import Array, dot, eye, inner, is_positive, namespace, quotient
-from polyad.algebra.products import hadamard, pad_rows
+from polyad.algebra.namespace import (
+    Array,
+    dot,
+    epsilon,
+    eye,
+    inner,
+    is_positive,
+    namespace,
+    quotient,
+)
+from polyad.algebra.products import definite_inverse, hadamard, pad_rows
 from polyad.solvers.base import Problem
 from polyad.solvers.layout import Layout
 from polyad.tensors.incomplete import IncompleteTensor
@@ -58,7 +67,8 @@ class Linearization:
     def step(self, rhs: Array, shift: float, limit: int, restrict: Operator | None) -> Step:
         """Solve (JᵀJ + shift) x = rhs approximately, in at most `limit` products."""
         damped = self.diagonal + shift * eye(rhs.shape[2], rhs)
-        inverse = self.xp.linalg.inv(damped)
+        conditioned = shift > 1e3 * epsilon(rhs)
+        inverse = definite_inverse(damped) if conditioned else self.xp.linalg.inv(damped)
         blocks, rows, rank = rhs.shape
         direct = not restrict and blocks * rank**2 <= 10 * limit and blocks * rank**2 <= 300
 

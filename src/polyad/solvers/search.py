@@ -1,8 +1,10 @@
 """Repeat grow-and-prune, ever more patiently, until a fit convinces or keeps coming back."""
 
+import math
+
 from polyad.algebra.cp import CP
 from polyad.solvers.base import Fit, Problem, Run, Status
-from polyad.solvers.degeneracy import converge
+from polyad.solvers.degeneracy import converge, with_degeneracy
 from polyad.solvers.grow_and_prune import Schedule, grow_and_prune
 from polyad.solvers.judge import Judgement, judge
 from polyad.solvers.levenberg_marquardt import Descent
@@ -10,11 +12,11 @@ from polyad.solvers.spare_terms import without_spare_terms
 
 _LADDER = (
     Schedule(spare=0.2, ridge=0.1, steps=5, products=7),
-    Schedule(spare=0.15, ridge=0.1, steps=12, products=10),
-    Schedule(spare=0.3, ridge=0.1, steps=40, products=10),
-    Schedule(spare=0.45, ridge=0.07, steps=80, products=10),
+    Schedule(spare=0.25, ridge=0.1, steps=12, products=6),
+    Schedule(spare=0.3, ridge=0.1, steps=40, products=6),
+    Schedule(spare=0.45, ridge=0.07, steps=80, products=8),
 )
-_REGROW = Schedule(spare=0.25, ridge=0.003, steps=8, products=10)
+_REGROW = Schedule(spare=0.25, ridge=0.01, steps=5, products=7)
 
 _BUDGET = 4e10
 """Multiplications that a search may spend: a second or two. Crowded problems get more."""
@@ -39,24 +41,43 @@ def search(problem: Problem, whole: Problem, start: CP | None, run: Run, budget:
         best = without_spare_terms(problem, run.finish("gauss_newton", problem, best), run)
         grade = judge(problem, best, run, whole)
     # With many terms, a first fit that is close has only a few wrong, and is worth mending.
-    attempt, mend_first = 0, bool(best and problem.rank > 20 and problem.relative(best.error) < 0.2)
+    mend = bool(best and problem.rank > 20 and problem.relative(best.error) < 0.2)
+    attempts, mended_in_vain = 0, False
     while best is None or (
         repeats < (Judgement.CONVINCING - grade) * budget
-        and (run.work < limit or attempt < 2 * budget)
-        and attempt < 24 * budget
+        and (run.work < limit or attempts < 2 * budget)
+        and attempts < 24 * budget
         and not run.expired
     ):
-        regrow = best.cp if best and attempt % 2 != mend_first else None
-        schedule = _REGROW if regrow else _fresh_schedule(problem, rung + attempt // 2)
-        descent = Descent(problem, grow_and_prune(problem, schedule, run, regrow), run, tol=1e-7)
-        fit = run.finish("grow and prune", problem, converge(descent, 100, patience=1e-3))
-        fit = without_spare_terms(problem, fit, run)
+        regrow = best.cp if best and mend else None
+        schedule = _REGROW if regrow else _fresh_schedule(problem, rung)
+        fit = _contender(problem, grow_and_prune(problem, schedule, run, regrow), best, run)
+        fit = without_spare_terms(problem, run.finish("grow and prune", problem, fit), run)
         gain = _gain(problem, best, fit) if best else 1.0
-        repeats = 0 if gain > _SAME else repeats + (gain > -_SAME and not regrow)
+        repeats = 0 if gain > _SAME else repeats + (gain > -_SAME and not mend)
         if gain > 0:
             best, grade = fit, judge(problem, fit, run, whole)
-        attempt += 1
+        attempts, rung = attempts + 1, rung + (not mend)
+        # Among few terms, a second try at mending the same fit finds what the first did.
+        mended_in_vain = gain <= _SAME and (mend or mended_in_vain)
+        mend = not mend and (problem.rank > 12 or not mended_in_vain)
     return best
+
+
+def _contender(problem: Problem, start: CP, best: Fit | None, run: Run) -> Fit:
+    """Descend for as long as that can change how the fit compares with the best one."""
+    descent = Descent(problem, start, run, tol=1e-7, damping=1e-4)
+    target = problem.relative(best.error) if best else math.inf
+    error = problem.relative(descent.rough_error)
+    for _ in range(12):
+        before, error = error, problem.relative(descent.advance(8).rough_error)
+        fall = before - error
+        crawling = fall < (1e-2 if problem.rank > 20 else 0.1 * _SAME) * error
+        hopeless = error - 10 * fall > target * (1 + _SAME)
+        repeated = abs(error - target) + fall < 0.5 * _SAME * error
+        if descent.converged or crawling or hopeless or repeated or run.expired:
+            break
+    return with_degeneracy(problem, descent.fit())
 
 
 def _gain(problem: Problem, old: Fit, new: Fit) -> float:

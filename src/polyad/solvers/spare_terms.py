@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from polyad.algebra.cp import CP, parameter_count
+from polyad.algebra.cp import CP, parameter_count, placed_like
 from polyad.algebra.namespace import inner, to_host
 from polyad.algebra.products import grams, hadamard
 from polyad.solvers.base import Fit, Problem, Run
 from polyad.solvers.degeneracy import converge
-from polyad.solvers.grow_and_prune import surviving_terms
+from polyad.solvers.grow_and_prune import in_single_precision, surviving_terms
 from polyad.solvers.judge import is_exact
 from polyad.solvers.levenberg_marquardt import Descent
 from polyad.solvers.starts import cheap_start
@@ -36,13 +36,15 @@ def without_spare_terms(problem: Problem, fit: Fit, run: Run) -> Fit:
 
 def _thinned(problem: Problem, cp: CP, ridge: float, run: Run) -> CP:
     """Slide along the exact fits under a ridge, which merges terms where it can."""
-    descent = Descent(problem, cp, run, tol=1e-8, ridge=ridge, damping=ridge, products=8)
+    rough = in_single_precision(problem) if ridge > 0.01 else problem
+    cp = placed_like(cp, rough.tensor.prototype)
+    descent = Descent(rough, cp, run, tol=1e-8, ridge=ridge, damping=ridge, products=8)
     descent.advance(2)
     for _ in range(20):
         before = inner(descent.point, descent.point)
         if before - inner(descent.advance(3).point, descent.point) < 1e-4 * before:
             break
-    return surviving_terms(problem, descent.model, ridge)
+    return surviving_terms(problem, placed_like(descent.model, problem.tensor.prototype), ridge)
 
 
 def _exact(problem: Problem, start: CP, run: Run) -> Fit | None:

@@ -53,7 +53,7 @@ def _alternate(problem: Problem, start: CP, run: Run, sweeps: int, ridge: float 
         # Random terms overlap the tensor so little that a ridge from the outset would kill them.
         alternation.sweep(ridge * 0.8**sweep if sweep > 1 else 0.0)
         flat = ridge * 0.8**sweep < 1e-4 and abs(before - alternation.loss) < 1e-3 * before
-        if run.expired or flat or alternation.loss < 1e-5 * problem.rank:
+        if run.expired or flat or alternation.loss < 1e-4 * problem.rank:
             break
     return alternation.model
 
