@@ -66,7 +66,7 @@ class MixtureModel(DensityMixin, LatentModel):  # type: ignore[misc]
         run.say("refining on all samples")
         em = EM(family, rows, place, self.tol >= 1e-5, labelled)
         with serial_blas(rows.count * stats.size < 1e7):
-            result = em.climb(np.stack(starts), [(self.max_iter, 1)], self.tol)
+            result = em.race(np.stack(starts), [(self.max_iter, 1)], self.tol)
         return result.states[0], Outcome(result.converged, result.steps, float(result.scores[0]))
 
     def _apply(self, X: Any, pick: Callable[[Array, Array], Array]) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 
 from polyad.algebra.blocks import Rows
 from polyad.algebra.namespace import Array, HostArray, cast, like, namespace, to_host
-from polyad.models.shared.acceleration import Climb, race
+from polyad.models.shared.acceleration import Climb, climb, race
 from polyad.moments.sums import with_ones
 
 
@@ -60,17 +60,22 @@ def statistics(weights: HostArray, means: HostArray) -> HostArray:
     return np.asarray(np.column_stack([np.ones(len(means)), means]) * weights[:, None])
 
 
-def posteriors(slopes: Array, intercepts: Array, features: Any) -> tuple[Array, Array, Array]:
-    """Return unnormalised `(..., k, n)` posteriors, their sums, and the log-densities."""
+def log_joint(slopes: Array, intercepts: Array, features: Any) -> Array:
+    """Return the `(..., k, n)` logarithms of weight × density, without `Family.deviation`."""
     xp = namespace(slopes)
     flat = xp.reshape(slopes, (-1, slopes.shape[-1]))
-    odds = (
-        np.ascontiguousarray((features @ flat.T).T)
-        if hasattr(features, "indptr")
-        else flat @ features.T
-    )
-    odds = xp.reshape(odds, (*intercepts.shape, -1))
-    odds += intercepts[..., None]
+    if hasattr(features, "indptr"):
+        logs = np.ascontiguousarray((features @ flat.T).T)
+    else:
+        logs = flat @ features.T
+    logs = xp.reshape(logs, (*intercepts.shape, -1))
+    logs += intercepts[..., None]
+    return logs
+
+
+def posteriors(slopes: Array, intercepts: Array, features: Any) -> tuple[Array, Array, Array]:
+    """Return unnormalised `(..., k, n)` posteriors, their sums, and the log-densities."""
+    xp, odds = namespace(slopes), log_joint(slopes, intercepts, features)
     top = xp.max(odds, axis=-2, keepdims=True)
     odds -= top
     floor = -40.0 if odds.dtype == xp.float32 else -300.0  # subnormal numbers are slow
@@ -152,14 +157,20 @@ class EM:
         self.rough = rough and labelled is None  # a correction would leave only the rounding
         self.labelled = labelled and labelled._replace(stats=like(labelled.stats, place))
 
-    def climb(self, starts: HostArray, rounds: Sequence[tuple[int, int]], tol: float) -> Climb:
+    def climb(self, starts: HostArray, max_iter: int, tol: float) -> Climb:
+        """Advance all starts together, and keep their order."""
+        return self._on_host(climb(self._step, self._placed(starts), max_iter, tol))
+
+    def race(self, starts: HostArray, rounds: Sequence[tuple[int, int]], tol: float) -> Climb:
         """Climb in rounds of `(steps, survivors)`, and return the best starts first."""
-        root = self.family.positive
-        result = race(
-            self._step, like(np.sqrt(starts) if root else starts, self.place), rounds, tol
-        )
+        return self._on_host(race(self._step, self._placed(starts), rounds, tol))
+
+    def _placed(self, stats: HostArray) -> Array:
+        return like(np.sqrt(stats) if self.family.positive else stats, self.place)
+
+    def _on_host(self, result: Climb) -> Climb:
         states = to_host(result.states)
-        return result._replace(states=states**2 if root else states)
+        return result._replace(states=states**2 if self.family.positive else states)
 
     def _step(self, states: Array) -> tuple[Array, Array]:
         xp, root = namespace(states), self.family.positive
@@ -181,3 +192,19 @@ def evaluate(family: Family, stats: HostArray, block: Any) -> tuple[Array, Array
     placed = stats if hasattr(features, "indptr") else like(stats, features)
     odds, total, scores = posteriors(*family.coefficients(placed), features)
     return (odds / total).T, scores + family.deviation(placed, features)
+
+
+def likeliest(family: Family, stats: HostArray, rows: Rows) -> tuple[HostArray, HostArray]:
+    """Return each row's most probable component, and the logarithm of their joint density."""
+    coefficients = family.coefficients(stats)
+
+    def on_block(block: Any) -> HostArray:
+        features = family.features(block)[0]
+        features = features if hasattr(features, "indptr") else to_host(features)
+        logs = features @ coefficients[0].T + coefficients[1]
+        owners = logs.argmax(axis=1)
+        scores = logs[np.arange(len(logs)), owners] + family.deviation(stats, features)
+        return np.column_stack([owners, scores])
+
+    owners, scores = rows.collect(on_block, 1024).T
+    return owners.astype(int), scores

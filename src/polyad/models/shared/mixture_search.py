@@ -1,7 +1,7 @@
 """Get EM out of poor optima: fit too many components, merge, and re-seed where the fit is worst."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -13,7 +13,7 @@ from polyad.algebra.threads import serial_blas
 from polyad.models.shared.mixture_em import (
     EM,
     Family,
-    evaluate,
+    likeliest,
     mean_features,
     shares,
     statistics,
@@ -21,9 +21,12 @@ from polyad.models.shared.mixture_em import (
 from polyad.solvers.base import Run
 
 
-def spare_count(k: int) -> int:
-    """Return how many components to fit beyond those asked for."""
-    return math.ceil(0.3 * k) + 1 if k > 1 else 0
+class Candidate(NamedTuple):
+    """A mixture, its mean log-likelihood, and how much more that was with spare components."""
+
+    stats: HostArray
+    score: float
+    spare_gain: float
 
 
 class MixtureSearch:
@@ -40,65 +43,74 @@ class MixtureSearch:
         self.counts = np.ones(self.rows.count) if counts is None else to_host(counts)
         self.average = self.counts @ self.features / self.counts.sum()
         self.tol = 0.02 / float(self.counts.sum())
+        self.width = k + (math.ceil(0.3 * k) + 1 if k > 1 else 0)
+        self.noise = (1 + self.features.shape[1]) / float(self.counts.sum())
+        """About what one more component gains on noise alone."""
 
     def best(self, start: HostArray | None) -> HostArray:
         """Return the best statistics found from a start with any number of components."""
         size = getattr(self.features, "nnz", None) or math.prod(self.features.shape)
         work = self.k * (size + 60 * self.rows.count + 30 * self.features.shape[1])
         affordable = min(int(6e7 / work), 48)
-        width = self.k + spare_count(self.k)
         with serial_blas(work < 1e6):
-            best = self._shrunk(self._grown(start, width))
-            if self.k == 1:
-                return best[0]
+            (best,) = self._shrunk([self._grown(start, self.width)])
+            if self.k == 1 or self._is_plain(best):
+                return best.stats
             if affordable < 8:
-                # Less than a new component gains on noise alone is no sign of a better optimum.
-                noise = 0.3 * best[0].shape[1] / self.counts.sum()
-                return self._reseeded(*best, noise, patience=1 + bool(affordable))
-            fresh = [self._shrunk(self._grown(None, width)) for _ in range(5)]
-            agreed = max(abs(score - best[1]) for _, score in fresh) < 10 * self.tol
+                return self._reseeded(best, 0.3 * self.noise, patience=1 + bool(affordable))
+            found = [best, *self._fresh(5)]
+            agreed = max(abs(other.score - best.score) for other in found) < 10 * self.tol
             if not agreed:  # re-seeding tends to merge back to where it began; new starts do not
-                fresh += [self._shrunk(self._grown(None, width)) for _ in range(affordable // 2)]
+                found += self._fresh(affordable // 2)
             if work < 2e5 or not agreed:
-                fresh.append(self._race(affordable, thorough=work < 2e5))
-            best = max([best, *fresh], key=lambda pair: pair[1])
-            return self._reseeded(*best, 50 * self.tol, patience=1 if agreed else 4)
+                found.append(self._race(affordable, thorough=work < 2e5))
+            best = max(found, key=lambda candidate: candidate.score)
+            return self._reseeded(best, 50 * self.tol, patience=1 if agreed else 4)
 
-    def _reseeded(self, stats: HostArray, score: float, noise: float, patience: int) -> HostArray:
-        """Add components and merge again, until `patience` tries in a row gain only `noise`."""
-        misses = 0
+    def _is_plain(self, found: Candidate) -> bool:
+        """Whether the spare components found only noise, and none of the others is spare.
+
+        A poor optimum misses a component, and so has another that is tiny or lies on its neighbour.
+        """
+        if found.spare_gain > 2 * self.noise * (self.width - self.k):
+            return False
+        divergence = self._divergences(found.stats) + np.diag(np.full(self.k, np.inf))
+        absorbed = shares(found.stats)[:, None] * divergence
+        return bool(divergence.min() > 5 and absorbed.min() > 10 * self.noise)
+
+    def _reseeded(self, best: Candidate, enough: float, patience: int) -> HostArray:
+        """Add components and merge again, until `patience` tries in a row do not gain `enough`."""
+        misses, width = 0, self.k + max((self.width - self.k) // 2, 2)
         for _ in range(40):
-            self.run.say(f"search: log-likelihood {score:.5f} a sample")
-            trial, reached = self._shrunk(
-                self._grown(stats, self.k + max(spare_count(self.k) // 2, 2))
-            )
-            misses = 0 if reached - score > noise else misses + 1
+            self.run.say(f"search: log-likelihood {best.score:.5f} a sample")
+            (trial,) = self._shrunk([self._grown(best.stats, width)])
+            misses = 0 if trial.score - best.score > enough else misses + 1
             if not misses:  # where one component was missing, others are likely to be
                 patience = max(patience, 3)
-            stats, score = (trial, reached) if reached > score else (stats, score)
-            if misses == patience:
+            best = max(best, trial, key=lambda candidate: candidate.score)
+            if misses == patience or self._is_plain(best):
                 break
-        return stats
+        return best.stats
 
-    def _climb(self, stats: HostArray, steps: int) -> tuple[HostArray, float]:
-        result = self.em.climb(stats[None], [(steps, 1)], self.tol * max(self.k - 8, 1))
-        return result.states[0], float(result.scores[0])
+    def _fresh(self, count: int) -> list[Candidate]:
+        return self._shrunk([self._grown(None, self.width) for _ in range(count)])
 
-    def _shrunk(self, stats: HostArray) -> tuple[HostArray, float]:
-        """Let all components settle, merge down to k, and let those settle."""
+    def _shrunk(self, starts: list[HostArray]) -> list[Candidate]:
+        """Let all components settle, merge down to k, and let those settle: all starts at once."""
         steps = int(np.clip(2e7 / (self.rows.count * self.k), 5, 60))
-        stats = self._climb(stats, min(steps, 25))[0]
-        return self._climb(self._merged(stats), steps if steps > 8 else 2)
+        tol = self.tol * max(self.k - 8, 1)
+        wide = self.em.climb(np.stack(starts), min(steps, 25), max(tol, 0.1 * self.noise))
+        merged = np.stack([self._merged(stats) for stats in wide.states])
+        narrow = self.em.climb(merged, steps if steps > 8 else 2, tol)
+        return list(map(Candidate, narrow.states, narrow.scores, wide.scores - narrow.scores))
 
-    def _race(self, count: int, thorough: bool) -> tuple[HostArray, float]:
+    def _race(self, count: int, thorough: bool) -> Candidate:
         starts = np.stack([self._grown(None, self.k) for _ in range(count)])
-        rounds = (
-            [(30, count // 2), (90, count // 6), (300, 1)]
-            if thorough
-            else [(12, count // 4), (30, 2), (90, 1)]
-        )
-        result = self.em.climb(starts, rounds, self.tol / (100 if thorough else 1))
-        return result.states[0], float(result.scores[0])
+        rounds = [(12, count // 4), (30, 2), (90, 1)]
+        if thorough:
+            rounds = [(30, count // 2), (90, count // 6), (300, 1)]
+        result = self.em.race(starts, rounds, self.tol / (100 if thorough else 1))
+        return Candidate(result.states[0], result.scores[0], math.inf)
 
     def _dense(self, positions: HostArray) -> Any:
         rows = self.features[positions]
@@ -123,12 +135,7 @@ class MixtureSearch:
     def _poorly_fitted(self, stats: HostArray, count: int) -> tuple[HostArray, HostArray]:
         """Pick samples and their components: from heavy or loose ones, outliers, and any."""
 
-        def on_block(block: Any) -> HostArray:
-            posterior, scores = map(to_host, evaluate(self.family, stats, block))
-            return np.column_stack([posterior.argmax(axis=1), scores])
-
-        rng, (owners, scores) = self.run.rng, self.rows.collect(on_block, 1024).T
-        owners = owners.astype(int)
+        rng, (owners, scores) = self.run.rng, likeliest(self.family, stats, self.rows)
         scores = scores - np.log(shares(stats))[owners]  # rare is not the same as poorly fitted
         mass = np.bincount(owners, self.counts, len(stats))
         typical = np.bincount(owners, scores * self.counts, len(stats)) / (mass + 1e-300)
@@ -142,13 +149,17 @@ class MixtureSearch:
         picks = np.r_[members, others].astype(int)[:count]
         return picks, owners[picks]
 
-    def _merge_costs(self, stats: HostArray) -> HostArray:
-        """Return about how much likelihood the merging of each pair would lose (Ward's rule)."""
+    def _divergences(self, stats: HostArray) -> HostArray:
+        """Return the Kullback-Leibler divergence of each component (a row) from each other."""
         weights = shares(stats)
         means = 0.99 * mean_features(stats) + 0.01 * self.average  # off the boundary
         slopes, intercepts = self.family.coefficients(statistics(weights, means))
         fits = means @ slopes.T + (intercepts - np.log(weights))
-        divergence = np.abs(np.diag(fits)[:, None] - fits)  # Kullback-Leibler, of row from column
+        return np.asarray(np.abs(np.diag(fits)[:, None] - fits))
+
+    def _merge_costs(self, stats: HostArray) -> HostArray:
+        """Return about how much likelihood the merging of each pair would lose (Ward's rule)."""
+        weights, divergence = shares(stats), self._divergences(stats)
         halfway = 0.5 * (divergence + divergence.T) / (1 / weights[:, None] + 1 / weights)
         # A tiny, narrow component is far from all others, yet costs little to absorb.
         absorbed = weights[:, None] * divergence
