@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from polyad.algebra.cp import CP, from_factors
 from polyad.algebra.namespace import Array, eye, inner, namespace
-from polyad.algebra.products import grams, hadamard
+from polyad.algebra.products import definite_inverse, grams, hadamard
 from polyad.solvers.base import Fit, Problem, Run, Solver, Status
 from polyad.solvers.constraints import feasible
 from polyad.solvers.degeneracy import with_degeneracy
@@ -74,6 +74,8 @@ class Alternation:
             return _nonnegative_rows(normal, product, self.pushed[mode])
         if normal.ndim == 3:
             return self.xp.linalg.solve(normal, product[..., None])[..., 0]
+        if ridge > 1e-4 and normal.shape[0] > 64:
+            return product @ definite_inverse(normal)
         if product.shape[0] > 2 * product.shape[1]:
             return product @ self.xp.linalg.inv(normal)
         return self.xp.linalg.solve(normal, product.T).T

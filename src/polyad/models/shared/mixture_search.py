@@ -57,7 +57,8 @@ class MixtureSearch:
             if self.k == 1 or self._is_plain(best):
                 return best.stats
             if affordable < 8:
-                return self._reseeded(best, 0.3 * self.noise, patience=1 + bool(affordable))
+                patience = 4 if self._has_idle(best.stats) else 1 + bool(affordable)
+                return self._reseeded(best, 0.3 * self.noise, patience)
             found = [best, *self._fresh(5)]
             agreed = max(abs(other.score - best.score) for other in found) < 10 * self.tol
             if not agreed:  # re-seeding tends to merge back to where it began; new starts do not
@@ -74,9 +75,11 @@ class MixtureSearch:
         """
         if found.spare_gain > 2 * self.noise * (self.width - self.k):
             return False
-        divergence = self._divergences(found.stats) + np.diag(np.full(self.k, np.inf))
-        absorbed = shares(found.stats)[:, None] * divergence
-        return bool(divergence.min() > 5 and absorbed.min() > 10 * self.noise)
+        return bool(self._divergences(found.stats).min() > 5 and not self._has_idle(found.stats))
+
+    def _has_idle(self, stats: HostArray) -> bool:
+        """Whether another component could absorb one at little cost."""
+        return bool((shares(stats)[:, None] * self._divergences(stats)).min() < 10 * self.noise)
 
     def _reseeded(self, best: Candidate, enough: float, patience: int) -> HostArray:
         """Add components and merge again, until `patience` tries in a row do not gain `enough`."""
@@ -150,12 +153,15 @@ class MixtureSearch:
         return picks, owners[picks]
 
     def _divergences(self, stats: HostArray) -> HostArray:
-        """Return the Kullback-Leibler divergence of each component (a row) from each other."""
+        """Return the Kullback-Leibler divergence of each component (a row) from each other.
+
+        The diagonal is infinite.
+        """
         weights = shares(stats)
         means = 0.99 * mean_features(stats) + 0.01 * self.average  # off the boundary
         slopes, intercepts = self.family.coefficients(statistics(weights, means))
         fits = means @ slopes.T + (intercepts - np.log(weights))
-        return np.asarray(np.abs(np.diag(fits)[:, None] - fits))
+        return np.asarray(np.abs(np.diag(fits)[:, None] - fits) + np.diag(weights * np.inf))
 
     def _merge_costs(self, stats: HostArray) -> HostArray:
         """Return about how much likelihood the merging of each pair would lose (Ward's rule)."""
@@ -163,9 +169,7 @@ class MixtureSearch:
         halfway = 0.5 * (divergence + divergence.T) / (1 / weights[:, None] + 1 / weights)
         # A tiny, narrow component is far from all others, yet costs little to absorb.
         absorbed = weights[:, None] * divergence
-        costs = np.minimum(halfway, np.minimum(absorbed, absorbed.T))
-        np.fill_diagonal(costs, np.inf)
-        return np.asarray(costs)
+        return np.asarray(np.minimum(halfway, np.minimum(absorbed, absorbed.T)))
 
     def _merged(self, stats: HostArray) -> HostArray:
         """Merge the pair that costs the least likelihood, until k are left."""

@@ -5,11 +5,12 @@ from collections.abc import Callable
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from polyad.algebra.cp import CP, normalized
+from polyad.algebra.cp import CP, normalized, on_host
 from polyad.algebra.namespace import HostArray
 from polyad.solvers import Auto
 from polyad.solvers.auto import threads_for
 from polyad.solvers.base import Fit, Problem, Run, solve
+from polyad.solvers.grow_and_prune import in_single_precision
 from polyad.solvers.levenberg_marquardt import Descent
 from polyad.solvers.starts import cheap_start, greedy_terms
 from polyad.solvers.terms import rank1_updates, reweighted
@@ -33,7 +34,11 @@ def decompose_moment(
         if start is None and not rough:
             cp = solve(Auto(budget=0.5), problem, quiet).cp
             return greedy_terms(problem, quiet, cp)
-        cp = cheap_start(problem, quiet) if start is None else _completed(problem, start, quiet)
+        if start is None:  # the sweeps of an overcomplete start need few digits
+            sweeps = rank > max(moment.shape)
+            cp = on_host(cheap_start(in_single_precision(problem) if sweeps else problem, quiet))
+        else:
+            cp = _completed(problem, start, quiet)
         if not rough:
             return Descent(problem, cp, quiet, tol=1e-8, damping=0.01).advance(100).model
         return Descent(problem, cp, quiet, tol=1e-3, ridge=1e-3, damping=0.01).advance(12).model

@@ -8,6 +8,9 @@ import numpy as np
 from polyad.algebra.kernels import kernel
 from polyad.algebra.namespace import HostArray
 
+_LANES = 32
+"""Loops over a document are padded to a multiple of this, which leaves them no scalar tail."""
+
 
 def pair_products(
     block: Any, weights: HostArray, vectors: HostArray
@@ -29,16 +32,19 @@ def _pair_products(
     back: HostArray,
 ) -> None:
     size = vectors.shape[1]
+    total = np.empty(size, np.float32)
     for d in range(len(totals)):
-        total = totals[d]
+        total[:] = 0.0
         for p in range(starts[d], starts[d + 1]):
-            row, count = vectors[words[p]], np.float32(counts[p])
+            word, count = np.uint32(words[p]), np.float32(counts[p])
             for j in range(size):
-                total[j] += count * row[j]
+                total[j] += count * vectors[word, j]
         for p in range(starts[d], starts[d + 1]):
-            row, count = back[words[p]], np.float32(counts[p] * weights[d])
+            word, count = np.uint32(words[p]), np.float32(counts[p] * weights[d])
             for j in range(size):
-                row[j] += count * total[j]
+                back[word, j] += count * total[j]
+        for j in range(size):
+            totals[d, j] = total[j]
 
 
 @kernel()
@@ -67,44 +73,80 @@ def infer_shares(
     The expected counts of each word in each topic are added to `expected`, unless it is empty.
     `bounds` gets each document's lower bound on its log-likelihood.
     """
-    k, priors = topics.shape[1], np.array([math.lgamma(a) for a in alpha])
-    shares, pull = np.zeros(k, topics.dtype), np.zeros(k, topics.dtype)
-    one = np.ones(1, topics.dtype)
+    k, longest, prior = topics.shape[1], 0, 0.0
     for d in range(len(gammas)):
-        gamma, first, stop = gammas[d], starts[d], starts[d + 1]
-        shares[:] = 1.0
-        last = False
-        for step in range(101):
-            pull[:] = 0.0
-            length = 0.0
-            for p in range(first, stop):
-                word, chance = words[p], one[0] * np.float32(1e-30)
-                for j in range(k):
-                    chance += topics[word, j] * shares[j]
-                weight = np.float32(counts[p]) / chance
-                length += counts[p]
-                for j in range(k):
-                    pull[j] += weight * topics[word, j]
-                if last:
-                    bounds[d] += counts[p] * math.log(chance)
-                    if len(expected):
-                        for j in range(k):
-                            expected[word, j] += weight * topics[word, j] * shares[j]
-            if last:
-                break
-            change = 0.0
+        longest = max(longest, starts[d + 1] - starts[d])
+    for j in range(k):
+        prior += alpha[j]
+    table = np.zeros((k, longest + _LANES), topics.dtype)
+    own, ratios = np.zeros(longest + _LANES, topics.dtype), np.zeros(longest + _LANES, topics.dtype)
+    shares = np.empty(k, topics.dtype)
+    for d in range(len(gammas)):
+        first, size, length = starts[d], starts[d + 1] - starts[d], 0.0
+        for p in range(size):  # by topic, so that one which has dropped out costs nothing
+            word, own[p] = np.uint32(words[first + p]), counts[first + p]
+            length += own[p]
             for j in range(k):
-                new = alpha[j] + pull[j] * shares[j]
-                change += abs(new - gamma[j])
-                gamma[j] = new
-            last = step > 2 and (change <= tolerance * length or step == 99)
-            for j in range(k):
-                # The first steps are plain EM, since exp(ψ) drops a topic for good once it is low.
-                shares[j] = gamma[j] if step < 2 else _exp_digamma(gamma[j]) + 1e-20
+                table[j, p] = topics[word, j]
+        for p in range(size, size + _LANES):
+            own[p] = 0.0
+        gamma, padded = gammas[d], (size + _LANES - 1) // _LANES * _LANES
+        _fit_document(table, own, padded, alpha, tolerance * length, gamma, shares, ratios)
         # Σγ = Σα + length, so the terms in ψ(Σγ) cancel.
-        bounds[d] += math.lgamma(alpha.sum()) - math.lgamma(gamma.sum())
+        bound = math.lgamma(prior) - math.lgamma(prior + length)
+        for p in range(size):
+            bound += own[p] * math.log(own[p] / ratios[p]) if own[p] else 0.0
         for j in range(k):
-            if gamma[j] - alpha[j] > 1e-9:
-                bounds[d] += (
-                    math.lgamma(gamma[j]) - priors[j] - (gamma[j] - alpha[j]) * math.log(shares[j])
+            if shares[j] > 0:
+                gained = gamma[j] - alpha[j]
+                bound += (
+                    math.lgamma(gamma[j]) - math.lgamma(alpha[j]) - gained * math.log(shares[j])
                 )
+                for p in range(size if len(expected) else 0):
+                    expected[np.uint32(words[first + p]), j] += ratios[p] * table[j, p] * shares[j]
+        bounds[d] = bound
+
+
+@kernel()
+def _fit_document(
+    table: HostArray,
+    counts: HostArray,
+    size: int,
+    alpha: HostArray,
+    tolerance: float,
+    gamma: HostArray,
+    shares: HostArray,
+    ratios: HostArray,
+) -> None:
+    """Set `gamma` from the final `shares`, and `ratios` to each word's count over its chance."""
+    k = len(alpha)
+    for j in range(k):
+        shares[j] = 1.0
+    for step in range(100):
+        for p in range(size):
+            ratios[p] = 1e-30
+        for j in range(k):
+            share = shares[j]
+            if share > 0:
+                for p in range(size):
+                    ratios[p] += share * table[j, p]
+        for p in range(size):
+            ratios[p] = np.float32(counts[p]) / ratios[p]
+        change = most = 0.0
+        for j in range(k):
+            pull = np.float32(0) * shares[j]
+            if shares[j] > 0:
+                for p in range(size):
+                    pull += ratios[p] * table[j, p]
+            change += abs(alpha[j] + pull * shares[j] - gamma[j])
+            gamma[j] = alpha[j] + pull * shares[j]
+            most = max(most, gamma[j])
+        if step == 99 or (step > 2 and change <= tolerance):
+            return
+        # The first steps are plain EM, since exp(ψ) drops a topic for good once it is low.
+        least = min(0.065, 0.5 * most)
+        for j in range(k):
+            if step < 2:
+                shares[j] = gamma[j]
+            elif shares[j] > 0:
+                shares[j] = _exp_digamma(gamma[j]) + 1e-20 if gamma[j] > least else 0.0
