@@ -11,6 +11,7 @@ from benchmarks.tools import DOCS
 SECTIONS = {
     "recovery": speed.recovery,
     "tensors": speed.tensors,
+    "measured": speed.measured,
     "models": speed.models,
     "papers": papers.claims,
     "samples": learning.errors,

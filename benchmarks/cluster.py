@@ -1,5 +1,6 @@
 """Data that is never in memory: a mapped file, and Dask workers."""
 
+import os
 import tempfile
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from benchmarks.tools import in_new_process, row_errors, timed
 from polyad import datasets
 
 ROWS, COLUMNS, BLOCK = 50_000_000, 20, 500_000
+KEEP_HEAP = {"MALLOC_MMAP_THRESHOLD_": "33554432", "MALLOC_TRIM_THRESHOLD_": "134217728"}
 
 
 def _block(means, seed):
@@ -31,14 +33,15 @@ def _read(path, start):
     return np.array(np.load(path, mmap_mode="r")[start : start + BLOCK])
 
 
-def _moment_pass(path, workers):
+def _moment_pass(path, workers, environment):
     import dask
     import dask.array as da
     from distributed import Client, LocalCluster
 
+    os.environ.update(environment)
     parts = [
         da.from_delayed(dask.delayed(_read)(path, start), (BLOCK, COLUMNS), float)
-        for start in range(0, 16 * BLOCK, BLOCK)
+        for start in range(0, 8 * BLOCK, BLOCK)
     ]
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(n_workers=workers, **options) as cluster, Client(cluster):
@@ -65,8 +68,11 @@ def streaming():
                 f"30 Gaussians from {8 * rows * COLUMNS / 1e9:g} GB on disk",
                 f"worst error {error:.2g} in {seconds:.3g} s; peak memory {peak / 1e9:.2f} GB",
             )
-        one, two = (_moment_pass(path, workers) for workers in (1, 2))
-        yield (
-            "A cumulant of 8 million × 20, on one and two single-threaded workers",
-            f"{one:.3g} s and {two:.3g} s: {one / two:.2f} times as fast",
-        )
+        for name, environment in (("Dask's", {}), ("the manual's", KEEP_HEAP)):
+            one, two = (_moment_pass(path, workers, environment) for workers in (1, 2))
+            yield (
+                f"A cumulant of 4 million × 20, on one and two workers with {name} malloc settings",
+                f"{one:.3g} s and {two:.3g} s: {one / two:.2f} times as fast",
+            )
+        for name in KEEP_HEAP:
+            del os.environ[name]

@@ -94,6 +94,29 @@ def tensors():
         yield contest(name, _tensor_problems(shape, rank, **kind), ours, peers, _terms_found)
 
 
+def measured():
+    """Real tensors that TensorLy ships. Their components are not known, so compare the errors."""
+    from tensorly import datasets as shipped
+
+    from benchmarks.peers import SOLVERS
+
+    kinetic = shipped.load_kinetic()
+    solvers = {"polyad": _default} | {name: SOLVERS[name] for name in ("TensorLy", ALL[3])}
+    yield "Data", *solvers
+    for name, tensor, rank in [
+        ("COVID-19 serology", shipped.load_covid19_serology().tensor, 8),
+        ("IL-2 signalling", shipped.load_IL2data().tensor, 3),
+        ("Kinetic fluorescence", np.where(kinetic.missing_values_position, np.nan, kinetic.tensor), 4),
+    ]:
+        cells, seen = [], ~np.isnan(tensor)
+        for solve in solvers.values():
+            runs = [timed(solve, tensor, rank, seed) for seed in SEEDS]
+            residuals = [np.linalg.norm((tensor - polyad.CP(*cp).to_tensor())[seen]) for cp, _ in runs]
+            worst = max(residuals) / np.linalg.norm(tensor[seen])
+            cells.append(f"{worst:.5f} in {np.mean([seconds for _, seconds in runs]):.2g} s")
+        yield f"{name}, {'×'.join(map(str, tensor.shape))}, rank {rank}", *cells
+
+
 def recovery():
     from benchmarks.peers import SOLVERS
 

@@ -78,6 +78,7 @@ def map_threads(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
 
     That keeps every core busy through the entrywise work between the matrix products too.
     """
+    _keep_heap()
     workers = min(worker_count(), len(items))
     if workers < 2:
         return [function(item) for item in items]
