@@ -22,10 +22,8 @@ def _block(means, seed):
 
 
 def _fit_mapped(path, rows):
-    X, model = (
-        np.load(path, mmap_mode="r")[:rows],
-        polyad.SphericalGaussianMixture(30, random_state=0),
-    )
+    X = np.load(path, mmap_mode="r")[:rows]
+    model = polyad.SphericalGaussianMixture(30, random_state=0)
     return timed(lambda: model.fit(X).means_, patience=0)
 
 

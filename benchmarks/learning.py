@@ -29,10 +29,8 @@ def _multiview(n):
 
 def _dominant(sources):
     """Label the three samples that each source dominates most."""
-    labels, dominance = (
-        np.full(len(sources), -1),
-        np.abs(sources) / (1 + np.linalg.norm(sources, axis=1, keepdims=True)),
-    )
+    labels = np.full(len(sources), -1)
+    dominance = np.abs(sources) / (1 + np.linalg.norm(sources, axis=1, keepdims=True))
     for source, column in enumerate(dominance.T):
         labels[np.argsort(-column)[:3]] = source
     return labels

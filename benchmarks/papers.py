@@ -39,10 +39,8 @@ def _median_error(tensor, truth):
 def _fixed_points(ax):
     sizes = [(50, 25), (50, 50), (100, 50), (100, 200), (200, 100), (200, 400)]
     models = [polyad.CP(np.ones(k), random_factors([d] * 3, k, RNG, np.empty(0))) for d, k in sizes]
-    errors, rates = (
-        np.array([_median_error(cp, cp) for cp in models]),
-        np.array([k**0.5 / d for d, k in sizes]),
-    )
+    errors = np.array([_median_error(cp, cp) for cp in models])
+    rates = np.array([k**0.5 / d for d, k in sizes])
     ax.plot(rates, errors, "o", label="median error")
     ax.plot([0, rates.max()], [0, rates.max()], color="0.6", label="√k/d")
     ax.set(xlabel="√k/d", ylabel="error of a fixed point")

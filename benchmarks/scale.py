@@ -96,10 +96,8 @@ def _mixture(folder):
 
 
 def _symbols(folder):
-    x, model = (
-        datasets.make_categorical_hmm(10**7, 6, 12, random_state=1)[0],
-        polyad.CategoricalHMM(12, random_state=0),
-    )
+    x = datasets.make_categorical_hmm(10**7, 6, 12, random_state=1)[0]
+    model = polyad.CategoricalHMM(12, random_state=0)
     model.fit(x[:5000])
     short, long = (timed(model.fit, x[:n], patience=0)[1] for n in (10**6, 10**7))
     yield (

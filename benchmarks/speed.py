@@ -106,12 +106,18 @@ def measured():
     for name, tensor, rank in [
         ("COVID-19 serology", shipped.load_covid19_serology().tensor, 8),
         ("IL-2 signalling", shipped.load_IL2data().tensor, 3),
-        ("Kinetic fluorescence", np.where(kinetic.missing_values_position, np.nan, kinetic.tensor), 4),
+        (
+            "Kinetic fluorescence",
+            np.where(kinetic.missing_values_position, np.nan, kinetic.tensor),
+            4,
+        ),
     ]:
         cells, seen = [], ~np.isnan(tensor)
         for solve in solvers.values():
             runs = [timed(solve, tensor, rank, seed) for seed in SEEDS]
-            residuals = [np.linalg.norm((tensor - polyad.CP(*cp).to_tensor())[seen]) for cp, _ in runs]
+            residuals = [
+                np.linalg.norm((tensor - polyad.CP(*cp).to_tensor())[seen]) for cp, _ in runs
+            ]
             worst = max(residuals) / np.linalg.norm(tensor[seen])
             cells.append(f"{worst:.5f} in {np.mean([seconds for _, seconds in runs]):.2g} s")
         yield f"{name}, {'×'.join(map(str, tensor.shape))}, rank {rank}", *cells
@@ -189,10 +195,8 @@ def models():
         return model.fit(X).get_parameters()["measurement"]["pis"]
 
     X, truth = datasets.make_classes(30_000, 15, 12, random_state=1)
-    problem, ours = (
-        (X, np.hstack(truth.probabilities), 12),
-        _estimator(polyad.LatentClassModel, "probabilities_"),
-    )
+    problem = (X, np.hstack(truth.probabilities), 12)
+    ours = _estimator(polyad.LatentClassModel, "probabilities_")
     yield contest(
         "12 classes, 30,000 × 15 binary items",
         [problem],
@@ -217,10 +221,8 @@ def models():
 
     patient = {"n_iter": 100, "implementation": "scaling"}
     x, truth = datasets.make_categorical_hmm(200_000, 6, 12, random_state=1)
-    ours, peer = (
-        _estimator(polyad.CategoricalHMM, "emissionprob_"),
-        _estimator(hmm.CategoricalHMM, "emissionprob_", **patient),
-    )
+    ours = _estimator(polyad.CategoricalHMM, "emissionprob_")
+    peer = _estimator(hmm.CategoricalHMM, "emissionprob_", **patient)
     yield contest(
         "12 states, 6 symbols, 200,000 steps",
         [(x[:, None], truth.emissionprob, 12)],
@@ -230,10 +232,8 @@ def models():
     )
 
     X, truth = datasets.make_gaussian_hmm(200_000, 6, 12, noise=1, random_state=1)
-    ours, peer = (
-        _estimator(polyad.GaussianHMM, "means_"),
-        _estimator(hmm.GaussianHMM, "means_", **patient),
-    )
+    ours = _estimator(polyad.GaussianHMM, "means_")
+    peer = _estimator(hmm.GaussianHMM, "means_", **patient)
     yield contest(
         "12 Gaussian states in 6 dimensions, 200,000 steps",
         [(X, truth.means, 12)],

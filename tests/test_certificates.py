@@ -140,7 +140,8 @@ BLOCKS = [((2, 2, 1), 2), ((1, 3, 3), 2), ((2, 2, 2), 3), ((2, 2, 3), 3), *NOT_U
 @quick(60)
 @given(seeds, st.sampled_from(BLOCKS), st.integers(0, 5), st.integers(0, 5), st.booleans())
 def test_a_planted_non_unique_block_is_never_called_unique(seed, block, terms, rows, fourth):
-    rng, (shape, rank) = np.random.default_rng(seed), block
+    rng = np.random.default_rng(seed)
+    shape, rank = block
     factors = []
     for inner in gaussian_factors((*shape, 1)[: 3 + fourth], rank, seed):
         n = len(inner) + int(rng.integers(rows + 1))
@@ -256,7 +257,8 @@ def test_error_bars_cover_95_percent(kind):
 @pytest.mark.parametrize("symmetric", [False, True])
 def test_simulated_error_bars_agree_with_exact_ones(symmetric):
     factors = gaussian_factors([40], 12) * 3 if symmetric else gaussian_factors((15, 12, 30), 20)
-    cp, tangents = polyad.CP(np.ones(factors[0].shape[1]), factors), Terracini(factors, symmetric)
+    cp = polyad.CP(np.ones(factors[0].shape[1]), factors)
+    tangents = Terracini(factors, symmetric)
     exact = error_bars(cp, tangents, 1e-3, 1000, Budget.of(1))
     tangents.__class__ = type("Costly", (Terracini,), {"matrix_cost": np.inf})
     simulated = error_bars(cp, tangents, 1e-3, 1000, Budget.of(1))

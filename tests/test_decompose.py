@@ -48,7 +48,8 @@ def test_the_default_recovers_planted_components(shape, rank, kind):
 
 
 def test_even_symmetric_terms_keep_negative_weights():
-    factor, weights = gaussian_factors([8], 20)[0], np.linspace(3, 1, 20) * (-1.0) ** np.arange(20)
+    factor = gaussian_factors([8], 20)[0]
+    weights = np.linspace(3, 1, 20) * (-1.0) ** np.arange(20)
     result = decompose(full(weights, [factor] * 4), 20, symmetric=True, random_state=0)
     np.testing.assert_allclose(result.cp.weights, weights)
     assert all(np.array_equal(f, result.cp.factors[0]) for f in result.cp.factors)

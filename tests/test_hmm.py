@@ -29,10 +29,8 @@ def test_inference_agrees_with_enumerating_all_paths(fitted):
         emitted, outputs = model.emissionprob_[:, steps[:, 0]], model.emissionprob_
     else:
         pairs = zip(model.means_, model.covars_, strict=True)
-        emitted, outputs = (
-            np.array([multivariate_normal(*pair).pdf(steps) for pair in pairs]),
-            model.means_,
-        )
+        emitted = np.array([multivariate_normal(*pair).pdf(steps) for pair in pairs])
+        outputs = model.means_
     paths = np.array(list(itertools.product(range(3), repeat=6)))
     joint = model.startprob_[paths[:, 0]] * model.transmat_[paths[:, :-1], paths[:, 1:]].prod(
         axis=1
@@ -49,7 +47,8 @@ def test_inference_agrees_with_enumerating_all_paths(fitted):
 
 
 def test_inference_agrees_with_hmmlearn(fitted):
-    (model, steps), lengths = fitted, [1000, 1, 1500, len(fitted[1]) - 2501]
+    model, steps = fitted
+    lengths = [1000, 1, 1500, len(fitted[1]) - 2501]
     peer = model.to_hmmlearn()
     assert model.score(steps, lengths=lengths) == pytest.approx(peer.score(steps, lengths))
     assert model.bic(steps, lengths) == pytest.approx(peer.bic(steps, lengths))

@@ -41,10 +41,8 @@ def dense(tensor):
     )
 
 
-ONE, NONE = (
-    scipy.sparse.coo_array(([2.5], ([1], [0], [2])), (3, 3, 4)),
-    scipy.sparse.coo_array((2, 3, 4)),
-)
+ONE = scipy.sparse.coo_array(([2.5], ([1], [0], [2])), (3, 3, 4))
+NONE = scipy.sparse.coo_array((2, 3, 4))
 
 
 @pytest.mark.parametrize("name", ["x.tns", "x.tns.gz"])

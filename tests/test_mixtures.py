@@ -130,15 +130,11 @@ def test_constant_and_dependent_columns_are_set_aside():
 @pytest.mark.parametrize("kind", ["gaussians", "multiview"])
 def test_component_j_is_label_j(kind, refine):
     if kind == "gaussians":
-        (samples, truth), model = (
-            make_gaussians(40_000, 15, 20, noise=0.7, random_state=0),
-            SphericalGaussianMixture(20),
-        )
+        samples, truth = make_gaussians(40_000, 15, 20, noise=0.7, random_state=0)
+        model = SphericalGaussianMixture(20)
     else:
-        (samples, truth), model = (
-            make_multiview(40_000, (9, 9, 9), 20, random_state=0),
-            MultiViewMixture(20),
-        )
+        samples, truth = make_multiview(40_000, (9, 9, 9), 20, random_state=0)
+        model = MultiViewMixture(20)
     means = np.hstack(truth.means) if kind == "multiview" else truth.means
     labels = np.full(len(samples), -1)
     for j in range(19):  # the last component has no label
@@ -157,10 +153,8 @@ def test_component_j_is_label_j(kind, refine):
 @pytest.mark.parametrize("sizes", [(6, 6, 6), (30, 4, 9), (3, 3, 3, 3, 3, 3)])
 def test_the_pure_multiview_estimate_converges_under_skewed_correlated_noise(sizes):
     rng, errors, width = np.random.default_rng(0), [], sum(sizes)
-    means, weights = (
-        3 + rng.standard_normal((9, width)) * np.geomspace(1, 100, width),
-        rng.dirichlet(np.full(9, 10)),
-    )
+    means = 3 + rng.standard_normal((9, width)) * np.geomspace(1, 100, width)
+    weights = rng.dirichlet(np.full(9, 10))
     for n in (4000, 400_000):
         noise = (
             rng.exponential(size=(n, width))
@@ -169,10 +163,8 @@ def test_the_pure_multiview_estimate_converges_under_skewed_correlated_noise(siz
         )
         samples = means[rng.choice(9, n, p=weights)] + 0.6 * noise * np.geomspace(1, 100, width)
         model = MultiViewMixture(9, view_sizes=sizes, refine=False, random_state=0).fit(samples)
-        truth, found = (
-            means / np.geomspace(1, 100, width),
-            np.hstack(model.means_) / np.geomspace(1, 100, width),
-        )
+        truth = means / np.geomspace(1, 100, width)
+        found = np.hstack(model.means_) / np.geomspace(1, 100, width)
         errors.append(worst_row_error(truth, found, np.inf))
     assert errors[1] < min(errors[0] / 3, 0.1)
     np.testing.assert_allclose(model.weights_[partners(truth, found)], weights, atol=0.01)

@@ -46,7 +46,8 @@ def match(cp: Any, other: Any) -> Match:
     """
     from scipy.optimize import linear_sum_assignment
 
-    first, second = normalized(as_cp(cp, "cp")), normalized(as_cp(other, "other"))
+    first = normalized(as_cp(cp, "cp"))
+    second = normalized(as_cp(other, "other"))
     if first.shape != second.shape:
         raise ValueError(f"cannot match models of shapes {first.shape} and {second.shape}")
     cosines = np.stack([a.T @ b for a, b in zip(first.factors, second.factors, strict=True)])

@@ -69,12 +69,14 @@ def definite_inverse(matrices: Array) -> Array:
     xp, half = namespace(matrices), matrices.shape[-1] // 2
     if half <= 16 or xp is not np:
         return xp.linalg.inv(matrices)
-    first, across = definite_inverse(matrices[..., :half, :half]), matrices[..., :half, half:]
+    first = definite_inverse(matrices[..., :half, :half])
+    across = matrices[..., :half, half:]
     solved = first @ across
     second = definite_inverse(matrices[..., half:, half:] - across.mT @ solved)
     corner = -(solved @ second)
     inverse = np.empty_like(matrices)
-    inverse[..., :half, :half], inverse[..., :half, half:] = first - corner @ solved.mT, corner
+    inverse[..., :half, :half] = first - corner @ solved.mT
+    inverse[..., :half, half:] = corner
     inverse[..., half:, :half], inverse[..., half:, half:] = corner.mT, second
     return inverse
 

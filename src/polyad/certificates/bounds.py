@@ -51,7 +51,9 @@ def distance_bound(cp: CP, epsilon: float, budget: Budget) -> DistanceBound | No
     if 4 * curvature * epsilon >= floor:
         return None
     total = slope + math.sqrt(floor - 4 * curvature * epsilon)
-    near, far, weights = 2 * epsilon / total, total / (2 * curvature), np.abs(cp.weights) / scale
+    near = 2 * epsilon / total
+    far = total / (2 * curvature)
+    weights = np.abs(cp.weights) / scale
     is_global = len(factors) > 2 and any(
         global_distance(weights, ordered, epsilon) < far
         for _, three in grouped_factors(tangents.factors, False, budget)

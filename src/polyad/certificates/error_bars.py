@@ -69,7 +69,8 @@ def error_bars(
         undetermined = spread.trace > 0.01 / SINGULAR
         return np.where(undetermined, np.inf, deviation * np.sqrt(spread.trace * quantile))
 
-    sizes, tied = np.abs(cp.weights), math.sqrt(tangents.order) if tangents.symmetric else 1.0
+    sizes = np.abs(cp.weights)
+    tied = math.sqrt(tangents.order) if tangents.symmetric else 1.0
     factors = [radius(spread, freedom) / sizes / tied for spread in columns]
     factors *= tangents.order // len(factors)
     shares = radius(terms, freedom) / sizes
@@ -96,7 +97,8 @@ def _simulated_root(tangents: Terracini, budget: Budget) -> HostArray | None:
     steps = int(min((2 * budget.left / _DRAWS - drawing) / (2 * tangents.product_cost), 500))
     rng = np.random.default_rng(0)
     responses: list[HostArray] = []
-    product, rough = tangents.operator(tangents.product), tangents.operator(tangents.precondition)
+    product = tangents.operator(tangents.product)
+    rough = tangents.operator(tangents.precondition)
     with serial_blas(tangents.rank < 300):
         while steps >= 5 and len(responses) < _DRAWS:
             noise = rng.standard_normal(shape) * (tangents.gaps.mask.data if tangents.gaps else 1)

@@ -79,12 +79,11 @@ def identifiability(shape: Sequence[int], rank: int, symmetric: bool = False) ->
     limit = max((entries - 1) // parameter_count(sizes or [1], 1, symmetric), 1)
     kruskal = _kruskal_limit(sizes)
     if rank <= kruskal:
-        verdict, reason = (
-            Verdict.UNIQUE,
-            "Kruskal's condition holds" if rank > 1 else "it is one term",
-        )
+        verdict = Verdict.UNIQUE
+        reason = "Kruskal's condition holds" if rank > 1 else "it is one term"
     elif len(sizes) < 3:
-        verdict, reason = Verdict.NOT_UNIQUE, "the terms of a matrix can always be mixed"
+        verdict = Verdict.NOT_UNIQUE
+        reason = "the terms of a matrix can always be mixed"
     else:  # a mode that is longer than the rank adds nothing
         verdict, reason = _past_kruskal(tuple(min(n, rank) for n in sizes), rank, symmetric)
     return Identifiability(verdict, reason, kruskal, limit if len(sizes) > 2 else 1)
@@ -103,7 +102,8 @@ def _kruskal_limit(shape: Sequence[int]) -> int:
 
 
 def _past_kruskal(shape: tuple[int, ...], rank: int, symmetric: bool) -> tuple[Verdict, str]:
-    parameters, entries = parameter_count(shape, rank, symmetric), _entries(shape, symmetric)
+    parameters = parameter_count(shape, rank, symmetric)
+    entries = _entries(shape, symmetric)
     count = f"{parameters} parameters describe {entries} entries"
     if parameters > entries:
         return Verdict.NOT_UNIQUE, count

@@ -26,11 +26,9 @@ def koszul_test(factors: Sequence[HostArray], budget: Budget) -> Finding | None:
     for a, b, c in itertools.permutations(factors):
         for q in range(2, min(len(a), 13) + 1):
             for p in range(max(q // 2 - 2, 0), min(q // 2 + 1, q - 1)):
-                rows, columns, used = (
-                    comb(q, p + 1) * len(b),
-                    comb(q, p) * len(c),
-                    rank * comb(q - 1, p),
-                )
+                rows = comb(q, p + 1) * len(b)
+                columns = comb(q, p) * len(c)
+                used = rank * comb(q - 1, p)
                 equations = comb(q, p) * (rows - used)
                 if used <= columns and equations >= max(q * len(b) - rank, 1):
                     cost = 8.0 * rows**3 + 8.0 * (columns * used**2 + equations * (q * len(b)) ** 2)

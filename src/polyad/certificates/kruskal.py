@@ -145,7 +145,8 @@ def product_profile(factors: Sequence[HostArray], budget: Budget) -> HostArray:
 
 def _profile(matrix: HostArray, budget: Budget, share: float) -> HostArray:
     """Improve `cheap_profile` by enumeration, with a share of the budget."""
-    profile, reserve = cheap_profile(matrix), (1 - share) * budget.left
+    profile = cheap_profile(matrix)
+    reserve = (1 - share) * budget.left
     for size in sorted(range(2, min(matrix.shape) + 1), key=lambda k: _subset_cost(matrix, k)):
         if budget.left - _subset_cost(matrix, size) < reserve:
             break

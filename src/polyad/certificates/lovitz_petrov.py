@@ -57,7 +57,8 @@ class _CoverSearch:
 
     def __init__(self, factors: Sequence[HostArray], budget: Budget) -> None:
         self.factors, self.budget = factors, budget
-        longest, self.rank = max(map(len, factors)), factors[0].shape[1]
+        longest = max(map(len, factors))
+        self.rank = factors[0].shape[1]
         self.cost = 5 * CALL + 40.0 * longest**2 * self.rank
         self.exchanges = lru_cache(4 * len(factors))(self._exchanges)
         self.independence = lru_cache(4 * len(factors))(self._independence)
@@ -67,7 +68,8 @@ class _CoverSearch:
     ) -> tuple[HostArray, HostArray, HostArray]:
         """Return the chosen columns, and each column's distance from and coordinates in them."""
         self.budget.left -= self.cost
-        factor, members = self.factors[mode], np.array(sorted(chosen), dtype=int)
+        factor = self.factors[mode]
+        members = np.array(sorted(chosen), dtype=int)
         basis, triangle = np.linalg.qr(factor[:, members])
         inside = basis.T @ factor
         coordinates = np.linalg.solve(triangle + 1e-30 * np.eye(len(members)), inside)

@@ -81,7 +81,8 @@ def _lift_margin(a: HostArray, b: HostArray) -> float:
 
     That confines a rank-one matrix of the span to terms with parallel a_r, so no two may be.
     """
-    (rows, rank), gram_b = a.shape, b.T @ b
+    rows, rank = a.shape
+    gram_b = b.T @ b
     product = (a.T @ a) * gram_b
     form = (np.eye(rank) - gram_b)[:, None, :, None] * a[None, :, :, None] * a.T[:, None, None, :]
     for i in range(rows):

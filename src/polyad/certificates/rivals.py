@@ -72,7 +72,8 @@ def _mixed(cp: CP, r: int, s: int, build: bool) -> tuple[float, CP]:
     residual = float(sum(gaps[mode] for mode in shared))
     if not build:
         return residual, cp
-    factors, weights = [factor.copy() for factor in cp.factors], cp.weights.copy()
+    factors = [factor.copy() for factor in cp.factors]
+    weights = cp.weights.copy()
     for factor, sign in zip(factors, signs, strict=True):
         factor[:, s] *= sign
     scale = np.abs(weights[[r, s]]).max()
@@ -117,7 +118,8 @@ def surplus_parameters(
     factors: Sequence[HostArray], symmetric: bool, budget: Budget
 ) -> Finding | None:
     """With more parameters than entries and a Jacobian of full row rank, a real family exists."""
-    shape, rank = [len(factor) for factor in factors], factors[0].shape[1]
+    shape = [len(factor) for factor in factors]
+    rank = factors[0].shape[1]
     size, entries = math.prod(shape), math.prod(shape)
     if symmetric:
         entries = monomial_count(shape[0], len(shape))
@@ -133,7 +135,8 @@ def surplus_parameters(
         ]
         jacobian = khatri_rao(columns)
         if symmetric:  # the coordinates of the symmetric part, in an orthonormal basis
-            index, packed = entry_monomials(n, len(shape)), np.zeros((entries, n * rank))
+            index = entry_monomials(n, len(shape))
+            packed = np.zeros((entries, n * rank))
             np.add.at(packed, index, jacobian)
             jacobian = packed / np.sqrt(np.bincount(index))[:, None]
         gram += jacobian @ jacobian.T

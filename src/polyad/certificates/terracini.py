@@ -36,7 +36,9 @@ class Terracini:
     ) -> None:
         self.gaps, self.symmetric = gaps, symmetric
         self.factors = list(factors) if gaps else [shortened(factor) for factor in factors]
-        self.order, self.rank, self.grams = len(factors), factors[0].shape[1], grams(self.factors)
+        self.order = len(factors)
+        self.rank = factors[0].shape[1]
+        self.grams = grams(self.factors)
         self.blocks = self.factors[:1] if symmetric else self.factors
         self.outside = [len(old) - len(new) for old, new in zip(factors, self.blocks, strict=False)]
         ends = list(itertools.accumulate(map(len, self.blocks), initial=0))
@@ -167,7 +169,8 @@ class Terracini:
         if not budget.allows(4 * max(steps, 20) * self.product_cost, "the condition number"):
             return 1.0, False
         with serial_blas(self.rank < 300), warnings.catch_warnings(action="ignore"):
-            product, rough = self.operator(self.product), self.operator(self.precondition)
+            product = self.operator(self.product)
+            rough = self.operator(self.precondition)
             vector = lobpcg(
                 product, start[:, None], M=rough, largest=False, tol=1e-5, maxiter=steps
             )[1]

@@ -23,7 +23,8 @@ from polyad.tensors.labelled import LabelledTensor, aligned
 def apply(flags: dict[str, Any]) -> None:
     """Run `polyad apply`."""
     check_destinations(flags)
-    model, output = polyad.load(flags["model"]), Path(flags["output"])
+    model = polyad.load(flags["model"])
+    output = Path(flags["output"])
     wanted = ".wav" if suffix_of(flags["file"]) == ".wav" else ".csv"
     if output.suffix.lower() not in (wanted, ".txt", ""):
         raise ValueError(f"apply writes {wanted} files here, so name the output OUT{wanted}")
@@ -77,7 +78,9 @@ def _on_tensor(model: Any, flags: dict[str, Any]) -> pd.DataFrame:
     if isinstance(model, CP | Decomposition):
         cp = model if isinstance(model, CP) else model.cp
         model = polyad.CPDecomposition(cp.rank, nonnegative=getattr(model, "nonnegative_modes", ()))
-        model.cp_, model.n_components_, model.n_features_in_ = cp, cp.rank, cp.shape[1]
+        model.cp_ = cp
+        model.n_components_ = cp.rank
+        model.n_features_in_ = cp.shape[1]
     name, labels = tensor.axes[0] if isinstance(tensor, LabelledTensor) else (None, None)
     index = None if labels is None else pd.Index(labels, name=name)
     return _by_component(model.transform(tensor), index)

@@ -159,7 +159,8 @@ def _summary(model: Any, facts: dict[str, Any]) -> Summary:
 
 
 def _tables(model: Any) -> dict[str, pd.DataFrame]:
-    tables, certificate = model.to_dataframes(), model.certificate_
+    tables = model.to_dataframes()
+    certificate = model.certificate_
     errors = model_tables(model, certificate.error_bars)
     components = tables["components"].join(
         errors.pop("components", tables["components"][[]]).add_suffix("_error")

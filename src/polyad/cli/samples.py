@@ -113,7 +113,8 @@ def _documents(path: str, options: dict[str, Any], known: Any) -> Data:
 
 
 def _sequences(sequences: dict[Any, Any], numeric: bool) -> Data:
-    parts, lengths = list(sequences.values()), [len(steps) for steps in sequences.values()]
+    parts = list(sequences.values())
+    lengths = [len(steps) for steps in sequences.values()]
     joined: Any = pd.concat(parts) if isinstance(parts[0], pd.DataFrame) else np.concatenate(parts)
     if not numeric and joined.ndim == 2 and joined.shape[1] > 1:
         raise ValueError(

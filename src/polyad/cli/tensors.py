@@ -51,10 +51,12 @@ def decompose(flags: dict[str, Any]) -> None:
 def _tables(result: Decomposition) -> "dict[str, pd.DataFrame]":
     import pandas as pd
 
-    certificate, index = result.certificate, pd.RangeIndex(result.cp.rank, name="component")
+    certificate = result.certificate
+    index = pd.RangeIndex(result.cp.rank, name="component")
     components = pd.DataFrame({"weight": on_host(result.cp).weights}, index)
     if bars := certificate.error_bars:
-        components["weight_error"], components["relative_uncertainty"] = bars.weights, bars.terms
+        components["weight_error"] = bars.weights
+        components["relative_uncertainty"] = bars.terms
     components["stable"] = np.where(
         index.isin(certificate.unstable_components), "no", "yes" if bars else "unknown"
     )
@@ -69,7 +71,8 @@ def _tables(result: Decomposition) -> "dict[str, pd.DataFrame]":
 
 def certify(flags: dict[str, Any]) -> None:
     """Run `polyad certify`."""
-    options, foreign = given(flags, *TENSOR), suffix_of(flags["model"]) in (".mat", ".tns")
+    options = given(flags, *TENSOR)
+    foreign = suffix_of(flags["model"]) in (".mat", ".tns")
     model = read_tensor(flags["model"]) if foreign else polyad.load(flags["model"])
     model = model.data if isinstance(model, LabelledTensor) else getattr(model, "result_", model)
     if not flags["tensor"]:
@@ -82,7 +85,8 @@ def certify(flags: dict[str, Any]) -> None:
     else:
         refuse_options("a latent-variable model", **given(flags, "tensor", "budget"))
         certificate = model.certificate_
-    summary, facts = certificate._summary(), certificate_facts(certificate)
+    summary = certificate._summary()
+    facts = certificate_facts(certificate)
     if isinstance(model, Decomposition):
         facts |= {"relative_error": model.relative_error, "status": model.status}
     if flags["tau"] is not None:

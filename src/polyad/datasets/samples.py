@@ -46,7 +46,8 @@ def make_gaussians(
     X, truth = make_multiview(
         n_samples, [n_features], n_components, noise=noise, spread=spread, random_state=random_state
     )
-    truth.means, truth.covariances = truth.means[0], np.full(n_components, noise**2 / n_features)
+    truth.means = truth.means[0]
+    truth.covariances = np.full(n_components, noise**2 / n_features)
     return X, truth
 
 
@@ -92,14 +93,10 @@ def make_sources(
     """
     if tails not in ("heavy", "light", "both"):
         raise ValueError(f"tails must be 'heavy', 'light' or 'both', not {tails!r}")
-    rng, light = (
-        make_generator(random_state),
-        {"heavy": 0, "light": n_components, "both": n_components // 2}[tails],
-    )
-    mixing, sources = (
-        _directions(n_components, n_features, rng).T,
-        rng.laplace(0, 0.5**0.5, (n_samples, n_components)),
-    )
+    rng = make_generator(random_state)
+    light = {"heavy": 0, "light": n_components, "both": n_components // 2}[tails]
+    mixing = _directions(n_components, n_features, rng).T
+    sources = rng.laplace(0, 0.5**0.5, (n_samples, n_components))
     sources[:, :light] = rng.uniform(-(3**0.5), 3**0.5, (n_samples, light))
     kurtosis = np.where(np.arange(n_components) < light, -1.2, 3.0)
     return sources @ mixing.T, SimpleNamespace(mixing=mixing, kurtosis=kurtosis, sources=sources)
@@ -121,7 +118,8 @@ def make_sparse_codes(
     >>> make_sparse_codes(100, 4, 9, random_state=0)[1].codes.shape
     (100, 9)
     """
-    rng, shape = make_generator(random_state), (n_samples, n_components)
+    rng = make_generator(random_state)
+    shape = (n_samples, n_components)
     atoms = _directions(n_components, n_features, rng)
     codes = rng.standard_normal(shape) * (rng.random(shape) < active / n_components)
     X = codes @ atoms + noise / n_features**0.5 * rng.standard_normal((n_samples, n_features))
@@ -171,7 +169,8 @@ def make_topics(
     >>> int(make_topics(100, 30, 4, length=20, random_state=0)[0].sum())
     2000
     """
-    rng, alpha = make_generator(random_state), np.full(n_components, concentration / n_components)
+    rng = make_generator(random_state)
+    alpha = np.full(n_components, concentration / n_components)
     topics = rng.dirichlet(np.full(n_words, max(0.05, min(3 / n_words, 0.5))), n_components)
     single = np.eye(n_components)[rng.integers(n_components, size=n_documents)]
     shares = rng.dirichlet(alpha, n_documents) if concentration else single

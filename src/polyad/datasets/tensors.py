@@ -62,7 +62,8 @@ def make_tensor(
     draw = rng.standard_exponential if nonnegative else rng.standard_normal
     factors = []
     for n in shape:
-        own, shared = unit_columns(draw((n, rank)))[0], unit_columns(draw((n, 1)))[0]
+        own = unit_columns(draw((n, rank)))[0]
+        shared = unit_columns(draw((n, 1)))[0]
         factors.append(unit_columns((1 - correlation) ** 0.5 * own + correlation**0.5 * shared)[0])
     truth = CP(
         np.geomspace(1, 1 / spread, rank), factors[:1] * len(shape) if symmetric else factors

@@ -51,7 +51,8 @@ def certify(cp: Any, tensor: Any = None, *, mask: Any = None, budget: float = 1.
             tensor, mask = tensor.where(mask), None  # so that it follows its tensor's labels
         tensor = aligned(tensor, cp.axes)
         weights, factors = on_host(cp.cp)
-        model, caveat = CP(weights, [*map(np.nan_to_num, factors)]), cp._evidence.caveat
+        model = CP(weights, [*map(np.nan_to_num, factors)])
+        caveat = cp._evidence.caveat
     else:
         model, caveat = as_cp(cp), ""
     if tensor is None:

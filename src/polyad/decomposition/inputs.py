@@ -86,7 +86,8 @@ def prepare(
     elif hasattr(data, "subs") or hasattr(data, "asformat"):
         prepared = _from_sparse(data, rank, symmetric, whole_modes)
     else:
-        prepared, mask = _from_array(data, mask, symmetric, whole_modes), None
+        prepared = _from_array(data, mask, symmetric, whole_modes)
+        mask = None
     if mask is not None:
         raise ValueError(f"mask needs a dense array, not {type(data).__name__}")
     _check_memory(prepared.tensor.shape, rank, prepared.mask is not None)
@@ -145,7 +146,8 @@ def _from_sparse(data: Any, rank: int, symmetric: bool, whole_modes: Collection[
     if getattr(data, "fill_value", 0) != 0:
         raise ValueError(f"a sparse tensor must be filled with 0, not {data.fill_value}")
     if hasattr(data, "subs"):
-        coords, values = list(np.reshape(data.subs, (-1, len(shape))).T), np.ravel(data.vals)
+        coords = list(np.reshape(data.subs, (-1, len(shape))).T)
+        values = np.ravel(data.vals)
     else:
         listed = data.asformat("coo")
         coords, values = list(listed.coords), listed.data
@@ -155,16 +157,15 @@ def _from_sparse(data: Any, rank: int, symmetric: bool, whole_modes: Collection[
             "a sparse tensor cannot hold NaN or infinity; its absent entries are zeros"
         )
     if not len(values):
-        coords, values = [np.zeros(1, dtype=int)] * len(shape), np.zeros(1, values.dtype)
+        coords = [np.zeros(1, dtype=int)] * len(shape)
+        values = np.zeros(1, values.dtype)
     used = [np.full(n, _is_among(mode, whole_modes, shape)) for mode, n in enumerate(shape)]
     for flags, index in zip(used, coords, strict=True):
         flags[index] = True
     used = [np.any(used, axis=0)] * len(shape) if symmetric and len(set(shape)) == 1 else used
     coords = [(np.cumsum(flags) - 1)[index] for flags, index in zip(used, coords, strict=True)]
-    kept, scale = (
-        [np.flatnonzero(flags) for flags in used],
-        _power_of_two(float(np.abs(values).max())),
-    )
+    kept = [np.flatnonzero(flags) for flags in used]
+    scale = _power_of_two(float(np.abs(values).max()))
     tensor = SparseTensor(coords, values.astype(float) / scale, [*map(len, kept)], epsilon(values))
     caveat = "the noise of a sparse tensor is not the same in every entry"
     return Input(tensor, shape, values[:0], scale, kept, noise_caveat=caveat)
@@ -217,7 +218,9 @@ def _with_care(
     data: Array, mask: HostArray | None, symmetric: bool, whole_modes: Collection[int]
 ) -> Input:
     """Handle gaps, infinities and extreme scales, at the price of copies."""
-    xp, shape, output = namespace(data), tuple(data.shape), zeros((0,), data)
+    xp = namespace(data)
+    shape = tuple(data.shape)
+    output = zeros((0,), data)
     require_memory(50.0 * math.prod(shape), f"shape {shape} with gaps", "fit a part of the tensor")
     mask = ~to_host(xp.isnan(data)) & (True if mask is None else mask)
     if not mask.any():
@@ -236,7 +239,8 @@ def _with_care(
         for mode, rows in enumerate(flags)
     ]
     for mode, rows in enumerate(kept):
-        filled, seen = take(filled, rows, mode), take(seen, rows, mode)
+        filled = take(filled, rows, mode)
+        seen = take(seen, rows, mode)
     tensor: Tensor = DenseTensor(filled, precision=epsilon(data))
     if not xp.all(seen > 0):
         tensor = IncompleteTensor(DenseTensor(filled, precision=epsilon(data)), DenseTensor(seen))

@@ -131,7 +131,8 @@ class RankScan:
             self._enter(rank, cp)
 
     def _shrink(self, rank: int) -> None:
-        problem, higher = self.at(rank), min(other for other in self.trials if other > rank)
+        problem = self.at(rank)
+        higher = min(other for other in self.trials if other > rank)
         with threads_for(problem):
             self._enter(rank, prune(problem, self.trials[higher].fit.cp, rank))
 

@@ -113,7 +113,8 @@ def choose_rank(
     table = _table(scan)
     rank, is_clear, reason = _choose(scan, table)
     if is_clear and rank > 1 and not scan.needs_last_term(rank):
-        is_clear, reason = False, f"There is no clear rank: fewer terms than {rank} fit as well."
+        is_clear = False
+        reason = f"There is no clear rank: fewer terms than {rank} fit as well."
     if run.expired:
         is_clear, reason = False, f"{reason} The time limit cut the comparison short."
     chosen = scan.at(rank or min(scan.trials))
@@ -182,7 +183,8 @@ def _table(scan: RankScan) -> pd.DataFrame:
 
 def _core_consistency(problem: Problem, cp: CP) -> float:
     """Return Bro and Kiers' measure of how near the best Tucker core is to the diagonal one."""
-    tensor, (weights, factors) = problem.tensor, on_host(cp)
+    tensor = problem.tensor
+    weights, factors = on_host(cp)
     if cp.rank > min(cp.shape) or not isinstance(tensor, DenseTensor | IncompleteTensor):
         return math.nan
     duals = [np.linalg.pinv(factor).T for factor in (factors[0] * weights, *factors[1:])]

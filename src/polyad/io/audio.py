@@ -59,6 +59,7 @@ def to_spectra(samples: HostArray, rate: int) -> HostArray:
 
 def from_spectra(rows: HostArray, rate: int, frames: int) -> HostArray:
     """Undo `to_spectra`, for any number of columns."""
-    transform, (real, imaginary) = _transform(rate), np.split(rows, 2)
+    transform = _transform(rate)
+    real, imaginary = np.split(rows, 2)
     bins = (real + 1j * imaginary).T.reshape(rows.shape[1], transform.f_pts, -1)
     return np.asarray(transform.istft(bins, k1=frames).T)

@@ -27,10 +27,8 @@ def read_long_table(
             raise ValueError(
                 f"the last column, {name!r}, holds no values; name theirs with --value"
             )
-        values, labels = (
-            as_numbers(table[[name]])[name].to_numpy(),
-            check_letter_case(table.drop(columns=name), case),
-        )
+        values = as_numbers(table[[name]])[name].to_numpy()
+        labels = check_letter_case(table.drop(columns=name), case)
         if labels.shape[1] < 2:
             raise ValueError(f"a long table needs two or more columns of labels beside {name!r}")
         codes, axes = zip(*(_axis(column) for _, column in labels.items()), strict=True)

@@ -89,7 +89,9 @@ class CategoricalHMM(HiddenMarkovModel):
         random_state: Any = None,
         progress: bool = False,
     ) -> None:
-        self.n_components, self.window, self.handle_unknown = n_components, window, handle_unknown
+        self.n_components = n_components
+        self.window = window
+        self.handle_unknown = handle_unknown
         self.refine, self.max_iter, self.tol = refine, max_iter, tol
         self.random_state, self.progress = random_state, progress
 
@@ -128,7 +130,8 @@ class CategoricalHMM(HiddenMarkovModel):
 
         check_is_fitted(self)
         model = CategoricalHMM(self.n_components_, n_features=len(self.symbols_), init_params="")
-        model.startprob_, model.transmat_ = self.startprob_.copy(), self.transmat_.copy()
+        model.startprob_ = self.startprob_.copy()
+        model.transmat_ = self.transmat_.copy()
         model.emissionprob_ = self.emissionprob_.copy()
         return model
 
@@ -141,7 +144,8 @@ class CategoricalHMM(HiddenMarkovModel):
             return sequences_of(
                 Rows(encode(steps, self.symbols_, "X", self.handle_unknown)), lengths
             )
-        rows, unknown = rows_of(steps).map(_column), self.handle_unknown
+        rows = rows_of(steps).map(_column)
+        unknown = self.handle_unknown
         symbols = (
             union(rows.total(lambda block: [distinct(block)], 2**20)) if reset else self.symbols_
         )
@@ -161,7 +165,9 @@ class CategoricalHMM(HiddenMarkovModel):
 
     def _fit(self, data: Sequences, k: int, run: Run, start: Any, search: bool) -> Outcome:
         size = len(self.symbols_)
-        family, width, chain = Symbols(size), self._width(k, size), start
+        family = Symbols(size)
+        width = self._width(k, size)
+        chain = start
         if not self.refine:
             begin = None if start is None else (self.transmat_, self.emissionprob_)
             chain = _pure_estimate(*count_windows(data, size, width), size, k, run, begin)
@@ -230,7 +236,8 @@ class CategoricalHMM(HiddenMarkovModel):
         return max(data.rows.total_by_place(on_block, 2**20))
 
     def _faults(self) -> Iterable[str]:
-        (k, size), longest = self.emissionprob_.shape, min(self._longest_run, 64)
+        k, size = self.emissionprob_.shape
+        longest = min(self._longest_run, 64)
         width = longest if self.refine else min(self._width(k, size), longest)
         free = (size - 1) * size ** (width - 1)  # the windows' shares that stationarity leaves free
         if k > 1 and (width < 3 or k * (k + size - 2) > free):

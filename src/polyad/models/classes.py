@@ -100,7 +100,8 @@ class LatentClassModel(MixtureModel):
         random_state: Any = None,
         progress: bool = False,
     ) -> None:
-        self.n_components, self.handle_unknown = n_components, handle_unknown
+        self.n_components = n_components
+        self.handle_unknown = handle_unknown
         self.refine, self.max_iter, self.tol = refine, max_iter, tol
         self.random_state, self.progress = random_state, progress
 
@@ -244,7 +245,8 @@ class LatentClassModel(MixtureModel):
         stats = estimate and statistics(estimate[0], np.hstack(estimate[1]))
         stats, outcome = self._refined(family, rows, stats, k, run, search)
         order = component_order(shares(stats), stats, None) if search else slice(None)
-        self.weights_, probabilities = shares(stats)[order], family.probabilities(stats)[order]
+        self.weights_ = shares(stats)[order]
+        probabilities = family.probabilities(stats)[order]
         self.probabilities_ = [probabilities[:, item] for item in column_slices(levels)]
         self.n_parameters_ = k * (sum(levels) - len(levels) + 1) - 1
         self._answered, self._together = answer_patterns(data.rows)
@@ -348,7 +350,8 @@ class LatentClassModel(MixtureModel):
         return bool(interior and len(self._levels) <= 12 and self._fullest_row.all())
 
     def _faults(self) -> Iterable[str]:
-        k, levels = len(self.weights_), sorted(self._levels, reverse=True)[:60]
+        k = len(self.weights_)
+        levels = sorted(self._levels, reverse=True)[:60]
         generic = identifiability([*levels, 1], k)
         if generic.verdict == "not_unique":
             yield (

@@ -56,9 +56,13 @@ class CPDecomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         random_state: Any = None,
         progress: bool = False,
     ) -> None:
-        self.n_components, self.nonnegative, self.solver = n_components, nonnegative, solver
+        self.n_components = n_components
+        self.nonnegative = nonnegative
+        self.solver = solver
         self.bound = bound
-        self.max_time, self.random_state, self.progress = max_time, random_state, progress
+        self.max_time = max_time
+        self.random_state = random_state
+        self.progress = progress
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -72,7 +76,8 @@ class CPDecomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         rank = options.pop("n_components")
         rank = rank if rank == "auto" else check_count(rank, "n_components")
         self.result_ = decompose(self._checked(X, reset=True), rank, **options)
-        self.cp_, self.n_components_ = self.result_.cp, self.result_.cp.rank
+        self.cp_ = self.result_.cp
+        self.n_components_ = self.result_.cp.rank
         return self
 
     @property
@@ -109,7 +114,8 @@ class CPDecomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
             raise ValueError(
                 f"a sample has shape {data.shape[1:]}, but the model's have {self.cp_.shape[1:]}"
             )
-        tensor, blank = data.tensor, np.zeros((data.shape[0], len(weights)))
+        tensor = data.tensor
+        blank = np.zeros((data.shape[0], len(weights)))
         factors = [
             like(np.nan_to_num(f) * (weights != 0), tensor.prototype) for f in (blank, *fitted[1:])
         ]

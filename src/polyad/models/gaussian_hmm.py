@@ -82,7 +82,9 @@ class GaussianHMM(HiddenMarkovModel):
         random_state: Any = None,
         progress: bool = False,
     ) -> None:
-        self.n_components, self.covariance_type, self.window = n_components, covariance_type, window
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.window = window
         self.refine, self.max_iter, self.tol = refine, max_iter, tol
         self.random_state, self.progress = random_state, progress
 
@@ -119,8 +121,10 @@ class GaussianHMM(HiddenMarkovModel):
 
         check_is_fitted(self)
         model = GaussianHMM(self.n_components_, self.covariance_type, init_params="")
-        model.startprob_, model.transmat_ = self.startprob_.copy(), self.transmat_.copy()
-        model.means_, model.n_features = self.means_.copy(), self.n_features_in_
+        model.startprob_ = self.startprob_.copy()
+        model.transmat_ = self.transmat_.copy()
+        model.means_ = self.means_.copy()
+        model.n_features = self.n_features_in_
         diagonal = self.covariance_type == "diag"
         model.covars_ = (
             np.einsum("kii->ki", self.covars_).copy() if diagonal else self.covars_.copy()
@@ -144,11 +148,9 @@ class GaussianHMM(HiddenMarkovModel):
             columns = survey(rows).columns
             warn_of_columns(self, columns)
             deviations = np.sqrt(np.maximum(np.diag(columns.inner), 0))
-            self._centre, self._scale, self._kept = (
-                columns.mean,
-                np.where(deviations, deviations, 1.0),
-                columns.kept,
-            )
+            self._centre = columns.mean
+            self._scale = np.where(deviations, deviations, 1.0)
+            self._kept = columns.kept
             self._extension = columns.extended(np.diag(self._scale))
         centre, scale, kept = self._centre[self._kept], self._scale, self._kept
         rows = rows.map(lambda block: (block[:, kept] - centre) / scale)
@@ -200,7 +202,9 @@ class GaussianHMM(HiddenMarkovModel):
     ) -> Chain:
         family, size, begin = self._family, len(self._kept), None
         if start is not None:
-            stats, matrix, mass = self._emissions()[1], self.transmat_, stationary(self.transmat_)
+            stats = self._emissions()[1]
+            matrix = self.transmat_
+            mass = stationary(self.transmat_)
             powers = range(1, self._half_window(k) + 1)
             past, future = (
                 np.hstack(
@@ -222,21 +226,22 @@ class GaussianHMM(HiddenMarkovModel):
 
     def _mixture_start(self, data: Sequences, k: int, run: Run) -> Chain:
         """Return the chain of the labels of a mixture, which ignores time."""
-        family, rows = Spherical(data.count), data.rows.map(with_squares)
+        family = Spherical(data.count)
+        rows = data.rows.map(with_squares)
         posteriors = evaluate(
             family,
             MixtureSearch(family, rows, k, run, np.empty(0)).best(None),
             with_squares(data.rows.source),
         )[0]
         posteriors = posteriors + 1e-3 / k
-        moves, stats = (
-            posteriors[:-1].T @ posteriors[1:],
-            self._family.statistics(data.rows.source, posteriors),
-        )
+        moves = posteriors[:-1].T @ posteriors[1:]
+        stats = self._family.statistics(data.rows.source, posteriors)
         return Chain(np.zeros(k), moves / data.count, stats / data.count)
 
     def _fit(self, data: Sequences, k: int, run: Run, start: Any, search: bool) -> Outcome:
-        family, excerpt, chain = self._family, data.excerpt(max(20_000, 1500 * k)), start
+        family = self._family
+        excerpt = data.excerpt(max(20_000, 1500 * k))
+        chain = start
         if not self.refine:
             chain = self._estimate(self._moment(data, k), k, run, False, start)
             outcome = Outcome(

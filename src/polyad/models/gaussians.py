@@ -103,12 +103,10 @@ class SphericalGaussianMixture(MixtureModel):
         random_state: Any = None,
         progress: bool = False,
     ) -> None:
-        self.n_components, self.covariance, self.order, self.init = (
-            n_components,
-            covariance,
-            order,
-            init,
-        )
+        self.n_components = n_components
+        self.covariance = covariance
+        self.order = order
+        self.init = init
         self.refine, self.max_iter, self.tol = refine, max_iter, tol
         self.random_state, self.progress = random_state, progress
 
@@ -208,10 +206,8 @@ class SphericalGaussianMixture(MixtureModel):
         return columns.count, Outcome()
 
     def _is_shared(self, columns: Columns, k: int, refined: bool) -> bool:
-        size, kind = (
-            len(columns.kept),
-            self.covariance if isinstance(self.covariance, str) else "shared",
-        )
+        size = len(columns.kept)
+        kind = self.covariance if isinstance(self.covariance, str) else "shared"
         possible = refined or (k <= size and self._order(size, k) == 3)
         if kind == "separate" and not possible:
             raise ValueError(
@@ -257,7 +253,8 @@ class SphericalGaussianMixture(MixtureModel):
 
     def _placed(self, start: HostArray, columns: Columns, search: bool) -> Gaussians:
         """Return a start in the working coordinates: these means, or without `search` this fit."""
-        forward, known = self._frame(columns)[0], ~np.isnan(start[:, 0])
+        forward = self._frame(columns)[0]
+        known = ~np.isnan(start[:, 0])
         means = np.dot((start[known] - columns.mean)[:, columns.kept], forward)
         if not search:
             return Gaussians(
@@ -273,7 +270,8 @@ class SphericalGaussianMixture(MixtureModel):
         backward, known = self._frame(columns)[1], self._known()
         means = columns.mean + columns.extended(np.dot(mixture.means, backward))
         order = component_order(mixture.weights, means, start) if reorder else slice(None)
-        self.weights_, self.means_ = mixture.weights[order], means[order]
+        self.weights_ = mixture.weights[order]
+        self.means_ = means[order]
         self.covariances_ = (
             mixture.variances[order] * backward**2
             if known is None
@@ -307,7 +305,8 @@ class SphericalGaussianMixture(MixtureModel):
         return Spherical(0, known=variances), stats, rows.map(with_squares), float(stretch)
 
     def _draw(self, labels: HostArray, rng: np.random.Generator) -> HostArray:
-        known, noise = self._known(), rng.standard_normal((len(labels), self.n_features_in_))
+        known = self._known()
+        noise = rng.standard_normal((len(labels), self.n_features_in_))
         if known is not None and known.ndim:
             return np.asarray(self.means_[labels] + noise @ np.linalg.cholesky(known).T)
         noise *= np.isin(range(self.n_features_in_), self._kept)

@@ -73,7 +73,9 @@ class OvercompleteICA(SourceModel):
         random_state: Any = None,
         progress: bool = False,
     ) -> None:
-        self.n_components, self.unmixing, self.init = n_components, unmixing, init
+        self.n_components = n_components
+        self.unmixing = unmixing
+        self.init = init
         self.refine, self.max_iter, self.tol = refine, max_iter, tol
         self.random_state, self.progress = random_state, progress
 
@@ -85,7 +87,8 @@ class OvercompleteICA(SourceModel):
     def transform(self, X: Any) -> Array:
         """Return the `(n, k)` sources, by the estimate that `unmixing` names where k > d."""
         check_is_fitted(self)
-        mixing, deviations = self.mixing_[self._kept], np.sqrt(self.variances_)
+        mixing = self.mixing_[self._kept]
+        deviations = np.sqrt(self.variances_)
         white = (self._whitener.T @ mixing) * deviations
         rows = standardized(
             read_samples(self, X, reset=False), self.mean_, self._kept, self._whitener
@@ -107,7 +110,9 @@ class OvercompleteICA(SourceModel):
         size, k = sources.directions.shape
         if k > size or size == 1:
             return sources, Outcome()
-        rows, rate, before = self._white_rows(data, sources.forward), 1.0, np.inf
+        rows = self._white_rows(data, sources.forward)
+        rate = 1.0
+        before = np.inf
         # The sources of a white mixture are orthogonal; what they leave is taken to be Gaussian.
         left, _, right = np.linalg.svd(_orthogonal_fit(sources))
         unmixing = np.vstack([(left[:, :k] @ right).T, left[:, k:].T])
@@ -115,7 +120,8 @@ class OvercompleteICA(SourceModel):
         while steps < self.max_iter and not converged:
             move = _newton_move(rows, unmixing, k)
             length = float(np.mean(move[:k] ** 2) * size)
-            rate, before = (min(1.0, 1.2 * rate) if length < before else 0.5 * rate), length
+            rate = min(1.0, 1.2 * rate) if length < before else 0.5 * rate
+            before = length
             unmixing = unmixing - rate * np.clip(move, -0.2, 0.2) @ unmixing
             unmixing = unit_columns(unmixing.T)[0].T
             run.say(f"refining: the sources moved by {length**0.5:.2g}")
@@ -124,7 +130,9 @@ class OvercompleteICA(SourceModel):
         return sources._replace(directions=directions), Outcome(converged, steps)
 
     def _store(self, mixing: HostArray, columns: Columns) -> None:
-        self.mixing_, self.mean_, self._whitener = mixing, columns.mean, whitening(columns.inner)[0]
+        self.mixing_ = mixing
+        self.mean_ = columns.mean
+        self._whitener = whitening(columns.inner)[0]
 
     def _components(self) -> HostArray:
         return self.mixing_.T
@@ -171,7 +179,8 @@ def _newton_move(rows: Rows, unmixing: HostArray, k: int) -> HostArray:
     )
     mix = np.linalg.solve(gram + 1e-4 * np.eye(3), slopes[..., None])[..., 0]
     mix[k:] = 1, 0, 0
-    gradient, information = np.einsum("ib,ibj->ij", mix, crossed), (mix * slopes).sum(axis=1)
+    gradient = np.einsum("ib,ibj->ij", mix, crossed)
+    information = (mix * slopes).sum(axis=1)
     np.fill_diagonal(gradient, 0)
     information = np.maximum(information, 1) + 0.01  # two Gaussian sources have no curvature
     return np.asarray(

@@ -72,12 +72,10 @@ class LatentDirichletAllocation(TopicBase):
         random_state: Any = None,
         progress: bool = False,
     ) -> None:
-        self.n_components, self.refine, self.max_iter, self.tol = (
-            n_components,
-            refine,
-            max_iter,
-            tol,
-        )
+        self.n_components = n_components
+        self.refine = refine
+        self.max_iter = max_iter
+        self.tol = tol
         self.random_state, self.progress = random_state, progress
 
     def transform(self, X: Any) -> HostArray:
@@ -104,11 +102,9 @@ class LatentDirichletAllocation(TopicBase):
 
     def _infer(self, X: Any) -> HostArray:
         check_is_fitted(self)
-        rows, topics, alpha = (
-            read_counts(self, X, reset=False),
-            self.components_.T.copy(),
-            self.alpha_,
-        )
+        rows = read_counts(self, X, reset=False)
+        topics = self.components_.T.copy()
+        alpha = self.alpha_
         return np.asarray(
             rows.collect(
                 lambda block: np.column_stack(_e_step(block, topics, alpha, 1e-3, topics[:0])), 1024
@@ -127,13 +123,16 @@ class LatentDirichletAllocation(TopicBase):
             )
         else:
             shares, concentration = np.full(k, 1 / k), 1.0
-            topics, refine = frequencies * run.rng.gamma(10.0, size=(k, len(frequencies))), True
-        alpha, outcome = concentration * (shares + 1e-3 / k), Outcome()
+            topics = frequencies * run.rng.gamma(10.0, size=(k, len(frequencies)))
+            refine = True
+        alpha = concentration * (shares + 1e-3 / k)
+        outcome = Outcome()
         if refine:
             topics = 0.98 * smoothed(topics, data.totals) + 0.02 * frequencies
             topics, alpha, outcome = self._refine(data, topics, alpha, run)
         order = np.argsort(-alpha, kind="stable") if search else slice(None)
-        self.alpha_, self.components_ = alpha[order], smoothed(topics, data.totals)[order]
+        self.alpha_ = alpha[order]
+        self.components_ = smoothed(topics, data.totals)[order]
         return outcome
 
     def _refine(
@@ -152,15 +151,12 @@ class LatentDirichletAllocation(TopicBase):
                     float
                 )
 
-            before, (total, expected) = (
-                bound,
-                data.rows.total(on_block, block_size(len(narrow)) // 2),
-            )
-            bound, mass = total / data.totals.sum(), expected.sum(axis=0) + 1e-6
-            topics, alpha = (
-                smoothed(expected.T + 1e-30, data.totals),
-                alpha.sum() * mass / mass.sum(),
-            )
+            before = bound
+            total, expected = data.rows.total(on_block, block_size(len(narrow)) // 2)
+            bound = total / data.totals.sum()
+            mass = expected.sum(axis=0) + 1e-6
+            topics = smoothed(expected.T + 1e-30, data.totals)
+            alpha = alpha.sum() * mass / mass.sum()
             run.say(f"refining: log-likelihood {bound:.4f} a word")
             if bound - before < self.tol:
                 return topics, alpha, Outcome(True, step)
@@ -172,10 +168,8 @@ class LatentDirichletAllocation(TopicBase):
             moments, k, run, mixed=True, rough=False, start=None
         )
         order = np.argsort(-shares, kind="stable")
-        self.alpha_, self.components_ = (
-            concentration * (shares[order] + 1e-3 / k),
-            smoothed(topics[order], counts.totals),
-        )
+        self.alpha_ = concentration * (shares[order] + 1e-3 / k)
+        self.components_ = smoothed(topics[order], counts.totals)
 
     def _choose_count(self, data: Corpus, run: Run) -> int:
         sample = data.rows.sample(200_000, run.rng)
@@ -215,7 +209,8 @@ def _e_step(
     block: Any, topics: HostArray, alpha: HostArray, tolerance: float, expected: HostArray
 ) -> tuple[HostArray, HostArray]:
     """Return each document's bound on its log-likelihood, and its `(k,)` Dirichlet parameters."""
-    gammas, bounds = np.zeros((block.shape[0], len(alpha))), np.zeros(block.shape[0])
+    gammas = np.zeros((block.shape[0], len(alpha)))
+    bounds = np.zeros(block.shape[0])
     infer_shares(
         block.indptr, block.indices, block.data, topics, alpha, tolerance, gammas, bounds, expected
     )

@@ -96,7 +96,9 @@ class MultiViewMixture(MixtureModel):
         random_state: Any = None,
         progress: bool = False,
     ) -> None:
-        self.n_components, self.view_sizes, self.init = n_components, view_sizes, init
+        self.n_components = n_components
+        self.view_sizes = view_sizes
+        self.init = init
         self.refine, self.max_iter, self.tol = refine, max_iter, tol
         self.random_state, self.progress = random_state, progress
 
@@ -151,9 +153,11 @@ class MultiViewMixture(MixtureModel):
         return TiedViews(columns.inner / scale / scale[:, None], blocks), scale
 
     def _fit(self, data: Samples, k: int, run: Run, start: Any, search: bool) -> Outcome:
-        columns, sizes = data.columns, self._three_sizes(data.columns.kept)
+        columns = data.columns
+        sizes = self._three_sizes(data.columns.kept)
         family, scale = self._family(columns)
-        rows, stats = standardized(data.rows, columns.mean, columns.kept, 1 / scale), None
+        rows = standardized(data.rows, columns.mean, columns.kept, 1 / scale)
+        stats = None
         if start is not None:
             means = (start[~np.isnan(start[:, 0])] - columns.mean)[:, columns.kept] / scale
             weights = np.full(len(means), 1 / len(means)) if search else self.weights_
@@ -190,7 +194,8 @@ class MultiViewMixture(MixtureModel):
         return columns.count, Outcome()
 
     def _store(self, stats: HostArray, columns: Columns, start: Any, reorder: bool) -> None:
-        (family, scale), views = self._family(columns), self._views()
+        family, scale = self._family(columns)
+        views = self._views()
         means = columns.mean + columns.extended(mean_features(stats) * scale, views)
         rough = None if start is None else start[:, columns.kept] / scale
         order = (
@@ -200,8 +205,10 @@ class MultiViewMixture(MixtureModel):
         )
         noise = family.noise(stats) * scale * scale[:, None]
         noise = columns.extended(columns.extended(noise, views).T, views)
-        self.weights_, self.means_ = shares(stats)[order], [means[order, view] for view in views]
-        self.covariances_, self._kept = [noise[view, view] for view in views], columns.kept
+        self.weights_ = shares(stats)[order]
+        self.means_ = [means[order, view] for view in views]
+        self.covariances_ = [noise[view, view] for view in views]
+        self._kept = columns.kept
 
     def _white_frame(self) -> tuple[HostArray, HostArray]:
         """Return a centre, and a map of the kept columns under which the noise is white."""
@@ -213,7 +220,8 @@ class MultiViewMixture(MixtureModel):
         return np.asarray((np.hstack(self.means_) - centre)[:, self._kept] @ forward)
 
     def _scoring(self, X: Any) -> tuple[Family, HostArray, Rows, float]:
-        (centre, forward), identity = self._white_frame(), np.eye(len(self._kept))
+        centre, forward = self._white_frame()
+        identity = np.eye(len(self._kept))
         rows = standardized(read_samples(self, X, reset=False), centre, self._kept, forward)
         stats = statistics(self.weights_, self._components())
         return (

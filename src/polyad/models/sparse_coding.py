@@ -107,30 +107,27 @@ class SparseCoding(SourceModel):
         atoms = unit_columns(self.components_[:, self._kept].T)[0].T
         found = Dictionary(atoms, _first_noise(data.columns), self.activity_)
         for _ in range(12):  # the noise that these atoms leave, their own error included
-            before, found = (
-                found.noise,
-                _alternate(sample, found, data.columns)._replace(atoms=atoms),
-            )
+            before = found.noise
+            found = _alternate(sample, found, data.columns)._replace(atoms=atoms)
             if abs(found.noise - before) < 0.03 * before:
                 break
-        self.noise_variance_, self.activity_ = (
-            found.noise,
-            np.maximum(found.usage, 1 / sample.count),
-        )
+        self.noise_variance_ = found.noise
+        self.activity_ = np.maximum(found.usage, 1 / sample.count)
         return outcome
 
     def _refine(self, data: Samples, sources: Sources, run: Run) -> tuple[Sources, Outcome]:
-        rows, atoms = (
-            _kept_rows(data.rows, data.columns.kept),
-            unit_columns((sources.directions.T @ sources.backward).T)[0].T,
-        )
-        found, steps = Dictionary(atoms, _first_noise(data.columns), np.zeros(len(atoms))), 0
+        rows = _kept_rows(data.rows, data.columns.kept)
+        atoms = unit_columns((sources.directions.T @ sources.backward).T)[0].T
+        found = Dictionary(atoms, _first_noise(data.columns), np.zeros(len(atoms)))
+        steps = 0
         sample = Rows(rows.sample(200 * len(atoms), run.rng))
         # Most of the way on a subsample, and the last of it on all the data.
         for part in (sample, rows)[: 1 + (rows.count > sample.count)]:
             moves = [math.inf]
             while moves[-1] > self.tol and steps < self.max_iter:
-                before, found, steps = found, _alternate(part, found, data.columns), steps + 1
+                before = found
+                found = _alternate(part, found, data.columns)
+                steps = steps + 1
                 if part is sample and steps % 3 == 0 and steps < 30:
                     found = _reseeded(found, sample.source, run)
                 moves.append(float(np.mean((found.atoms - before.atoms) ** 2) * atoms.shape[1]))
@@ -142,7 +139,8 @@ class SparseCoding(SourceModel):
         return sources._replace(directions=directions), Outcome(moves[-1] <= self.tol, steps)
 
     def _store(self, mixing: HostArray, columns: Columns) -> None:
-        self.components_, self.activity_ = mixing.T, 3 / (3 + np.maximum(self.kurtosis_, 0))
+        self.components_ = mixing.T
+        self.activity_ = 3 / (3 + np.maximum(self.kurtosis_, 0))
         self.mean_ = columns.mean - columns.extended(columns.mean[None, columns.kept])[0]
         self.noise_variance_ = max(
             self.noise_variance_, _first_noise(columns) * 100 / columns.count
@@ -173,7 +171,8 @@ def _threshold(noise: float, k: int) -> float:
 def _alternate(rows: Rows, dictionary: Dictionary, columns: Columns) -> Dictionary:
     """Code the rows, then refit the atoms by least squares and the noise by a median."""
     atoms, noise, _ = dictionary
-    (k, size), threshold = atoms.shape, _threshold(noise, len(atoms))
+    k, size = atoms.shape
+    threshold = _threshold(noise, len(atoms))
     medians = np.r_[np.nan, chdtri(np.arange(1, size + 1), 0.5)]
 
     def on_block(X: HostArray) -> tuple[HostArray, HostArray, HostArray, list[float]]:

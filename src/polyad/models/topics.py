@@ -62,12 +62,10 @@ class TopicModel(TopicBase, MixtureModel):
         random_state: Any = None,
         progress: bool = False,
     ) -> None:
-        self.n_components, self.refine, self.max_iter, self.tol = (
-            n_components,
-            refine,
-            max_iter,
-            tol,
-        )
+        self.n_components = n_components
+        self.refine = refine
+        self.max_iter = max_iter
+        self.tol = tol
         self.random_state, self.progress = random_state, progress
 
     sample = MixtureModel.sample
@@ -99,13 +97,15 @@ class TopicModel(TopicBase, MixtureModel):
             family, rows, estimate and statistics(estimate[0], estimate[1] * length), k, run, search
         )
         order = np.argsort(-shares(stats), kind="stable") if search else slice(None)
-        self.weights_, self.components_ = shares(stats)[order], family.topics(stats)[order]
+        self.weights_ = shares(stats)[order]
+        self.components_ = family.topics(stats)[order]
         return outcome._replace(log_likelihood=outcome.log_likelihood * data.count)
 
     def _from_moments(self, moments: WordMoments, k: int, run: Run, counts: Counts) -> None:
         weights, topics, _ = estimate_topics(moments, k, run, mixed=False, rough=False, start=None)
         order = np.argsort(-weights, kind="stable")
-        self.weights_, self.components_ = weights[order], smoothed(topics[order], counts.totals)
+        self.weights_ = weights[order]
+        self.components_ = smoothed(topics[order], counts.totals)
 
     def _shares(self) -> HostArray:
         return self.weights_

@@ -106,9 +106,11 @@ class Moment:
     """
 
     def __init__(self, estimator: Estimator, implicit: bool | None) -> None:
-        self.shape, self.n_samples = estimator.shape, estimator.rows.count
+        self.shape = estimator.shape
+        self.n_samples = estimator.rows.count
         self._estimator: Estimator | None = estimator
-        self._implicit, self._finisher = implicit, estimator.finisher()
+        self._implicit = implicit
+        self._finisher = estimator.finisher()
         self._prototype = estimator.prototype
         self._sums: Sums | None = None
         if implicit is False:
@@ -126,7 +128,8 @@ class Moment:
         if not isinstance(other, Moment) or self._finisher != other._finisher:
             raise ValueError("only moments of one kind, with the same covariance, can be merged")
         merged = copy.copy(self)
-        merged._sums, merged._estimator = self._summed() + other._summed(), None
+        merged._sums = self._summed() + other._summed()
+        merged._estimator = None
         merged.n_samples = self.n_samples + other.n_samples
         return merged
 

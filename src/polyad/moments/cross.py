@@ -59,7 +59,9 @@ class CrossMoment(Estimator):
     """The cross-moment of views that stand side by side in the rows."""
 
     def __init__(self, rows: Rows, sizes: Sequence[int]) -> None:
-        self.rows, self.shape, self._columns = rows, tuple(sizes), column_slices(sizes)
+        self.rows = rows
+        self.shape = tuple(sizes)
+        self._columns = column_slices(sizes)
         self._head = rows.select(np.arange(min(rows.count, 64)))
         self.prototype, self.sample_precision = working_prototype(self._head)
 
@@ -91,7 +93,8 @@ class CrossMoment(Estimator):
         return [total / self.rows.count for total in totals]
 
     def sums(self) -> Sums:
-        columns, centre = self._columns, namespace(self._head).mean(self._head, axis=0)
+        columns = self._columns
+        centre = namespace(self._head).mean(self._head, axis=0)
 
         def on_block(block: Array) -> Array:
             return cross_sums([block[:, view] - centre[view] for view in columns])

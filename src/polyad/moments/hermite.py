@@ -109,7 +109,8 @@ def cumulant_tensor(sums: Sums) -> HostArray:
 def power_sums(rows: Rows, order: int) -> Sums:
     """Return the sums of the rows' outer powers, about a point near their mean."""
     head = rows.select(np.arange(min(rows.count, 64)))
-    size, centre = head.shape[1], namespace(head).mean(head, axis=0)
+    size = head.shape[1]
+    centre = namespace(head).mean(head, axis=0)
     packed = rows.total(lambda x: packed_power_sums(x - centre, order), power_block(size, order))
     return Sums(unpack_power_sums(packed, size, order), (to_host(centre).astype(float),) * order)
 
@@ -172,7 +173,8 @@ class HermiteMoment(Estimator):
 
     def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
         rows, covariance = self._noise
-        xp, others = namespace(factors[0]), [f for j, f in enumerate(factors) if j != mode]
+        xp = namespace(factors[0])
+        others = [f for j, f in enumerate(factors) if j != mode]
         # A factor that fills several modes is contracted once.
         slots = tuple(sorted(next(i for i, g in enumerate(others) if g is f) for f in others))
         spread = {i: _times(covariance, others[i]) for i in set(slots)}
@@ -239,13 +241,15 @@ class Cumulant(HermiteMoment):
 
     def _second(self, vectors: Array) -> Array:
         """Multiply by the trace of the cumulant over two of its modes."""
-        (rows, covariance), narrow = self._noise, like(vectors, self._head)
+        rows, covariance = self._noise
+        narrow = like(vectors, self._head)
 
         def on_block(block: Array) -> Array:
             lengths = namespace(block).vecdot(block, block)[:, None]
             return cast(block.T @ (lengths * (block @ narrow)), vectors.dtype)
 
-        raw, spread = rows.total(on_block, block_rows(vectors.shape[1])), covariance @ vectors
+        raw = rows.total(on_block, block_rows(vectors.shape[1]))
+        spread = covariance @ vectors
         trace = namespace(vectors).linalg.trace(covariance)
         return raw / rows.count - trace * spread - 2 * covariance @ spread
 

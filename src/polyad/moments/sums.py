@@ -78,7 +78,8 @@ def with_ones(block: Array) -> Array:
 
 def cross_sums(views: Sequence[Array]) -> Array:
     """Return one block's part of `Sums.total`, from one matrix product."""
-    variables, half = [with_ones(view) for view in views], len(views) // 2
+    variables = [with_ones(view) for view in views]
+    half = len(views) // 2
     total = khatri_rao(variables[:half]) @ khatri_rao(variables[half:]).T
     xp = namespace(total)
     return cast(xp.reshape(total, tuple(v.shape[0] for v in variables)), xp.float64)
@@ -114,7 +115,8 @@ def _tiles(size: int, order: int) -> list[tuple[slice, slice]]:
     """Return the monomials on the left and on the right for each run of middle indices."""
     before, after = (order + 1) // 2, order // 2
     cuts = np.unique(np.linspace(0, size, max(size // 8, 3) + 1).astype(int)).tolist()
-    lefts, rights = monomial_count(size, before), monomial_count(size, after)
+    lefts = monomial_count(size, before)
+    rights = monomial_count(size, after)
     return [
         (
             slice(lefts - monomial_count(stop, before), lefts - monomial_count(start, before)),
@@ -127,7 +129,8 @@ def _tiles(size: int, order: int) -> list[tuple[slice, slice]]:
 @lru_cache(maxsize=8)
 def _packed_order(size: int, order: int) -> HostArray:
     """Return where each monomial, in lexicographic order, is in `packed_power_sums`."""
-    left, right = size - 1 - sorted_tuples(size, (order + 1) // 2), sorted_tuples(size, order // 2)
+    left = size - 1 - sorted_tuples(size, (order + 1) // 2)
+    right = sorted_tuples(size, order // 2)
     tuples = [
         np.hstack(
             [

@@ -31,7 +31,8 @@ def factors(
     result = getattr(result, "result_", result)
     if not isinstance(result, Decomposition):
         raise TypeError(f"factors draws what decompose returns, not a {type(result).__name__}")
-    tables, bars = result.to_dataframes(), result.certificate.error_bars
+    tables = result.to_dataframes()
+    bars = result.certificate.error_bars
     if mode not in (*tables, *range(-len(tables), len(tables))):
         raise ValueError(f"mode must be a number or one of {list(tables)}, not {mode!r}")
     mode = list(tables).index(mode) if isinstance(mode, str) else mode
@@ -50,7 +51,8 @@ def convergence(result: Decomposition, *, ax: Axes | None = None) -> Axes:
     >>> polyad.plots.convergence(result).get_xlabel()
     'seconds'
     """
-    ax, seconds = axes(ax), np.cumsum([stage.seconds for stage in result.stages])
+    ax = axes(ax)
+    seconds = np.cumsum([stage.seconds for stage in result.stages])
     errors = np.maximum([stage.relative_error for stage in result.stages], 1e-16)
     names = np.array([stage.name for stage in result.stages])
     ax.plot(seconds, errors, color="0.8")
@@ -76,7 +78,8 @@ def rank_table(selection: Any, *, ax: Axes | None = None) -> Axes:
     if result.rank_table is None:
         raise ValueError("this result has no rank table; use select_rank, or rank='auto'")
     ax, table = axes(ax), result.rank_table
-    errors, agreed = table.relative_error.clip(lower=1e-16), table.agreement > 0.9
+    errors = table.relative_error.clip(lower=1e-16)
+    agreed = table.agreement > 0.9
     ax.plot(errors, color="0.8")
     ax.plot(errors[agreed], "o", color="C0", label="two starts agree")
     ax.plot(errors[~agreed], "o", color="C0", markerfacecolor="white", label="they differ")

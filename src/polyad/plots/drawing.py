@@ -70,7 +70,8 @@ def lines(ax: Axes, table: pd.DataFrame, errors: Any = None) -> Axes:
 def heat_map(ax: Axes, table: pd.DataFrame, name: str = "component") -> Axes:
     """Draw each column of the table as a row of colours."""
     values = table.to_numpy(float).T
-    peak, signed = np.nanmax(np.abs(values)) or 1.0, np.nanmin(values) < 0
+    peak = np.nanmax(np.abs(values)) or 1.0
+    signed = np.nanmin(values) < 0
     image = ax.imshow(
         values,
         "RdBu_r" if signed else "Blues",

@@ -61,7 +61,8 @@ def report(
 
 
 def _verdict(certificate: Certificate, summary: Summary) -> str:
-    words, unstable = [_VERDICTS[certificate.verdict]], certificate.unstable_components
+    words = [_VERDICTS[certificate.verdict]]
+    unstable = certificate.unstable_components
     if unstable:
         words.append(f"Do not interpret {name_components(unstable)}: the data does not fix them.")
     elif certificate.error_bars is not None:

@@ -22,11 +22,15 @@ class Alternation:
     """
 
     def __init__(self, problem: Problem, start: CP, run: Run) -> None:
-        self.problem, self.run, self.unit = problem, run, problem.unit
+        self.problem = problem
+        self.run = run
+        self.unit = problem.unit
         layout = Layout(problem, start)
-        self.xp, self.identity = layout.xp, eye(start.rank, start.weights)
+        self.xp = layout.xp
+        self.identity = eye(start.rank, start.weights)
         self.fitted = layout.factors(layout.start)
-        self.pushed, self.best = list(self.fitted), list(self.fitted)
+        self.pushed = list(self.fitted)
+        self.best = list(self.fitted)
         self.grams = grams(self.pushed)
         self.push, self.ceiling = 0.4, 1.0
         self.loss = math.inf
@@ -36,14 +40,17 @@ class Alternation:
         """Refit every free factor once."""
         problem, last = self.problem, self.problem.tensor.order - 1
         for mode, product in enumerate(problem.tensor.sweep(self.pushed)):
-            normal, product = self._normal_matrix(mode), product / (self.unit * problem.fraction)
+            normal = self._normal_matrix(mode)
+            product = product / (self.unit * problem.fraction)
             if mode in problem.fixed_modes:
                 continue
             new = self._refit(mode, normal, product, ridge)
             pushed = new + self.push * (new - self.fitted[mode])
             if mode in problem.nonnegative:
                 pushed = 0.5 * (pushed + self.xp.abs(pushed))
-            self.fitted[mode], self.pushed[mode], self.grams[mode] = new, pushed, pushed.T @ pushed
+            self.fitted[mode] = new
+            self.pushed[mode] = pushed
+            self.grams[mode] = pushed.T @ pushed
         factor = self.fitted[last]
         image = factor @ normal if normal.ndim == 2 else (normal @ factor[..., None])[..., 0]
         self.best = [*self.pushed[:last], factor]
@@ -82,7 +89,8 @@ class Alternation:
 
     def _adapt(self, loss: float) -> None:
         if loss > self.loss:
-            self.pushed, self.grams = list(self.fitted), grams(self.fitted)
+            self.pushed = list(self.fitted)
+            self.grams = grams(self.fitted)
             self.push, self.ceiling = self.push / 1.5, self.push
         else:
             self.push = min(self.ceiling, 1.1 * self.push)

@@ -65,7 +65,8 @@ class Auto(Solver):
         start = fit.cp if fit else None
         if small.problem.discarded:
             wider = compress(problem, 2 * problem.rank + 4, run, thorough=True)
-            start, small = start and wider.project(small.expand(start)), wider
+            start = start and wider.project(small.expand(start))
+            small = wider
         with threads_for(small.problem):
             return small, search(small.problem, problem, start, run, self.budget)
 

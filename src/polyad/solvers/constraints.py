@@ -14,7 +14,9 @@ class Constraints:
     """The feasible set of a problem, in the coordinates of a layout."""
 
     def __init__(self, problem: Problem, layout: Layout) -> None:
-        self.problem, self.layout, self.xp = problem, layout, layout.xp
+        self.problem = problem
+        self.layout = layout
+        self.xp = layout.xp
         self.nonnegative = self._flags(problem.nonnegative)
         self.fixed = self._flags(problem.fixed_modes)
         order = problem.tensor.order
@@ -81,7 +83,8 @@ def feasible(problem: Problem, cp: CP) -> CP:
     for mode in problem.nonnegative:
         # A free fit has arbitrary signs: turn each column so that clipping keeps most of it.
         signs = np.where((factors[mode] * np.abs(factors[mode])).sum(axis=0) < 0, -1.0, 1.0)
-        weights, factors[mode] = weights * signs, np.maximum(factors[mode] * signs, 0)
+        weights = weights * signs
+        factors[mode] = np.maximum(factors[mode] * signs, 0)
     if len(problem.nonnegative) == len(factors):
         weights = np.where(weights < 0, -0.01 * weights, weights)  # at zero it could never return
     weights, factors = normalized(CP(weights, factors))

@@ -26,7 +26,8 @@ def cancellation(problem: Problem, cp: CP) -> float:
     lengths = np.sqrt(np.abs(np.diag(gram)))
     near = np.abs(gram) >= 0.6 * np.outer(lengths, lengths)
     groups = np.vstack([near, np.ones(cp.rank)]) * weights
-    sums, parts = ((groups @ gram) * groups).sum(axis=1), (groups**2).sum(axis=1)
+    sums = ((groups @ gram) * groups).sum(axis=1)
+    parts = (groups**2).sum(axis=1)
     return float(np.sqrt(np.min((np.abs(sums) + 1e-20) / (parts + 1e-20))))
 
 

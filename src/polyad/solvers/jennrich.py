@@ -30,7 +30,8 @@ def pencil_grouping(shape: Sequence[int], rank: int) -> Grouping | None:
             sizes[smaller] *= shape[mode]
         slices = math.prod(shape[mode] for mode in third)
         if (slices > 1 or rank == 1) and (min(sizes), slices) > widest and min(sizes) >= rank:
-            best, widest = (tuple(sides[0]), tuple(sides[1]), tuple(third)), (min(sizes), slices)
+            best = (tuple(sides[0]), tuple(sides[1]), tuple(third))
+            widest = (min(sizes), slices)
     return best
 
 
@@ -66,7 +67,8 @@ def _rank_one_rows(
     factors = []
     for n in shape[:-1]:
         matrices = rows.reshape(len(rows), n, -1)
-        gram, vectors = matrices @ matrices.mT, rng.standard_normal((len(rows), n, 1))
+        gram = matrices @ matrices.mT
+        vectors = rng.standard_normal((len(rows), n, 1))
         for _ in range(6):
             vectors = gram @ vectors
             vectors /= np.sqrt(vectors.mT @ vectors) + 1e-300

@@ -18,7 +18,9 @@ class Layout:
 
     def __init__(self, problem: Problem, start: CP) -> None:
         self.xp = xp = namespace(start.weights)
-        self.shape, self.unit, self.symmetric = start.shape, problem.unit, problem.symmetric
+        self.shape = start.shape
+        self.unit = problem.unit
+        self.symmetric = problem.symmetric
         weights, factors = normalized(start)
         self.signs = xp.copysign(xp.ones_like(weights), weights)
         if not self.symmetric:

@@ -28,7 +28,10 @@ class Descent:
         damping: float = 1e-3,
         products: int = 12,
     ) -> None:
-        self.problem, self.run, self.tol, self.ridge = problem, run, tol, ridge
+        self.problem = problem
+        self.run = run
+        self.tol = tol
+        self.ridge = ridge
         self.damping, self.products = damping, products
         self.layout = Layout(problem, start)
         self.constraints = Constraints(problem, self.layout)
@@ -36,7 +39,9 @@ class Descent:
         self.here = linearize(problem, self.layout, self.point)
         self.loss = self.here.loss
         self.converged = False
-        self._growth, self._last_predicted, self._stalls = 2.0, 0.0, 0
+        self._growth = 2.0
+        self._last_predicted = 0.0
+        self._stalls = 0
 
     def advance(self, steps: int) -> "Descent":
         """Take up to `steps` more steps."""
@@ -104,7 +109,8 @@ class Descent:
             if step.iterations == self.products and quality > 0.75 and not self.ridge:
                 self.products = min(self.products + 4, 80)
         else:
-            self.damping, self._growth = self.damping * self._growth, 2 * self._growth
+            self.damping = self.damping * self._growth
+            self._growth = 2 * self._growth
             self._last_predicted = 0.0
 
     def _is_last(self, predicted: float) -> bool:

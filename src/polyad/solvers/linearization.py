@@ -94,7 +94,8 @@ class Linearization:
 
     def _matrix(self, point: Array, damped: Array) -> Array:
         """Return the operator of `_gramian` as a matrix, indexed by block, row and term."""
-        xp, (blocks, rows, rank) = self.xp, point.shape
+        xp = self.xp
+        blocks, rows, rank = point.shape
         by_shift = xp.stack([0 * damped, *self.pairs] if blocks > 1 else self.pairs, axis=1)
         twice = xp.concat([by_shift, by_shift], axis=1)
         pairs = xp.stack([twice[a, blocks - a : 2 * blocks - a, ...] for a in range(blocks)])
@@ -126,8 +127,11 @@ class IncompleteLinearization:
 
     def __init__(self, problem: Problem, layout: Layout, point: Array) -> None:
         assert isinstance(problem.tensor, IncompleteTensor)
-        self.tensor, self.layout, self.point = problem.tensor, layout, point
-        self.factors, self.gain = layout.factors(point), 1 / problem.fraction
+        self.tensor = problem.tensor
+        self.layout = layout
+        self.point = point
+        self.factors = layout.factors(point)
+        self.gain = 1 / problem.fraction
         self.ones = layout.xp.ones_like(layout.signs)
         residual = self.tensor.minus(CP(self.ones * layout.unit, self.factors))
         self.loss = 0.5 * self.gain * (residual.norm / layout.unit) ** 2
@@ -162,7 +166,8 @@ class IncompleteLinearization:
         return Step(move, step.predicted, 0, step.work + work)
 
     def _row_grams(self) -> Array:
-        xp, (_, rows, rank) = self.layout.xp, self.point.shape
+        xp = self.layout.xp
+        _, rows, rank = self.point.shape
         per_mode = self.tensor.row_grams(self.factors)
         if self.layout.symmetric:
             signs = self.layout.signs[:, None] * self.layout.signs[None, :]

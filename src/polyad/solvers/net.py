@@ -109,7 +109,8 @@ class _Search:
 
     def __init__(self, core: HostArray, rank: int, limit: float) -> None:
         self.shape, self.rank, self.limit = core.shape, rank, limit
-        self.matrix, self.core_norm = core.reshape(-1, core.shape[-1]), float(np.linalg.norm(core))
+        self.matrix = core.reshape(-1, core.shape[-1])
+        self.core_norm = float(np.linalg.norm(core))
         self.angles = sum(n - 1 for n in core.shape[:-1])
         self.centres = np.full((1, rank, self.angles), np.pi / 2)
         self.radii = np.full((rank, self.angles), np.pi / 2)

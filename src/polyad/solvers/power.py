@@ -77,7 +77,8 @@ class Power(Solver):
             runs = rank1_updates(tensor, starts, min(self.max_iter, 8), symmetric=True)
             term = select_terms(runs, [np.abs(runs.weights).argmax()])
             for _ in range(8, self.max_iter):
-                before, term = term.factors[0], rank1_updates(tensor, term.factors, 1, True)
+                before = term.factors[0]
+                term = rank1_updates(tensor, term.factors, 1, True)
                 if min(np.abs(term.factors[0] - sign * before).max() for sign in (1, -1)) < 1e-11:
                     break
             else:

@@ -89,7 +89,8 @@ class Rank1(Solver):
         xp = namespace(cp.weights)
         tolerance = max(1e-4 if self.refine else 1e-12, 10 * problem.tensor.rounding)
         for _ in range(min(self.max_iter, 10) if self.refine else self.max_iter):
-            before, cp = cp, rank1_updates(problem.tensor, cp.factors, 1, problem.symmetric)
+            before = cp
+            cp = rank1_updates(problem.tensor, cp.factors, 1, problem.symmetric)
             overlaps = xp.abs(xp.vecdot(before.factors[-1], cp.factors[-1], axis=-2))
             strongest = xp.argsort(-xp.abs(cp.weights))[: min(problem.rank, cp.rank)]
             if 1 - float(xp.min(xp.take(overlaps, strongest))) < tolerance:

@@ -70,7 +70,8 @@ def _contender(problem: Problem, start: CP, best: Fit | None, run: Run) -> Fit:
     target = problem.relative(best.error) if best else math.inf
     error = problem.relative(descent.rough_error)
     for _ in range(12):
-        before, error = error, problem.relative(descent.advance(8).rough_error)
+        before = error
+        error = problem.relative(descent.advance(8).rough_error)
         fall = before - error
         crawling = fall < (1e-2 if problem.rank > 20 else 0.1 * _SAME) * error
         hopeless = error - 10 * fall > target * (1 + _SAME)

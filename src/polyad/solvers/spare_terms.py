@@ -56,7 +56,8 @@ def _exact(problem: Problem, start: CP, run: Run) -> Fit | None:
 
 def _multilinear_rank(problem: Problem, cp: CP) -> list[int]:
     """Return the rank of each unfolding of the model. No exact fit has fewer terms than any."""
-    weights, gram = to_host(cp.weights) / problem.unit, [to_host(g) for g in grams(cp.factors)]
+    weights = to_host(cp.weights) / problem.unit
+    gram = [to_host(g) for g in grams(cp.factors)]
     ranks = []
     for mode, factor in enumerate(cp.factors):
         scaled = np.linalg.qr(to_host(factor), mode="r") * weights

@@ -20,11 +20,13 @@ def cheap_start(problem: Problem, run: Run) -> CP:
     if not isinstance(tensor, DenseTensor | IncompleteTensor):
         name, cp = "rank1", greedy_terms(problem, run)
     elif isinstance(tensor, DenseTensor) and suits_subspace(problem):
-        name, cp = "subspace", greedy_terms(problem, run, subspace_terms(problem, tensor, run))
+        name = "subspace"
+        cp = greedy_terms(problem, run, subspace_terms(problem, tensor, run))
     elif isinstance(tensor, DenseTensor) and (found := pencil_start(tensor, free.rank, run.rng)):
         name, cp = "jennrich", _alternate(free, found, run, 3)
     else:
-        name, cp = "als", _alternate(free, random_start(free, free.rank, run), run, 60, ridge=0.05)
+        name = "als"
+        cp = _alternate(free, random_start(free, free.rank, run), run, 60, ridge=0.05)
     if problem.symmetric:
         cp = reweighted(problem, [normalized(cp).factors[0]] * tensor.order)
     cp = feasible(problem, cp)

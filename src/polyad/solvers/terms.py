@@ -97,16 +97,15 @@ def prune(problem: Problem, cp: CP, rank: int) -> CP:
     """Drop, one at a time, the term that the others can best make up for by reweighting."""
     if cp.rank <= rank:
         return cp
-    inverse, weights = _inverse_gram(problem, cp.factors), to_host(cp.weights).astype(float)
+    inverse = _inverse_gram(problem, cp.factors)
+    weights = to_host(cp.weights).astype(float)
     kept = np.ones(cp.rank, dtype=bool)
     for _ in range(cp.rank - rank):
         cost = np.full(cp.rank, np.inf)
         cost[kept] = weights[kept] ** 2 / np.abs(np.diag(inverse)[kept])
         term = cost.argmin()
         column = inverse[:, term] / inverse[term, term]
-        weights, inverse = (
-            weights - weights[term] * column,
-            inverse - np.outer(column, inverse[term]),
-        )
+        weights = weights - weights[term] * column
+        inverse = inverse - np.outer(column, inverse[term])
         kept[term] = False
     return select_terms(CP(like(weights, cp.weights), cp.factors), np.flatnonzero(kept))

@@ -126,7 +126,8 @@ class Tensor(ABC):
         """Return the relative change under a permutation of the modes, which have one length."""
         factors = random_factors(self.shape, 16, np.random.default_rng(0), self.prototype)
         values = self.evaluate(factors)
-        swapped, rotated = [factors[1], factors[0], *factors[2:]], [*factors[1:], factors[0]]
+        swapped = [factors[1], factors[0], *factors[2:]]
+        rotated = [*factors[1:], factors[0]]
         changes = [values - self.evaluate(permuted) for permuted in (swapped, rotated)]
         return math.sqrt(max(inner(c, c) for c in changes) / (inner(values, values) or 1.0))
 

@@ -23,7 +23,8 @@ class BlockedTensor(Tensor):
 
     def __init__(self, data: Any, scale: float = 1.0) -> None:
         self.data, self.scale = data, scale
-        self.shape, self.prototype = tuple(int(n) for n in data.shape), np.empty(0)
+        self.shape = tuple(int(n) for n in data.shape)
+        self.prototype = np.empty(0)
         self._step = max(_SLAB // math.prod(self.shape[1:]), 1)
         self._slabs = rows_of(data)
 

@@ -103,7 +103,8 @@ class DenseTensor(Tensor):
 
     def distance(self, cp: CP) -> float:
         split = balanced_split(self.shape, right_cost=2.0)
-        left, right = khatri_rao(cp.factors[:split]) * cp.weights, khatri_rao(cp.factors[split:])
+        left = khatri_rao(cp.factors[:split]) * cp.weights
+        right = khatri_rao(cp.factors[split:])
         rows, total = left.shape[0], 0.0
         matrix = self.xp.reshape(self.data, (rows, -1))
         step = max(BLOCK // 4 // right.shape[0], 1)
@@ -119,7 +120,9 @@ class ReversedTensor(Tensor):
     """A tensor with its modes in reverse order: a Fortran-ordered array, without a copy."""
 
     def __init__(self, tensor: DenseTensor) -> None:
-        self.tensor, self.shape, self.prototype = tensor, tensor.shape[::-1], tensor.prototype
+        self.tensor = tensor
+        self.shape = tensor.shape[::-1]
+        self.prototype = tensor.prototype
 
     @property
     def norm(self) -> float:

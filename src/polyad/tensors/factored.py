@@ -16,7 +16,9 @@ class FactoredTensor(Tensor):
     """A NumPy model whose entries are never computed."""
 
     def __init__(self, cp: CP) -> None:
-        self.cp, self.shape, self.prototype = cp, cp.shape, np.empty(0)
+        self.cp = cp
+        self.shape = cp.shape
+        self.prototype = np.empty(0)
 
     @cached_property
     def norm(self) -> float:

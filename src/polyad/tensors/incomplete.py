@@ -81,7 +81,9 @@ class IncompleteTensor(Tensor):
         return DenseTensor(self.filled.data - self.masked(cp))
 
     def asymmetry(self) -> float:
-        xp, data, mask = namespace(self.filled.data), self.filled.data, self.mask.data
+        xp = namespace(self.filled.data)
+        data = self.filled.data
+        mask = self.mask.data
         modes, worst = tuple(range(self.order)), 0.0
         for axes in ((1, 0, *modes[2:]), (*modes[1:], 0)):
             change = (data - xp.permute_dims(data, axes)) * mask * xp.permute_dims(mask, axes)

@@ -59,10 +59,12 @@ def aligned(tensor: Any, axes: Sequence[Axis], first: int = 0) -> Any:
     if labelled is None or len(labelled.axes) != len(axes):
         return tensor
     data, given = labelled.data, labelled.axes
-    names, wanted = [axis.name for axis in given], [axis.name for axis in axes]
+    names = [axis.name for axis in given]
+    wanted = [axis.name for axis in axes]
     if names != wanted and set(names) == set(wanted):
         order = [names.index(name) for name in wanted]
-        data, given = data.transpose(order), tuple(given[mode] for mode in order)
+        data = data.transpose(order)
+        given = tuple(given[mode] for mode in order)
     for mode in range(first, len(axes)):
         data = _reindexed(data, mode, given[mode], axes[mode])
     return LabelledTensor(data, (*given[:first], *axes[first:]))

@@ -53,7 +53,8 @@ class SparseTensor(Tensor):
 
         def share(fibres: HostArray) -> HostArray:
             out = np.zeros((self.shape[mode], last.shape[1]))
-            starts, rows = self._starts[fibres[0] : fibres[1] + 1], self._rows[slice(*fibres)]
+            starts = self._starts[fibres[0] : fibres[1] + 1]
+            rows = self._rows[slice(*fibres)]
             offset = int(self._offsets[mode])
             fibre_mttkrp(starts, rows, self._leaves, self.values, stacked, last, mode, offset, out)
             return out

@@ -26,7 +26,8 @@ def climb(step: Step, states: Array, max_iter: int, tol: float) -> Climb:
 
     Until the end, the host reads only whether to go on.
     """
-    xp, column = namespace(states), (-1,) + (1,) * (states.ndim - 1)
+    xp = namespace(states)
+    column = (-1,) + (1,) * (states.ndim - 1)
     one = zeros(states.shape[:1], states) + 1
     safe, scores, reach, steps = states, -math.inf * one, 4 * one, 0
     while True:

@@ -115,7 +115,8 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
         The data is gone, so the gain of a sample is measured on data drawn from the model.
         """
         k, count = self.n_components_, self._replicate_size()
-        data, refined = self._simulated(count, run.rng), copy.copy(self)
+        data = self._simulated(count, run.rng)
+        refined = copy.copy(self)
         refined.refine = True
         likelihood, parameters = refined._trial(data, k, run, self._as_start())
         lower, fewer = refined._trial(data, k - 1, run, None)
@@ -215,7 +216,8 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _finish(self, k: int, count: float, outcome: Outcome) -> Self:
         self.n_components_, self.n_samples_ = k, count
-        self.n_iter_, self.converged_ = outcome.n_iter, bool(outcome.converged)
+        self.n_iter_ = outcome.n_iter
+        self.converged_ = bool(outcome.converged)
         self._certificate = None
         if not outcome.converged:
             message = (
@@ -236,7 +238,8 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
     def _trial(self, data: Any, k: int, run: Run, start: Any) -> tuple[float, int]:
         """Return the log-likelihood and the number of parameters of a copy with k components."""
         trial = copy.copy(self)
-        trial.n_components_, trial.tol = k, max(self.tol, 0.01 / data.count)
+        trial.n_components_ = k
+        trial.tol = max(self.tol, 0.01 / data.count)
         trial.max_iter = min(self.max_iter, 150)  # spare components converge slowly
         outcome = trial._fit(data, k, run, start, start is None)
         return outcome.log_likelihood, trial._parameter_count()
@@ -252,7 +255,9 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
                 run.say(f"{k} components: BIC {scores[k]:.1f}")
             return scores[k]
 
-        k, rises, most = 1, 0, min(max(int(data.count) // 2, 1), self._most_components(data))
+        k = 1
+        rises = 0
+        most = min(max(int(data.count) // 2, 1), self._most_components(data))
         while k <= most and rises < 2:
             rises = rises + 1 if score(k) > min(scores.values()) else 0
             k += max(k // 2, 1)

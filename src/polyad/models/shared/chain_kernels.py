@@ -24,7 +24,9 @@ def forward(
 ) -> float:
     """Return the log-likelihood. Row t of `filtered`, unless it is empty, gets P(state | past)."""
     k, total, product = len(start), 0.0, 1.0
-    prior, joint, reverse = resume.copy(), np.empty(k), transitions.T.copy()
+    prior = resume.copy()
+    joint = np.empty(k)
+    reverse = transitions.T.copy()
     kept = len(filtered) == len(index)
     for t in range(len(index)):
         if first[t]:
@@ -101,7 +103,9 @@ def viterbi(
 ) -> float:
     """Put the likeliest states in `path` and return their score, from logarithms."""
     k, total = len(start), 0.0
-    came_from, scores, previous = np.zeros((len(index), k), np.int16), np.zeros(k), np.zeros(k)
+    came_from = np.zeros((len(index), k), np.int16)
+    scores = np.zeros(k)
+    previous = np.zeros(k)
     for t in range(len(index)):
         previous, scores = scores, previous
         for j in range(k):

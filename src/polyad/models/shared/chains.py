@@ -162,15 +162,14 @@ def baum_welch_step(family: Emissions, data: Sequences) -> Step:
 
     def one(state: HostArray) -> tuple[HostArray, float]:
         chain = family.unpack(state)
-        start, matrix, bounds = (
-            start_probabilities(chain, data.count),
-            chain.transition_matrix,
-            data.boundaries,
-        )
+        start = start_probabilities(chain, data.count)
+        matrix = chain.transition_matrix
+        bounds = data.boundaries
 
         def on_block(place: slice, block: HostArray) -> tuple[Any, ...]:
             table, index, offset = family.likelihoods(chain.emissions, block)
-            first, (filtered, ahead) = bounds.first(place), np.empty((2, len(block), len(start)))
+            first = bounds.first(place)
+            filtered, ahead = np.empty((2, len(block), len(start)))
             score = chain_kernels.forward(
                 table, index, first, start, chain.occupancy, matrix, filtered
             )

@@ -38,7 +38,8 @@ class Columns(NamedTuple):
         full[:, self.kept] = vectors
         for group in groups:
             members = np.arange(len(self.mean))[group]
-            kept, aside = np.intersect1d(members, self.kept), np.setdiff1d(members, self.kept)
+            kept = np.intersect1d(members, self.kept)
+            aside = np.setdiff1d(members, self.kept)
             if len(aside) and len(kept):
                 scale = np.sqrt(np.diag(self.covariance)[kept]) + 1e-300
                 inner = self.covariance[np.ix_(kept, kept)] / scale / scale[:, None]
@@ -115,7 +116,9 @@ def warn_of_columns(model: Any, columns: Columns) -> None:
 def standardized(rows: Rows, mean: HostArray, kept: HostArray, matrix: HostArray) -> Rows:
     """Return float64 rows `(x - mean)[kept] @ matrix`; a 0-d or 1-d `matrix` only scales."""
     place = working_prototype(rows.select(np.zeros(1, dtype=int)))[0]
-    centre, linear, whole = like(mean[kept], place), like(matrix, place), len(kept) == len(mean)
+    centre = like(mean[kept], place)
+    linear = like(matrix, place)
+    whole = len(kept) == len(mean)
 
     def transform(block: Array) -> Array:
         shifted = cast(block if whole else take(block, kept), centre.dtype) - centre
@@ -137,7 +140,8 @@ def whitening(covariance: HostArray, size: int | None = None) -> tuple[HostArray
     scale = np.sqrt(np.maximum(np.diag(covariance), 0))
     scale[scale == 0] = 1.0
     values, vectors = np.linalg.eigh(covariance / scale / scale[:, None])
-    values, vectors = np.maximum(values[::-1], 1e-300), vectors[:, ::-1]
+    values = np.maximum(values[::-1], 1e-300)
+    vectors = vectors[:, ::-1]
     count = min(max(int((values > 1e-12 * values[0]).sum()), 1), size or len(values))
     roots = np.sqrt(values[:count]) if values[0] > 1e-200 else np.ones(count)
     vectors = vectors[:, :count] * column_signs(vectors[:, :count])

@@ -19,7 +19,8 @@ class Items(Family):
     positive = True
 
     def __init__(self, levels: Sequence[int]) -> None:
-        self.levels, self.starts = levels, np.cumsum([0, *levels[:-1]])
+        self.levels = levels
+        self.starts = np.cumsum([0, *levels[:-1]])
 
     def expanded(self, block: HostArray) -> HostArray:
         """Replace a block's codes by indicators."""
@@ -44,10 +45,12 @@ def item_errors(family: Items, stats: HostArray, rows: Rows) -> HostArray:
 
     The information is taken in log-odds, where a probability on the boundary has none.
     """
-    weights, probabilities = shares(stats), family.probabilities(stats)
+    weights = shares(stats)
+    probabilities = family.probabilities(stats)
 
     def on_block(block: HostArray) -> HostArray:
-        (indicators, counts), posterior = family.features(block), evaluate(family, stats, block)[0]
+        indicators, counts = family.features(block)
+        posterior = evaluate(family, stats, block)[0]
         answered = np.repeat(
             np.add.reduceat(indicators, family.starts, axis=1), family.levels, axis=1
         )

@@ -24,7 +24,9 @@ class Spherical(Family):
 
     def parameters(self, stats: Array) -> Gaussians:
         """Return the weights, means and variances."""
-        xp, weights, features = namespace(stats), shares(stats), mean_features(stats)
+        xp = namespace(stats)
+        weights = shares(stats)
+        features = mean_features(stats)
         means = features[..., :-1]
         variances = xp.abs(features[..., -1] - xp.vecdot(means, means)) / means.shape[-1]
         pooled = xp.sum(weights * variances, axis=-1, keepdims=True)
@@ -38,7 +40,8 @@ class Spherical(Family):
         return Gaussians(weights, means, xp.maximum(variances, floor))
 
     def coefficients(self, stats: Array) -> tuple[Array, Array]:
-        xp, (weights, means, variances) = namespace(stats), self.parameters(stats)
+        xp = namespace(stats)
+        weights, means, variances = self.parameters(stats)
         slopes = xp.concat([means, 0 * means[..., :1] - 0.5], axis=-1) / variances[..., None]
         spread = means.shape[-1] * xp.log(2 * math.pi * variances)
         return slopes, xp.log(weights) - 0.5 * (xp.vecdot(means, means) / variances + spread)
@@ -80,7 +83,9 @@ class TiedViews(Family):
         return (vectors * (xp.abs(values) + 1e-9)[..., None, :]) @ vectors.mT
 
     def coefficients(self, stats: Array) -> tuple[Array, Array]:
-        xp, means, noise = namespace(stats), mean_features(stats), self.noise(stats)
+        xp = namespace(stats)
+        means = mean_features(stats)
+        noise = self.noise(stats)
         precision = xp.linalg.inv(noise)
         slopes = means @ precision
         common = xp.sum(precision * like(self.second, stats), axis=(-2, -1))

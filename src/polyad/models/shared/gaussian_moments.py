@@ -149,7 +149,8 @@ def _lift(means: HostArray, constant: float) -> HostArray:
 def _with_constant(sums: Sums, constant: float) -> Sums:
     """Return the sums of `(constant, x)`."""
     size, order = len(sums.total), sums.total.ndim
-    index, scale = np.r_[0, :size], np.r_[1, constant, np.ones(size - 1)]
+    index = np.r_[0, :size]
+    scale = np.r_[1, constant, np.ones(size - 1)]
     total = sums.total[np.ix_(*[index] * order)] * math.prod(np.ix_(*[scale] * order))
     return Sums(total, (np.zeros(size),) * order)
 
@@ -164,7 +165,8 @@ def _weights_from_two_orders(cp: CP, lower: HostArray) -> HostArray:
     """Lemma 5.7, corrected: w = (|u·v|/|v|²)^(l(l-1)), for v = w^(1/l) μ, u = w^(1/(l-1)) μ."""
     order = len(cp.factors)
     fitted = reweighted(Problem(DenseTensor(lower), cp.rank), cp.factors[1:])
-    u, v = np.abs(fitted.weights) ** (1 / (order - 1)), np.abs(cp.weights) ** (1 / order)
+    u = np.abs(fitted.weights) ** (1 / (order - 1))
+    v = np.abs(cp.weights) ** (1 / order)
     return np.asarray(np.minimum(u / (v + 1e-30), 1.0) ** (order * (order - 1)))
 
 

@@ -85,7 +85,8 @@ class HiddenMarkovModel(LatentModel):
     def _joined(self, data: Sequences, width: int, continues: bool) -> Sequences:
         """Return a batch in memory, after the steps of the last one that its windows begin in."""
         first = self._sums is None
-        steps, bounds = data.rows.collect(np.asarray, 2**20), data.bounds
+        steps = data.rows.collect(np.asarray, 2**20)
+        bounds = data.bounds
         if check_flag(continues, "continues") and not first:
             same = self._tail.dtype.kind == steps.dtype.kind
             steps = np.concatenate([self._tail, steps], dtype=None if same else object)
@@ -163,7 +164,8 @@ class HiddenMarkovModel(LatentModel):
         return self._read(X, checked_lengths(X, y, lengths), reset=False)
 
     def _likelihoods(self, data: Sequences) -> tuple[HostArray, HostArray, float, HostArray]:
-        (family, stats), steps = self._emissions(), data.rows.collect(np.asarray, 2**22)
+        family, stats = self._emissions()
+        steps = data.rows.collect(np.asarray, 2**22)
         return *family.likelihoods(stats, steps), data.boundaries.first(slice(0, data.count))
 
     def _log_likelihood(self, data: Sequences) -> float:
@@ -173,7 +175,8 @@ class HiddenMarkovModel(LatentModel):
     def _forward(
         self, table: HostArray, index: HostArray, first: HostArray, filtered: HostArray
     ) -> float:
-        start, matrix = self.startprob_, np.ascontiguousarray(self.transmat_)
+        start = self.startprob_
+        matrix = np.ascontiguousarray(self.transmat_)
         return chain_kernels.forward(table, index, first, start, start, matrix, filtered)
 
     def _best_chain(

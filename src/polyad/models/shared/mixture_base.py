@@ -58,7 +58,8 @@ class MixtureModel(DensityMixin, LatentModel):  # type: ignore[misc]
             )
         if search or stats is None:
             stats = MixtureSearch(family, rows, k, run, place).best(stats)
-        starts, labelled = [stats], None if labels is None else Labelled.of(rows, labels, k)
+        starts = [stats]
+        labelled = None if labels is None else Labelled.of(rows, labels, k)
         if labelled:
             starts = [stats[linear_sum_assignment(labelled.fits(family, stats), maximize=True)[1]]]
             if labelled.stats[:, 0].all():  # the best fit without labels may join two of them

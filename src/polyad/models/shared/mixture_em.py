@@ -75,7 +75,8 @@ def log_joint(slopes: Array, intercepts: Array, features: Any) -> Array:
 
 def posteriors(slopes: Array, intercepts: Array, features: Any) -> tuple[Array, Array, Array]:
     """Return unnormalised `(..., k, n)` posteriors, their sums, and the log-densities."""
-    xp, odds = namespace(slopes), log_joint(slopes, intercepts, features)
+    xp = namespace(slopes)
+    odds = log_joint(slopes, intercepts, features)
     top = xp.max(odds, axis=-2, keepdims=True)
     odds -= top
     floor = -40.0 if odds.dtype == xp.float32 else -300.0  # subnormal numbers are slow
@@ -94,10 +95,12 @@ def expectation(family: Family, rows: Rows, stats: Array, rough: bool) -> tuple[
     width = stats.shape[0] * stats.shape[1]
     # Single precision is twice as fast, and enough unless large terms cancel in a log-density.
     if rough and rows.count * width > 1e5 and float(xp.max(xp.abs(intercepts))) < 2e3:
-        slopes, intercepts = cast(slopes, xp.float32), cast(intercepts, xp.float32)
+        slopes = cast(slopes, xp.float32)
+        intercepts = cast(intercepts, xp.float32)
 
     def on_block(block: Any) -> tuple[Array, Array, Array]:
-        xp, (features, counts) = namespace(slopes), family.features(block)
+        xp = namespace(slopes)
+        features, counts = family.features(block)
         features = (
             features.astype(slopes.dtype, copy=False) if xp is np else cast(features, slopes.dtype)
         )
@@ -153,7 +156,9 @@ class EM:
         rough: bool,
         labelled: Labelled | None = None,
     ) -> None:
-        self.family, self.rows, self.place = family.placed_like(place), rows, place
+        self.family = family.placed_like(place)
+        self.rows = rows
+        self.place = place
         self.rough = rough and labelled is None  # a correction would leave only the rounding
         self.labelled = labelled and labelled._replace(stats=like(labelled.stats, place))
 

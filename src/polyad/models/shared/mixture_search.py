@@ -138,7 +138,8 @@ class MixtureSearch:
     def _poorly_fitted(self, stats: HostArray, count: int) -> tuple[HostArray, HostArray]:
         """Pick samples and their components: from heavy or loose ones, outliers, and any."""
 
-        rng, (owners, scores) = self.run.rng, likeliest(self.family, stats, self.rows)
+        rng = self.run.rng
+        owners, scores = likeliest(self.family, stats, self.rows)
         scores = scores - np.log(shares(stats))[owners]  # rare is not the same as poorly fitted
         mass = np.bincount(owners, self.counts, len(stats))
         typical = np.bincount(owners, scores * self.counts, len(stats)) / (mass + 1e-300)

@@ -10,7 +10,8 @@ from polyad.algebra.namespace import HostArray
 def sparse_codes(X: HostArray, atoms: HostArray, threshold: float) -> scipy.sparse.csr_array:
     """Code `(n, d)` rows with unit `(k, d)` atoms, each of which must gain `threshold`."""
     most = min(len(atoms), atoms.shape[1])
-    supports, values = np.zeros((len(X), most), np.int32), np.zeros((len(X), most))
+    supports = np.zeros((len(X), most), np.int32)
+    values = np.zeros((len(X), most))
     # The atoms are not exact, and a long row's share of that error must not be taken for a code.
     thresholds = threshold + 1e-5 * np.einsum("ij,ij->i", X, X)
     _pursue(X @ atoms.T, atoms @ atoms.T, thresholds, supports, values)
@@ -29,7 +30,9 @@ def _pursue(
 ) -> None:
     k, most = len(gram), supports.shape[1]
     basis, inverse = np.empty((most, k)), np.empty((most, most))
-    remaining, gains, coordinates = np.empty(k), np.empty(k), np.empty(most)
+    remaining = np.empty(k)
+    gains = np.empty(k)
+    coordinates = np.empty(most)
     for i in range(len(overlaps)):
         overlap, support, threshold, size = overlaps[i], supports[i], thresholds[i], 0
         remaining[:] = 1.0  # each atom's squared distance from the span of those chosen

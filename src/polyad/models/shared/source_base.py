@@ -199,10 +199,8 @@ class SourceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel
         if start is not None:
             given = (start.T * mixing[:, order]).sum(axis=0)
             signs = np.where(np.isnan(given), signs, np.copysign(1, given))
-        self.variances_, self.kurtosis_ = (
-            (variances * lengths**2)[order],
-            (weights / variances**2)[order],
-        )
+        self.variances_ = (variances * lengths**2)[order]
+        self.kurtosis_ = (weights / variances**2)[order]
         self.noise_variance_ = float(
             fitted[-1] / np.linalg.norm(sources.forward.T @ sources.forward)
         )
@@ -223,7 +221,8 @@ class SourceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel
     def _choose_count(self, data: Samples, run: Run) -> int:
         """Count the eigenvectors of one half's flattened cumulant that hold up in the other's."""
         forward = whitening(data.columns.inner, _FORMED)[0]
-        sample, size = self._white_rows(data, forward).sample(1_000_000, run.rng), forward.shape[1]
+        sample = self._white_rows(data, forward).sample(1_000_000, run.rng)
+        size = forward.shape[1]
         half = sample.shape[0] // 2
         first, second = (
             cumulant_tensor(power_sums(Rows(sample[rows, :]), 4)).reshape(size**2, -1)

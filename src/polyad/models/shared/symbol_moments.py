@@ -35,7 +35,8 @@ def count_windows(data: Sequences, symbols: int, width: int) -> tuple[HostArray,
         return np.zeros((0, width), dtype=int), np.zeros(0)
 
     def on_block(place: slice, block: HostArray) -> Any:
-        keys, whole = np.zeros(len(block), dtype=np.int32), bounds.whole(place, width)
+        keys = np.zeros(len(block), dtype=np.int32)
+        whole = bounds.whole(place, width)
         for column in block.T:
             keys *= symbols * dense
             keys += column
@@ -92,7 +93,8 @@ def estimate_chain(
         np.ravel_multi_index(tuple(part.T), shape)
         for part in (windows[:, q - 1 :: -1], windows[:, q + 1 :])
     )
-    views, sizes = np.column_stack([past, windows[:, q], future]), [symbols**q, symbols, symbols**q]
+    views = np.column_stack([past, windows[:, q], future])
+    sizes = [symbols**q, symbols, symbols**q]
     pairs = [_embedding(views, counts, sizes, j, k, run) for j in range(3)]
     embeddings = [pair[0] for pair in pairs]
 
@@ -108,7 +110,8 @@ def estimate_chain(
         [f.T @ e for f, e in zip(window_factors(*start, q), embeddings, strict=True)],
     )
     means = estimate_views(moment, k, run, rough, begin)[1]
-    emissions, ahead = as_weights(means[1] @ pairs[1][1]), means[2] @ pairs[2][1]
+    emissions = as_weights(means[1] @ pairs[1][1])
+    ahead = means[2] @ pairs[2][1]
     # The future's factor is (emissions ⊙ itself, one symbol shorter) times the transitions.
     shorter = ahead.reshape(k, -1, symbols).sum(axis=2)
     known = khatri_rao([emissions.T, shorter.T])

@@ -67,7 +67,9 @@ def _climb_windows(
     table: HostArray, count: float, states: HostArray, run: Run
 ) -> tuple[HostArray, bool]:
     """Climb from a few starts at a time, until one explains the table. Return the best first."""
-    step, tol, found = window_step(table), max(0.05 / count, 1e-9), []
+    step = window_step(table)
+    tol = max(0.05 / count, 1e-9)
+    found = []
     for batch in np.split(states, [1, 4, 8, 16]):
         if not len(batch):
             continue

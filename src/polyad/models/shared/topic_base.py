@@ -97,7 +97,8 @@ class TopicBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel):
     @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit `(documents, words)` counts, dense or sparse."""
-        k, corpus = self._begin(), read_corpus(read_counts(self, X, reset=True))
+        k = self._begin()
+        corpus = read_corpus(read_counts(self, X, reset=True))
         require_documents(max(corpus.lengths) >= 2, 2)
         self._lengths = _quantiles(corpus.lengths)
         return self._learn(corpus, k)
@@ -205,7 +206,8 @@ class TopicBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel):
         return CP(self._shares(), [self._evened_topics()] * order)
 
     def _faults(self) -> Iterable[str]:
-        (k, words), longest = self.components_.shape, int(min(self._lengths.max(), 60))
+        k, words = self.components_.shape
+        longest = int(min(self._lengths.max(), 60))
         if k > 1 and (longest < 3 or k * words > monomial_count(words, longest)):
             yield (
                 f"Documents of at most {longest} words, over {words} distinct ones, cannot "

@@ -27,7 +27,9 @@ class _Expansion:
 
     def counts(self, ratios: HostArray) -> tuple[HostArray, HostArray]:
         """Return the expected transitions and emissions, by differentiating in reverse."""
-        (symbols, k), moves, emits = self.emits.shape, self.moves, self.emits
+        symbols, k = self.emits.shape
+        moves = self.moves
+        emits = self.emits
         left, right = ratios @ self.futures[-1], ratios.T @ self.pasts[-1]
         by_move, by_symbol = np.zeros((k, k)), np.zeros((symbols, k))
         for past, emitted in zip(self.pasts[-2::-1], self.emitted[::-1], strict=True):
@@ -55,7 +57,8 @@ def window_step(table: HostArray) -> Step:
     shares = table.reshape(len(table) ** (width // 2), -1)
 
     def step(states: HostArray) -> tuple[HostArray, HostArray]:
-        following, scores = np.zeros_like(states), np.zeros(len(states))
+        following = np.zeros_like(states)
+        scores = np.zeros(len(states))
         for i, state in enumerate(states):
             expansion = _Expansion(state, width)
             moves, emissions = expansion.counts(shares / expansion.chances)

@@ -16,7 +16,8 @@ def pair_products(
     block: Any, weights: HostArray, vectors: HostArray
 ) -> tuple[HostArray, HostArray]:
     """Return Y = X @ vectors and Xᵀ diag(weights) Y for a sparse block X, in one pass."""
-    totals, back = np.zeros((block.shape[0], vectors.shape[1]), np.float32), np.zeros_like(vectors)
+    totals = np.zeros((block.shape[0], vectors.shape[1]), np.float32)
+    back = np.zeros_like(vectors)
     _pair_products(block.indptr, block.indices, block.data, weights, vectors, totals, back)
     return totals, back.astype(float)
 
@@ -40,7 +41,8 @@ def _pair_products(
             for j in range(size):
                 total[j] += count * vectors[word, j]
         for p in range(starts[d], starts[d + 1]):
-            word, count = np.uint32(words[p]), np.float32(counts[p] * weights[d])
+            word = np.uint32(words[p])
+            count = np.float32(counts[p] * weights[d])
             for j in range(size):
                 back[word, j] += count * total[j]
         for j in range(size):
@@ -79,7 +81,8 @@ def infer_shares(
     for j in range(k):
         prior += alpha[j]
     table = np.zeros((k, longest + _LANES), topics.dtype)
-    own, ratios = np.zeros(longest + _LANES, topics.dtype), np.zeros(longest + _LANES, topics.dtype)
+    own = np.zeros(longest + _LANES, topics.dtype)
+    ratios = np.zeros(longest + _LANES, topics.dtype)
     shares = np.empty(k, topics.dtype)
     for d in range(len(gammas)):
         first, size, length = starts[d], starts[d + 1] - starts[d], 0.0
