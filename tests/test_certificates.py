@@ -166,7 +166,7 @@ def test_rivals_give_the_same_tensor_with_other_terms():
         assert certificate.verdict == "not_unique"
         np.testing.assert_allclose(full(*certificate.rival), full(*cp), atol=1e-12)
         assert polyad.match(cp, certificate.rival).scores.min() < 0.999
-    assert certify((None, parallel)).components == (0, 2)
+    assert certify((None, parallel)).non_unique_components == (0, 2)
 
 
 def test_surplus_parameters_give_the_dimension_of_the_family():

@@ -8,9 +8,10 @@ import pandas as pd
 
 from polyad.cli.flags import LAYOUT, TABLE, Kind, given
 from polyad.io.audio import read_audio, to_spectra
+from polyad.io.cells import as_numbers
 from polyad.io.files import refuse_options, suffix_of
 from polyad.io.partitions import is_partitioned, read_partitions
-from polyad.io.tables import as_numbers, find_column, load_table, read_table
+from polyad.io.tables import find_column, load_table, read_table
 from polyad.io.texts import read_corpus_file, read_sequences
 
 ESTIMATORS = {
@@ -25,6 +26,8 @@ ESTIMATORS = {
     Kind.GAUSSIAN_HMM: "GaussianHMM",
 }
 SEQUENTIAL = (Kind.HMM, Kind.GAUSSIAN_HMM)
+_TOPICS = (Kind.TOPICS, Kind.LDA)
+_OWN_FLAGS = {"by": SEQUENTIAL, "words": SEQUENTIAL, "stop_words": _TOPICS}
 
 
 class Data(NamedTuple):
@@ -47,38 +50,32 @@ def read_data(kind: Kind, flags: dict[str, Any], model: Any = None) -> Data:
         and suffix_of(path) not in (".npy", ".npz", ".mat")
     ):
         options["columns"] = list(model.feature_names_in_)
-    if model is not None and not os.path.isfile(path) and is_partitioned(path):
-        raise ValueError(f"apply takes one file at a time, not {path}")
     if model is None and is_partitioned(path):
-        refuse_options(
-            "files that are read in partitions",
-            **given(flags, "by", "words", "stop_words", "sample_weight", "labels", "device"),
-        )
+        unserved = given(flags, "by", "words", "stop_words", "sample_weight", "labels", "device")
+        refuse_options("files that are read in partitions", **unserved)
         return Data(read_partitions(path, numeric, **options))
+    if not os.path.isfile(path) and is_partitioned(path):
+        raise ValueError(f"apply takes one file at a time, not {path}")
     refuse_options("a single file", **given(flags, "scheduler"))
     refuse_options(
-        kind,
-        **given(
-            flags,
-            *("by", "words") * (kind not in SEQUENTIAL),
-            *("stop_words",) * (kind not in (Kind.TOPICS, Kind.LDA)),
-        ),
+        kind, **given(flags, *(f for f, kinds in _OWN_FLAGS.items() if kind not in kinds))
     )
+    options |= given(flags, *_OWN_FLAGS)
     if suffix_of(path) == ".wav":
-        if kind != Kind.ICA:
-            raise ValueError(f"sound is separated by the model ica, not {kind}")
-        refuse_options("sound", **options)
-        return Data(to_spectra(*read_audio(path)))
+        return _sound(kind, path, options)
     if kind in SEQUENTIAL:
-        return _sequences(
-            read_sequences(path, numeric=numeric, **given(flags, "by", "words"), **options), numeric
-        )
-    if kind in (Kind.TOPICS, Kind.LDA):
-        return _documents(
-            path, options | given(flags, "stop_words"), getattr(model, "vocabulary_", None)
-        )
+        return _sequences(read_sequences(path, numeric=numeric, **options), numeric)
+    if kind in _TOPICS:
+        return _documents(path, options, getattr(model, "vocabulary_", None))
     table = read_table(path, numeric=numeric, **options)
     return Data(table, table.index)
+
+
+def _sound(kind: Kind, path: str, options: dict[str, Any]) -> Data:
+    if kind != Kind.ICA:
+        raise ValueError(f"sound is separated by the model ica, not {kind}")
+    refuse_options("sound", **options)
+    return Data(to_spectra(*read_audio(path)))
 
 
 def _remembered(flags: dict[str, Any], layout: dict[str, Any]) -> dict[str, Any]:
@@ -142,6 +139,5 @@ def check_no_gaps(X: Any) -> None:
         row, column = np.argwhere(gaps)[0]
         raise ValueError(
             f"row {row + 1} of the data has no value in the column {X.columns[column]!r}, and "
-            "this model "
-            "takes no gaps; fill it, or leave the column out with --ignore"
+            "this model takes no gaps; fill it, or leave the column out with --ignore"
         )

@@ -137,14 +137,8 @@ def _choose(scan: RankScan, table: pd.DataFrame) -> tuple[int, bool, str]:
     # Measured data keeps gaining from small effects, but its real components end at a cliff.
     if steep := [rank for rank in table.index if table.cliff[rank] > (200 if rank == 1 else 20)]:
         ratio = table.cliff[steep[-1]]
-        return (
-            steep[-1],
-            True,
-            (
-                f"Rank {steep[-1]}: its last term explains {ratio:.0f} times more than any "
-                "further one."
-            ),
-        )
+        reason = f"its last term explains {ratio:.0f} times more than any further one"
+        return steep[-1], True, f"Rank {steep[-1]}: {reason}."
     consistent = table.core_consistency.ge(50).where(
         table.core_consistency.notna(), table.agreement > 0.9
     )
@@ -156,14 +150,8 @@ def _choose(scan: RankScan, table: pd.DataFrame) -> tuple[int, bool, str]:
     if math.isnan(scan.cliff(best)) and scan.gain(best) > scan.squares(best):
         return best, False, f"There is no clear rank: it may be {best}, or above those tried."
     rank = max(sound, default=min(scan.trials))
-    return (
-        rank,
-        False,
-        (
-            f"There is no clear rank: the error falls smoothly. {rank} is the largest whose fit "
-            "is consistent; judge it by what the components mean."
-        ),
-    )
+    advice = f"{rank} is the largest whose fit is consistent; judge it by what the components mean"
+    return rank, False, f"There is no clear rank: the error falls smoothly. {advice}."
 
 
 def _table(scan: RankScan) -> pd.DataFrame:

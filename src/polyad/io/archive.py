@@ -10,6 +10,7 @@ import importlib
 import json
 import zipfile
 from collections import Counter
+from collections.abc import Callable
 from typing import IO, Any
 
 import numpy as np
@@ -121,67 +122,56 @@ def load(path: PathLike) -> Any:
 
 
 def _encode(value: Any, arrays: dict[str, HostArray]) -> Any:
+    """Return a value's tree, and put its arrays in `arrays`."""
     name = type(value).__name__
 
-    def tagged(kind: str, content: Any) -> dict[str, Any]:
-        return {"type": kind, "value": content}
-
-    def each(values: Any) -> list[Any]:
-        return [_encode(part, arrays) for part in values]
-
     def by_name(fields: dict[str, Any]) -> dict[str, Any]:
-        return dict(zip(fields, each(fields.values()), strict=True))
+        return {field: _encode(part, arrays) for field, part in fields.items()}
 
-    if name == "Status":
-        return tagged(name, str(value))
     if isinstance(value, np.generic) and value.dtype.kind in "biufU":
         return value.item()
-    if value is None or isinstance(value, str | int | float):
+    if value is None or (isinstance(value, str | int | float) and name != "Status"):
         return value
+    if isinstance(value, np.random.Generator | np.random.RandomState):
+        return None
+    if isinstance(value, list):
+        return [_encode(part, arrays) for part in value]
     if name in _ESTIMATORS:
         options = value.get_params(deep=False)
         state = {k: v for k, v in vars(value).items() if k not in options and k != "_certificate"}
-        return tagged(name, {"options": by_name(options), "state": by_name(state)})
+        return {"type": name, "value": {"options": by_name(options), "state": by_name(state)}}
     if name in _RECORDS:
         fields = getattr(value, "_fields", None) or [f.name for f in dataclasses.fields(value)]
-        return tagged(name, by_name({field: getattr(value, field) for field in fields}))
-    if isinstance(value, list):
-        return each(value)
+        return {"type": name, "value": by_name({field: getattr(value, field) for field in fields})}
+    kind, parts = _taken_apart(value)
+    if kind == "array":
+        arrays[key := f"array{len(arrays)}"] = parts
+        parts = key
+    return {"type": kind, "value": _encode(parts, arrays)}
+
+
+def _taken_apart(value: Any) -> tuple[str, Any]:
+    """Return a value's type in the format, and the simpler values that `_BUILDERS` takes."""
+    name = type(value).__name__
+    if name == "Status":
+        return name, str(value)
     if isinstance(value, tuple | range | set):
-        return tagged("tuple", each(value))
+        return "tuple", list(value)
     if isinstance(value, dict):
-        return tagged(
-            "Counter" if isinstance(value, Counter) else "dict",
-            [each(pair) for pair in value.items()],
-        )
-    if isinstance(value, np.random.Generator | np.random.RandomState):
-        return None
+        return "Counter" if isinstance(value, Counter) else "dict", [*map(list, value.items())]
     if name == "DataFrame":
-        return tagged(
-            name,
-            each(
-                [
-                    value.index.name,
-                    value.index.to_numpy(),
-                    {c: v.to_numpy() for c, v in value.items()},
-                ]
-            ),
-        )
+        columns = {column: values.to_numpy() for column, values in value.items()}
+        return name, [value.index.name, value.index.to_numpy(), columns]
     if name == "Interval":  # a category from `pandas.cut`
-        return tagged(name, each([value.left, value.right, value.closed]))
+        return name, [value.left, value.right, value.closed]
     if hasattr(value, "indptr"):
-        return tagged("sparse", each([value.data, value.indices, value.indptr, value.shape]))
+        return "sparse", [value.data, value.indices, value.indptr, value.shape]
     if isinstance(value, datetime.date):
-        return tagged(
-            "datetime" if isinstance(value, datetime.datetime) else "date", value.isoformat()
-        )
+        return "datetime" if isinstance(value, datetime.datetime) else "date", value.isoformat()
     if not hasattr(value, "dtype"):
         raise TypeError(f"cannot save the {name} {value!r}; use numbers or text for labels")
     array = to_host(value)
-    if array.dtype.kind in "OT":
-        return tagged("objects", each(array.tolist()))
-    arrays[key := f"array{len(arrays)}"] = array
-    return tagged("array", key)
+    return ("objects", array.tolist()) if array.dtype.kind in "OT" else ("array", array)
 
 
 def _decode(tree: Any, arrays: Any) -> Any:
@@ -200,30 +190,41 @@ def _decode(tree: Any, arrays: Any) -> Any:
         return model
     if kind in _RECORDS:
         return _class(_RECORDS[kind], kind)(**by_name(value))
-    parts = _decode(value, arrays)
-    if kind in ("DataFrame", "Interval"):
-        import pandas as pd
+    return arrays[value] if kind == "array" else _BUILDERS[kind](_decode(value, arrays))
 
-        if kind == "Interval":
-            return pd.Interval(*parts)
-        return pd.DataFrame(parts[2], pd.Index(parts[1], name=parts[0]))
-    if kind == "sparse":
-        import scipy.sparse
 
-        matrix = scipy.sparse.csr_array(tuple(parts[:3]), parts[3])
-        matrix.check_format()  # the kernels trust the indices
-        return matrix
-    builders: dict[str, Any] = {
-        "array": arrays.__getitem__,
-        "objects": lambda values: np.fromiter(values, object, len(values)),
-        "tuple": tuple,
-        "dict": dict,
-        "Counter": lambda pairs: Counter(dict(pairs)),
-        "Status": Status,
-        "date": datetime.date.fromisoformat,
-        "datetime": datetime.datetime.fromisoformat,
-    }
-    return builders[kind](parts)
+def _table(parts: list[Any]) -> Any:
+    import pandas as pd
+
+    return pd.DataFrame(parts[2], pd.Index(parts[1], name=parts[0]))
+
+
+def _interval(parts: list[Any]) -> Any:
+    import pandas as pd
+
+    return pd.Interval(*parts)
+
+
+def _sparse(parts: list[Any]) -> Any:
+    import scipy.sparse
+
+    matrix = scipy.sparse.csr_array(tuple(parts[:3]), parts[3])
+    matrix.check_format()  # the kernels trust the indices
+    return matrix
+
+
+_BUILDERS: dict[str, Callable[[Any], Any]] = {
+    "Status": Status,
+    "tuple": tuple,
+    "dict": dict,
+    "Counter": lambda pairs: Counter(dict(pairs)),
+    "DataFrame": _table,
+    "Interval": _interval,
+    "sparse": _sparse,
+    "date": datetime.date.fromisoformat,
+    "datetime": datetime.datetime.fromisoformat,
+    "objects": lambda values: np.fromiter(values, object, len(values)),
+}
 
 
 def _class(module: str, name: str) -> Any:

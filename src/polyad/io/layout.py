@@ -7,6 +7,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+HEAD = 1000
+"""The first rows, from which a table is judged."""
+
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 """Cells that mean a gap. "None" is not among them, since it is a common answer."""
 

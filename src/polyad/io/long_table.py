@@ -8,9 +8,10 @@ import pandas as pd
 
 from polyad.algebra.limits import check_shape, require_memory
 from polyad.io.arrays import sparse_from
+from polyad.io.cells import as_numbers, check_letter_case
 from polyad.io.files import PathLike, reading
 from polyad.io.layout import is_padded
-from polyad.io.tables import as_numbers, check_letter_case, find_column, load_table
+from polyad.io.tables import find_column, load_table
 from polyad.tensors.labelled import Axis, LabelledTensor
 
 
@@ -40,9 +41,8 @@ def read_long_table(
         if absent is None and len(values) < math.prod(shape):
             raise ValueError(
                 f"it lists {len(values):,} of the {math.prod(shape):,} cells of a tensor of "
-                f"shape {shape}, with "
-                f"values from {name!r}; say what the others are with --absent missing or "
-                "--absent zero"
+                f"shape {shape}, with values from {name!r}; say what the others are with "
+                "--absent missing or --absent zero"
             )
         if absent == "zero" and math.prod(shape) > 2**22 and not np.isnan(values).any():
             return LabelledTensor(sparse_from(np.transpose(codes), values, shape), axes)

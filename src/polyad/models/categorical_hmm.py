@@ -18,7 +18,7 @@ from polyad.models.shared.categories import (
     encode,
     union,
 )
-from polyad.models.shared.chains import Chain, Emissions, Sequences, baum_welch_step
+from polyad.models.shared.chains import Chain, Emissions, Sequences, mean_likelihood
 from polyad.models.shared.emissions import Symbols
 from polyad.models.shared.hmm_base import HiddenMarkovModel, chain_of
 from polyad.models.shared.samples import is_streamed
@@ -171,11 +171,7 @@ class CategoricalHMM(HiddenMarkovModel):
         if not self.refine:
             begin = None if start is None else (self.transmat_, self.emissionprob_)
             chain = _pure_estimate(*count_windows(data, size, width), size, k, run, begin)
-            outcome = Outcome(
-                log_likelihood=float(
-                    baum_welch_step(family, data.excerpt(2**20))(family.pack(chain)[None])[1][0]
-                )
-            )
+            outcome = Outcome(log_likelihood=mean_likelihood(family, data.excerpt(2**20), chain))
         else:
             chain, enough = search_chain(family, data, k, width, run) if search else (chain, False)
             chain, outcome = self._finished(family, data, chain, enough, run)
@@ -190,13 +186,9 @@ class CategoricalHMM(HiddenMarkovModel):
         polished, outcome = self._polished(family, excerpt, chain, run)
         if excerpt.count == data.count:
             return polished, outcome
-        before = baum_welch_step(family, excerpt)(family.pack(chain)[None])[1][0]
+        gain = (outcome.log_likelihood - mean_likelihood(family, excerpt, chain)) * excerpt.count
         # A maximum gains about half a nat for each parameter over the truth, on its own data.
-        if (
-            enough
-            and (outcome.log_likelihood - before) * excerpt.count
-            < chain.transitions.size + chain.emissions.size
-        ):
+        if enough and gain < chain.transitions.size + chain.emissions.size:
             return chain, outcome
         return self._polished(family, data, polished, run)
 

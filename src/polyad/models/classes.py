@@ -1,49 +1,45 @@
 """Latent class analysis of categorical items."""
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal, NamedTuple, Self
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist
-from sklearn.utils.validation import check_array
 
-from polyad.algebra.blocks import Rows, add, rows_of
+from polyad.algebra.blocks import Rows, add
 from polyad.algebra.cp import CP
 from polyad.algebra.limits import require_memory
 from polyad.algebra.namespace import HostArray
 from polyad.certificates.evidence import has_independent_columns, short_product
 from polyad.certificates.generic import identifiability
+from polyad.models.shared.answers import (
+    Answers,
+    check_weights,
+    encoder,
+    find_categories,
+    read_answers,
+    tally_answers,
+)
 from polyad.models.shared.base import Outcome, all_or_nothing
 from polyad.models.shared.categories import (
     Tally,
     check_handle_unknown,
-    distinct,
     distinct_rows,
     draw_categories,
-    encode,
-    union,
 )
 from polyad.models.shared.discrete_families import Items, item_errors
 from polyad.models.shared.item_moments import answer_patterns, estimate_classes
 from polyad.models.shared.mixture_base import MixtureModel
 from polyad.models.shared.mixture_em import Family, shares, statistics
 from polyad.models.shared.mixture_search import component_order
-from polyad.models.shared.samples import is_streamed, note_columns
 from polyad.models.shared.three_views import three_groups
 from polyad.moments.sums import column_slices
 from polyad.solvers.base import Run
 
 MAX_LEVELS = 1000
 """The most categories of an item. A column with more is an identifier or a measurement."""
-
-
-class Answers(NamedTuple):
-    """Rows of `(count, codes...)`, and the sum of the counts."""
-
-    rows: Rows
-    count: float  # type: ignore[assignment]
 
 
 class LatentClassModel(MixtureModel):
@@ -115,23 +111,22 @@ class LatentClassModel(MixtureModel):
         """Fit `(n, items)` answers. `sample_weight` says how many people gave each row."""
         k, rows = self._begin(), self._read(X, reset=True)
         if rows.in_memory:
-            return self._learn(self._adopt(self._tally(rows.source, sample_weight)), k)
+            return self._learn(self._adopt(tally_answers(rows.source, sample_weight)), k)
         if sample_weight is not None:
             raise ValueError("sample_weight needs rows that are in memory; use partial_fit")
-        found = rows.total(lambda block: [[distinct(c) for c in _columns(block)]], 2**17)
-        self._set_categories([union(parts) for parts in zip(*found, strict=True)])
+        self._set_categories(find_categories(rows))
         if math.prod(n + 1 for n in self._levels) < 2**24:  # then the tally is small, and enough
-            return self._learn(
-                self._adopt(rows.total(lambda block: self._tally(block, None), 2**17)), k
-            )
+            return self._learn(self._adopt(rows.total(tally_answers, 2**17)), k)
         return self._learn(Answers(rows.map(self._encoder("error")), rows.count), k)
 
     @all_or_nothing
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add a batch to the tally of distinct rows, and fit that. The result is that of `fit`."""
         rows = self._read(X, reset=self._is_first_batch())
-        weights = _check_weights(sample_weight, rows.count)
-        tally = rows.total_by_place(lambda place, block: self._tally(block, weights[place]), 2**20)
+        weights = check_weights(sample_weight, rows.count)
+        tally = rows.total_by_place(
+            lambda place, block: tally_answers(block, weights[place]), 2**20
+        )
         return self._learn_from_sums(add(self._sums, tally))
 
     def _fit_sums(self, sums: Tally, k: int, run: Run) -> tuple[float, Outcome]:
@@ -154,7 +149,7 @@ class LatentClassModel(MixtureModel):
 
     def _weighted_score(self, X: Any, sample_weight: Any) -> tuple[float, float]:
         scores = self.score_samples(X)
-        weights = _check_weights(sample_weight, len(scores))
+        weights = check_weights(sample_weight, len(scores))
         return float(scores @ weights), float(weights.sum())
 
     @property
@@ -172,27 +167,10 @@ class LatentClassModel(MixtureModel):
 
     def _read(self, X: Any, reset: bool) -> Rows:
         check_handle_unknown(self.handle_unknown)
-        if not is_streamed(X) and not hasattr(X, "iloc"):
-            mixed = isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US"
-            X = check_array(
-                np.array(X, dtype=object) if mixed else X, dtype=None, ensure_all_finite=False
-            )
-        note_columns(self, X, reset)
-        if not (rows := rows_of(X)).count or not X.shape[1]:
-            raise ValueError("X has no rows or no columns")
-        return rows
+        return read_answers(self, X, reset)
 
     def _item(self, j: int) -> str:
         return f"item {getattr(self, 'feature_names_in_', range(self.n_features_in_))[j]!r}"
-
-    def _tally(self, block: Any, sample_weight: Any) -> Tally:
-        weights = _check_weights(sample_weight, len(block))
-        columns = _columns(block if weights.all() else block[weights > 0])
-        categories = tuple(distinct(column) for column in columns)
-        codes = np.array(
-            [encode(c, found, "") for c, found in zip(columns, categories, strict=True)]
-        ).T
-        return Tally(categories, *distinct_rows(codes, weights[weights > 0]))
 
     def _set_categories(self, categories: Sequence[HostArray]) -> None:
         for j, found in enumerate(categories):
@@ -206,58 +184,47 @@ class LatentClassModel(MixtureModel):
 
     def _adopt(self, tally: Tally) -> Answers:
         self._set_categories(tally.categories)
-        return Answers(
-            Rows(np.column_stack([tally.counts, tally.codes])), float(tally.counts.sum())
-        )
+        return Answers.of(tally.codes, tally.counts)
 
-    def _encoder(self, unknown: str) -> Any:
-        items = [(categories, self._item(j)) for j, categories in enumerate(self.categories_)]
-
-        def encoded(block: Any) -> HostArray:
-            codes = [
-                encode(c, *item, unknown) for c, item in zip(_columns(block), items, strict=True)
-            ]
-            return np.array([np.ones(len(block)), *codes]).T
-
-        return encoded
+    def _encoder(self, unknown: str) -> Callable[[Any], HostArray]:
+        names = [self._item(j) for j in range(self.n_features_in_)]
+        return encoder(self.categories_, names, unknown)
 
     def _fit(self, data: Answers, k: int, run: Run, start: Any, search: bool) -> Outcome:
-        family, levels = Items(self._levels), self._levels
-        require_memory(
-            8e4 * sum(levels) + 100.0 * k * sum(levels), "this many categories", "use fewer"
-        )
-        estimate = start
-        if len(levels) < 3 and not self.refine:
-            raise ValueError(f"moments need three items or more, but n_features={len(levels)}")
-        if not self.refine or (
-            search and len(levels) > 2 and 1 < k < data.count / 30 and sum(levels) < 2000
-        ):
-            source = Rows(data.rows.sample(50_000, run.rng)) if self.refine else data.rows
-            estimate = estimate_classes(source, levels, k, run, self.refine, start)
-            if self.refine:  # off the boundary, where EM could not leave
-                estimate = (
-                    0.8 * estimate[0] + 0.2 / k,
-                    [0.95 * p + 0.05 / p.shape[1] for p in estimate[1]],
-                )
+        family, width = Items(self._levels), sum(self._levels)
+        require_memory((8e4 + 100.0 * k) * width, "this many categories", "use fewer")
+        estimate = self._estimate(data, k, run, start) if search or not self.refine else start
         rows = data.rows.map(family.expanded)
-        if rows.in_memory and rows.count * sum(levels) < 2e7:
+        if rows.in_memory and rows.count * width < 2e7:
             rows = Rows(family.expanded(data.rows.source))
         stats = estimate and statistics(estimate[0], np.hstack(estimate[1]))
         stats, outcome = self._refined(family, rows, stats, k, run, search)
         order = component_order(shares(stats), stats, None) if search else slice(None)
         self.weights_ = shares(stats)[order]
         probabilities = family.probabilities(stats)[order]
-        self.probabilities_ = [probabilities[:, item] for item in column_slices(levels)]
-        self.n_parameters_ = k * (sum(levels) - len(levels) + 1) - 1
+        self.probabilities_ = [probabilities[:, item] for item in column_slices(self._levels)]
+        self.n_parameters_ = k * (width - len(self._levels) + 1) - 1
         self._answered, self._together = answer_patterns(data.rows)
-        small = (
-            self.refine
-            and search
-            and self.n_parameters_**2 * rows.count < 2e10
-            and self.n_parameters_ < 1500
-        )
-        self._errors = item_errors(family, self._stats(), rows) if small else None
+        small = self.n_parameters_**2 * rows.count < 2e10 and self.n_parameters_ < 1500
+        informed = self.refine and search and small
+        self._errors = item_errors(family, self._stats(), rows) if informed else None
         return outcome._replace(log_likelihood=outcome.log_likelihood * data.count)
+
+    def _estimate(
+        self, data: Answers, k: int, run: Run, start: Any
+    ) -> tuple[HostArray, list[HostArray]] | None:
+        """Return the moment estimate, or a start for EM from it where that is worth having."""
+        levels = self._levels
+        if not self.refine:
+            if len(levels) < 3:
+                raise ValueError(f"moments need three items or more, but n_features={len(levels)}")
+            return estimate_classes(data.rows, levels, k, run, False, start)
+        if len(levels) < 3 or not 1 < k < data.count / 30 or sum(levels) >= 2000:
+            return None
+        sample = Rows(data.rows.sample(50_000, run.rng))
+        weights, tables = estimate_classes(sample, levels, k, run, True, None)
+        # Off the boundary, where EM could not leave.
+        return 0.8 * weights + 0.2 / k, [0.95 * table + 0.05 / table.shape[1] for table in tables]
 
     def _stats(self) -> HostArray:
         return statistics(self.weights_, self._components())
@@ -276,19 +243,9 @@ class LatentClassModel(MixtureModel):
 
     def _scoring(self, X: Any) -> tuple[Family, HostArray, Rows, float]:
         family, rows = Items(self._levels), self._read(X, reset=False)
-        if rows.in_memory:
-            return (
-                family,
-                self._stats(),
-                Rows(self._encoder(self.handle_unknown)(rows.source)).map(family.expanded),
-                0.0,
-            )
-        return (
-            family,
-            self._stats(),
-            rows.map(self._encoder(self.handle_unknown)).map(family.expanded),
-            0.0,
-        )
+        encoded = self._encoder(self.handle_unknown)
+        rows = Rows(encoded(rows.source)) if rows.in_memory else rows.map(encoded)
+        return family, self._stats(), rows.map(family.expanded), 0.0
 
     def _draw_codes(self, labels: HostArray, rng: np.random.Generator) -> HostArray:
         return np.column_stack(
@@ -307,8 +264,7 @@ class LatentClassModel(MixtureModel):
     def _simulated(self, count: int, rng: np.random.Generator) -> Answers:
         codes = self._draw_codes(rng.choice(self.n_components_, count, p=self.weights_), rng)
         codes[rng.random(codes.shape) > self._answered] = -1
-        codes, counts = distinct_rows(codes, None)
-        return Answers(Rows(np.column_stack([counts, codes])), count)
+        return Answers.of(*distinct_rows(codes, None))
 
     def _as_start(self) -> Any:
         return self.weights_, self.probabilities_
@@ -362,20 +318,3 @@ class LatentClassModel(MixtureModel):
             yield from self._coinciding(
                 cdist(self._components(), self._components(), "chebyshev"), 1e-3
             )
-
-
-def _columns(block: Any) -> list[Any]:
-    return (
-        [column for _, column in block.items()]
-        if hasattr(block, "iloc")
-        else list(np.ascontiguousarray(block.T))
-    )
-
-
-def _check_weights(sample_weight: Any, count: int) -> HostArray:
-    weights = np.ones(count) if sample_weight is None else np.asarray(sample_weight, dtype=float)
-    if weights.shape != (count,):
-        raise ValueError(f"sample_weight has shape {weights.shape}, but there are {count} rows")
-    if not np.isfinite(weights).all() or weights.min() < 0 or not weights.any():
-        raise ValueError("sample_weight must be finite and not negative, and not all zero")
-    return weights

@@ -9,8 +9,17 @@ from sklearn.utils.validation import check_is_fitted
 
 from polyad.algebra.blocks import Rows, add
 from polyad.algebra.namespace import HostArray, to_host
+from polyad.algebra.threads import serial_blas
+from polyad.models.shared.acceleration import race
 from polyad.models.shared.base import Outcome, all_or_nothing
-from polyad.models.shared.chains import Chain, Emissions, Sequences, baum_welch_step, stationary
+from polyad.models.shared.chains import (
+    Chain,
+    Emissions,
+    Sequences,
+    baum_welch_step,
+    mean_likelihood,
+    stationary,
+)
 from polyad.models.shared.columns import survey, warn_of_columns
 from polyad.models.shared.emissions import Vectors, draw_vectors
 from polyad.models.shared.gaussian_families import Spherical, with_squares
@@ -163,14 +172,9 @@ class GaussianHMM(HiddenMarkovModel):
         return table, index, offset - data.count * float(np.log(self._scale).sum()), first
 
     def _half_window(self, k: int) -> int:
-        size = len(self._kept)
-        return (
-            self.window // 2
-            if self.window
-            else 1
-            if k <= size
-            else min(math.ceil(1.3 * k / size), 20)
-        )
+        if self.window:
+            return self.window // 2
+        return 1 if k <= len(self._kept) else min(math.ceil(1.3 * k / len(self._kept)), 20)
 
     def _view_sizes(self, q: int) -> list[int]:
         size = len(self._kept)
@@ -239,29 +243,27 @@ class GaussianHMM(HiddenMarkovModel):
         return Chain(np.zeros(k), moves / data.count, stats / data.count)
 
     def _fit(self, data: Sequences, k: int, run: Run, start: Any, search: bool) -> Outcome:
-        family = self._family
         excerpt = data.excerpt(max(20_000, 1500 * k))
-        chain = start
-        if not self.refine:
-            chain = self._estimate(self._moment(data, k), k, run, False, start)
-            outcome = Outcome(
-                log_likelihood=float(
-                    baum_welch_step(family, excerpt)(family.pack(chain)[None])[1][0]
-                )
-            )
+        if self.refine:
+            chain = self._best_start(data, excerpt, k, run) if search else start
+            chain, outcome = self._polished(self._family, data, chain, run)
         else:
-            if search:
-                chains = [self._mixture_start(excerpt, k, run) for _ in range(1 + (k > 1))]
-                if 1 < k < data.count / 50 and np.diff(data.bounds).max() > 2 * self._half_window(
-                    k
-                ):
-                    chains.append(
-                        self._estimate(self._moment(data.excerpt(2**18), k), k, run, True, None)
-                    )
-                chain = self._best_chain(family, excerpt, chains, [(15, 2), (45, 1)])
-            chain, outcome = self._polished(family, data, chain, run)
+            chain = self._estimate(self._moment(data, k), k, run, False, start)
+            outcome = Outcome(log_likelihood=mean_likelihood(self._family, excerpt, chain))
         self._store(chain, data.count, search)
         return outcome._replace(log_likelihood=outcome.log_likelihood * data.count)
+
+    def _best_start(self, data: Sequences, excerpt: Sequences, k: int, run: Run) -> Chain:
+        """Race the moment estimate and the chains of two mixtures, by Baum-Welch on an excerpt."""
+        family = self._family
+        chains = [self._mixture_start(excerpt, k, run) for _ in range(1 + (k > 1))]
+        has_window = np.diff(data.bounds).max() > 2 * self._half_window(k)
+        if 1 < k < data.count / 50 and has_window:
+            chains.append(self._estimate(self._moment(data.excerpt(2**18), k), k, run, True, None))
+        states = np.stack([family.pack(chain) for chain in chains])
+        with serial_blas():
+            result = race(baum_welch_step(family, excerpt), states, [(15, 2), (45, 1)], self.tol)
+        return family.unpack(result.states[0])
 
     def _fit_sums(self, sums: Any, k: int, run: Run) -> tuple[float, Outcome]:
         self._store(

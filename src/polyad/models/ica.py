@@ -13,7 +13,8 @@ from polyad.algebra.products import unit_columns
 from polyad.models.shared.base import Outcome
 from polyad.models.shared.columns import Columns, Samples, standardized, whitening
 from polyad.models.shared.samples import read_samples
-from polyad.models.shared.source_base import SourceModel, Sources
+from polyad.models.shared.source_base import SourceModel
+from polyad.models.shared.sources import Sources
 from polyad.moments.base import block_rows
 from polyad.solvers.base import Run
 

@@ -14,7 +14,8 @@ from polyad.models.shared.base import Outcome
 from polyad.models.shared.columns import Columns, Samples
 from polyad.models.shared.pursuit import sparse_codes
 from polyad.models.shared.samples import read_samples
-from polyad.models.shared.source_base import SourceModel, Sources
+from polyad.models.shared.source_base import SourceModel
+from polyad.models.shared.sources import Sources
 from polyad.solvers.base import Run
 
 _BLOCK = 2048

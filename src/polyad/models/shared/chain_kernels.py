@@ -102,7 +102,7 @@ def viterbi(
     path: HostArray,
 ) -> float:
     """Put the likeliest states in `path` and return their score, from logarithms."""
-    k, total = len(start), 0.0
+    k = len(start)
     came_from = np.zeros((len(index), k), np.int16)
     scores = np.zeros(k)
     previous = np.zeros(k)

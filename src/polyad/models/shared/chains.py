@@ -194,3 +194,8 @@ def baum_welch_step(family: Emissions, data: Sequences) -> Step:
         return np.stack(following), np.array(scores)
 
     return step
+
+
+def mean_likelihood(family: Emissions, data: Sequences, chain: Chain) -> float:
+    """Return the mean log-likelihood of a step."""
+    return float(baum_welch_step(family, data)(family.pack(chain)[None])[1][0])

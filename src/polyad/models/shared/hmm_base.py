@@ -3,7 +3,6 @@
 import copy
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, Self
 
@@ -17,7 +16,7 @@ from polyad.algebra.threads import serial_blas
 from polyad.certificates.evidence import has_independent_columns, short_product, shortened
 from polyad.decomposition.options import check_flag
 from polyad.models.shared import chain_kernels
-from polyad.models.shared.acceleration import climb, race
+from polyad.models.shared.acceleration import climb
 from polyad.models.shared.base import LatentModel, Outcome, all_or_nothing
 from polyad.models.shared.chains import (
     Boundaries,
@@ -178,20 +177,6 @@ class HiddenMarkovModel(LatentModel):
         start = self.startprob_
         matrix = np.ascontiguousarray(self.transmat_)
         return chain_kernels.forward(table, index, first, start, start, matrix, filtered)
-
-    def _best_chain(
-        self,
-        family: Emissions,
-        data: Sequences,
-        chains: Sequence[Chain],
-        rounds: Sequence[tuple[int, int]],
-    ) -> Chain:
-        """Race the chains by Baum-Welch."""
-        states = np.stack([family.pack(chain) for chain in chains])
-        with serial_blas():
-            return family.unpack(
-                race(baum_welch_step(family, data), states, rounds, self.tol).states[0]
-            )
 
     def _polished(
         self, family: Emissions, data: Sequences, chain: Chain, run: Run

@@ -2,20 +2,18 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment, nnls
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from polyad.algebra.blocks import Rows
-from polyad.algebra.canonical import column_signs
 from polyad.algebra.cp import CP, on_host, placed_like
 from polyad.algebra.limits import require_memory
 from polyad.algebra.monomials import monomial_count
 from polyad.algebra.namespace import HostArray, to_host
-from polyad.algebra.products import leading_eigenpairs, unit_columns
+from polyad.algebra.products import unit_columns
 from polyad.certificates.rivals import name_components
 from polyad.models.shared.base import LatentModel, Outcome, all_or_nothing
 from polyad.models.shared.batches import SampleSums
@@ -34,13 +32,12 @@ from polyad.models.shared.samples import (
     read_samples,
     rough_components,
 )
+from polyad.models.shared.sources import Sources, arrangement, count_sources
 from polyad.models.shared.tensor_fit import climbed, decompose_moment
-from polyad.moments.hermite import Cumulant, cumulant_tensor, power_sums
+from polyad.moments.hermite import Cumulant, cumulant_tensor
 from polyad.solvers import Rank1
 from polyad.solvers.base import Problem, Run, solve
 from polyad.solvers.starts import greedy_terms
-from polyad.solvers.terms import reweighted
-from polyad.tensors.base import Tensor
 from polyad.tensors.dense import DenseTensor
 
 _FORMED = 48
@@ -48,21 +45,6 @@ _FORMED = 48
 
 _SPARE = 8
 """The principal directions beyond k that are kept of many columns."""
-
-
-class Sources(NamedTuple):
-    """Unit `(m, k)` directions in whitened coordinates, the cumulant there, and the two maps."""
-
-    directions: HostArray
-    cumulant: Tensor
-    forward: HostArray
-    backward: HostArray
-
-    @property
-    def weights(self) -> HostArray:
-        """Each direction's least-squares weight in the cumulant."""
-        factors = placed_like(CP(np.ones(1), [self.directions]), self.cumulant.prototype).factors
-        return to_host(reweighted(Problem(self.cumulant, 1), factors * 4).weights)
 
 
 class SourceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel):  # type: ignore[misc]
@@ -177,61 +159,19 @@ class SourceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel
 
     def _keep(self, sources: Sources, columns: Columns, start: Any) -> None:
         """Order the sources, and set the attributes that both models have."""
-        directions, weights = sources.directions, sources.weights
-        # The whitened covariance, I, is the sum of variance × a aᵀ and of any round noise.
-        noise = sources.forward.T @ sources.forward
-        noise /= np.linalg.norm(noise)
-        along = (directions * (noise @ directions)).sum(axis=0)
-        gram = np.block([[(directions.T @ directions) ** 2, along[:, None]], [along, 1.0]])
-        root = np.linalg.cholesky(gram + np.diag(np.r_[np.full(len(along), 1e-10), 1e-6])).T
-        fitted = nnls(
-            root,
-            np.linalg.solve(root.T, np.r_[np.ones(len(along)), np.trace(noise)]),
-            maxiter=100 * len(root),
-        )[0]
-        variances = np.maximum(fitted[:-1], 1e-3 / len(along))
-        mixing, lengths = unit_columns(columns.extended(directions.T @ sources.backward).T)
-        order = np.argsort(-variances * lengths**2, kind="stable")
-        if start is not None:
-            likeness = np.nan_to_num(np.abs(unit_columns(start.T)[0].T @ mixing))
-            order = linear_sum_assignment(likeness, maximize=True)[1]
-        signs = column_signs(mixing[:, order])
-        if start is not None:
-            given = (start.T * mixing[:, order]).sum(axis=0)
-            signs = np.where(np.isnan(given), signs, np.copysign(1, given))
+        weights = sources.weights()
+        variances, self.noise_variance_ = sources.variances()
+        mixing, lengths = unit_columns(columns.extended(sources.directions.T @ sources.backward).T)
+        order, signs = arrangement(mixing, variances * lengths**2, start)
         self.variances_ = (variances * lengths**2)[order]
         self.kurtosis_ = (weights / variances**2)[order]
-        self.noise_variance_ = float(
-            fitted[-1] / np.linalg.norm(sources.forward.T @ sources.forward)
-        )
-        self._kept, self._strengths = (
-            columns.kept,
-            self._significance(directions, weights, columns.count)[order],
-        )
-        self._dimension = len(directions)
+        self._strengths = sources.significance(weights, columns.count)[order]
+        self._kept, self._dimension = columns.kept, len(sources.directions)
         self._store(mixing[:, order] * signs, columns)
 
-    @staticmethod
-    def _significance(directions: HostArray, weights: HostArray, count: int) -> HostArray:
-        """Return each weight over the largest that a search of Gaussian noise would turn up."""
-        gram = (directions.T @ directions) ** 4 + 1e-12 * np.eye(len(weights))
-        errors = np.sqrt(24 / count * np.diag(np.linalg.inv(gram)))
-        return np.asarray(np.abs(weights) / errors / (2 + 1.8 * np.sqrt(len(directions))))
-
     def _choose_count(self, data: Samples, run: Run) -> int:
-        """Count the eigenvectors of one half's flattened cumulant that hold up in the other's."""
         forward = whitening(data.columns.inner, _FORMED)[0]
-        sample = self._white_rows(data, forward).sample(1_000_000, run.rng)
-        size = forward.shape[1]
-        half = sample.shape[0] // 2
-        first, second = (
-            cumulant_tensor(power_sums(Rows(sample[rows, :]), 4)).reshape(size**2, -1)
-            for rows in (slice(0, half), slice(half, None))
-        )
-        values, vectors = leading_eigenpairs(first, monomial_count(size, 2))
-        again = (vectors * (second @ vectors)).sum(axis=0) * np.sign(values)
-        holds = (again > 0.5 * np.abs(values)) & (again > 5 * np.sqrt(24 / half))
-        return max(int(np.argmax(np.cumsum(np.r_[0, np.where(holds, 1, -1)]))), 1)
+        return count_sources(self._white_rows(data, forward).sample(1_000_000, run.rng))
 
     def inverse_transform(self, X: Any) -> HostArray:
         """Return the `(n, d)` samples that `(n, k)` coefficients give."""

@@ -31,11 +31,8 @@ def search_chain(
     excerpt = data.excerpt(50_000)
     frequencies = np.bincount(excerpt.rows.source[excerpt.rows.source >= 0], minlength=size) + 0.5
     frequencies /= frequencies.sum()
-    wide = min(
-        max(int(math.log(min(2.5e4, 0.1 * data.count + 100)) / math.log(max(size, 2))), width),
-        longest,
-        12 + width,
-    )
+    cells = min(2.5e4, 0.1 * data.count + 100)  # a wider table would be mostly noise
+    wide = min(max(int(math.log(cells, max(size, 2))), width), longest, 12 + width)
     windows, counts = count_windows(data, size, wide)
     chains = []
     if wide >= width and k > 1 and counts.sum() > 20 * k:
@@ -124,18 +121,14 @@ def _slow_chains(
         keys = (np.arange(count * length) // length) * (size + 1) + codes[: count * length] + 1
         blocks = np.bincount(keys, minlength=count * (size + 1)).reshape(count, -1)[:, 1:] / length
         centred = (blocks - blocks.mean(axis=0)) / np.sqrt(frequencies)
-        if np.vdot(centred[1:], centred[:-1]) <= 4 / math.sqrt(count * min(size, 10)) * np.vdot(
-            centred, centred
-        ):
+        by_chance = 4 / math.sqrt(count * min(size, 10)) * np.vdot(centred, centred)
+        if np.vdot(centred[1:], centred[:-1]) <= by_chance:
             continue
         smooth = centred + 0.5 * (np.roll(centred, 1, axis=0) + np.roll(centred, -1, axis=0))
         for _ in range(2):
-            with warnings.catch_warnings(
-                action="ignore"
-            ):  # of empty clusters, which the floor below mends
-                labels = kmeans2(
-                    smooth, smooth[rng.choice(count, k, replace=False)], minit="matrix"
-                )[1]
+            centres = smooth[rng.choice(count, k, replace=False)]
+            with warnings.catch_warnings(action="ignore"):  # of empty clusters, mended below
+                labels = kmeans2(smooth, centres, minit="matrix")[1]
             emissions = np.eye(k)[labels].T @ blocks + 0.5 * frequencies
             moves = (1 - 0.3 / length) * np.eye(k) + 0.3 / length / k
             chains.append(chain_of(moves, emissions / emissions.sum(axis=1, keepdims=True)))

@@ -64,20 +64,8 @@ def view_moment(rows: Rows, read: Reader, sizes: Sequence[int], k: int) -> ViewM
     )
     first = read(slice(0, 1), rows.select(np.zeros(1, dtype=int)))[0]
     origin = cast(first[0, :], namespace(first).float64)
-
-    def second(place: slice, block: Any) -> Array:
-        x, counts = read(place, block)
-        z = with_ones(cast(x, origin.dtype) - origin)
-        return z @ z.T if counts is None else (z * counts) @ z.T
-
-    sums = Sums(
-        to_host(rows.total_by_place(second, max(2**18 // width, 512))), (to_host(origin),) * 2
-    )
-    total = sums.total[0, 0]
-    shift = sums.total[0, 1:] / total
-    means, forward, backward = _frames(
-        to_host(origin) + shift, sums.total[1:, 1:] / total - np.outer(shift, shift), sizes, k
-    )
+    total, mean, covariance = _weighted_covariance(rows, read, origin)
+    means, forward, backward = _frames(mean, covariance, sizes, k)
     maps = [
         (view, like(m, origin), like(f, origin))
         for view, m, f in zip(column_slices(sizes), means, forward, strict=True)
@@ -97,6 +85,22 @@ def view_moment(rows: Rows, read: Reader, sizes: Sequence[int], k: int) -> ViewM
         rows.total_by_place(third, int(np.clip(2**19 // (shape[1] * shape[2]), 256, 4096)))
     )
     return ViewMoment(tensor.reshape(shape) / total, means, forward, backward)
+
+
+def _weighted_covariance(
+    rows: Rows, read: Reader, origin: Array
+) -> tuple[float, HostArray, HostArray]:
+    """Return the sum of the counts, the mean and the covariance, from sums about `origin`."""
+
+    def on_block(place: slice, block: Any) -> Array:
+        x, counts = read(place, block)
+        z = with_ones(cast(x, origin.dtype) - origin)
+        return z @ z.T if counts is None else (z * counts) @ z.T
+
+    sums = to_host(rows.total_by_place(on_block, max(2**18 // origin.shape[0], 512)))
+    total = float(sums[0, 0])
+    shift = sums[0, 1:] / total
+    return total, to_host(origin) + shift, sums[1:, 1:] / total - np.outer(shift, shift)
 
 
 def view_sums(rows: Rows, sizes: Sequence[int]) -> tuple[Sums, Sums]:

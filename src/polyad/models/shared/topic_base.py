@@ -211,8 +211,7 @@ class TopicBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel):
         if k > 1 and (longest < 3 or k * words > monomial_count(words, longest)):
             yield (
                 f"Documents of at most {longest} words, over {words} distinct ones, cannot "
-                "identify "
-                f"{k} topics. Use longer documents, or fewer topics."
+                f"identify {k} topics. Use longer documents, or fewer topics."
             )
 
 

@@ -1,0 +1,82 @@
+"""Check a table's cells as numbers or as categories."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from polyad.io.layout import (
+    HEAD,
+    NUMBER,
+)
+
+_SHEET_ERROR = re.compile(r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)")
+
+
+def as_numbers(table: pd.DataFrame) -> pd.DataFrame:
+    """Return the table as floats, or name the first cell that is no number."""
+    for name in [name for name, dtype in table.dtypes.items() if dtype.kind not in "biuf"]:
+        cells = table[name]
+        numbers = pd.to_numeric(
+            cells.astype(object) if cells.dtype.kind == "O" else cells.astype(str), errors="coerce"
+        )
+        if (bad := (numbers.isna() & cells.notna()).to_numpy()).any():
+            raise ValueError(
+                f"{cells.iloc[bad.argmax()]!r}, in row {bad.argmax() + 1} of the data and the "
+                f"column {name!r}, is not a "
+                "number; mend it, or set the column aside with --ignore or --index"
+            )
+        table = table.copy(deep=False)
+        table[name] = numbers
+    return (
+        table
+        if all(dtype.kind == "f" and isinstance(dtype, np.dtype) for dtype in table.dtypes)
+        else table.astype(float)
+    )
+
+
+def as_categories(table: pd.DataFrame, case: str | None) -> pd.DataFrame:
+    """Refuse the cells that would pass for categories but are none. Gaps leave codes whole."""
+    table = check_letter_case(table, case).copy(deep=False)
+    for name, column in table.items():
+        if column.dtype.kind == "f" and not (column.head(HEAD).dropna() % 1).any():
+            table[name] = column.convert_dtypes()
+        elif column.dtype.kind == "O":
+            found = column.dropna().unique().tolist()
+            if errors := [cell for cell in found if _SHEET_ERROR.fullmatch(str(cell))]:
+                raise ValueError(
+                    f"the column {name!r} has the spreadsheet error {errors[0]}; mend it"
+                )
+            words = [cell for cell in found[:HEAD] if not NUMBER.fullmatch(str(cell))]
+            if words == [column.iloc[0]] and len(found) > 2 and (column == words[0]).sum() == 1:
+                raise ValueError(
+                    f"{words[0]!r} tops the numbers of the column {name!r}; remove a row of "
+                    "units or a second header"
+                )
+    return table
+
+
+def check_letter_case(table: pd.DataFrame, case: str | None) -> pd.DataFrame:
+    """Refuse, keep or merge the cells of a column that differ only in letter case."""
+    if case not in (None, "keep", "fold"):
+        raise ValueError(f"case must be 'keep' or 'fold', not {case!r}")
+    for name in [
+        name for name, dtype in table.dtypes.items() if dtype.kind == "O" and case != "keep"
+    ]:
+        first: dict[str, str] = {}
+        found = [cell for cell in table[name].unique().tolist() if isinstance(cell, str)]
+        variants = {
+            cell: usual
+            for cell in found
+            if (usual := first.setdefault(cell.casefold(), cell)) != cell
+        }
+        if variants and case is None:
+            pair = next(iter(variants.items()))
+            raise ValueError(
+                f"the column {name!r} has both {pair[1]!r} and {pair[0]!r}; use --case fold if "
+                "they are one, or --case keep"
+            )
+        if variants:
+            table = table.copy(deep=False)
+            table[name] = table[name].astype(object).replace(variants)
+    return table
