@@ -1,13 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-oldest lint bench
 
 demo: .venv/core
 	$(BIN)/polyad decompose examples/overcomplete.npy --rank 13 --seed 0
 
 test: .venv/test
 	$(BIN)/pytest -q -n 2
+
+# Every lower bound in pyproject.toml, installed exactly.
+test-oldest:
+	$(PYTHON) -m venv --clear .venv-oldest
+	sed -nE 's/^    "(.*)>=(.*)",$$/\1==\2/p' pyproject.toml > .venv-oldest/bounds.txt
+	.venv-oldest/bin/python -m pip install -q -r .venv-oldest/bounds.txt -e ".[test]"
+	.venv-oldest/bin/pytest -q -n 2
 
 lint: .venv/lint
 	$(BIN)/ruff check .

@@ -8,7 +8,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import (
+    check_no_attributes_set_in_init,
+    check_parameters_default_constructible,
+    check_set_params,
+    parametrize_with_checks,
+)
 
 import polyad
 from polyad import datasets
@@ -54,6 +59,14 @@ EXPECTED_FAILURES = {
 def test_scikit_learn_checks(estimator, check):
     with warnings.catch_warnings(action="ignore", category=polyad.PolyadWarning):
         check(estimator)
+
+
+@pytest.mark.parametrize(
+    "check",
+    [check_no_attributes_set_in_init, check_parameters_default_constructible, check_set_params],
+)
+def test_the_categorical_hmm_passes_the_checks_that_need_no_matrix(check):
+    check("CategoricalHMM", polyad.CategoricalHMM())
 
 
 def test_a_grid_search_over_a_pipeline_finds_the_count():

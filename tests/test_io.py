@@ -339,3 +339,11 @@ def test_files_of_format_version_1_still_open(name, tmp_path):
     if name.endswith("partial"):
         with warnings.catch_warnings(action="ignore"):
             assert model.partial_fit(X).n_samples_ > polyad.load(SAVED / f"{name}.npz").n_samples_
+
+
+def test_files_that_matlab_itself_wrote_keep_their_axes():
+    folder = Path(scipy.io.matlab.__file__).with_name("tests") / "data"
+    cube = read_tensor(folder / "test3dmatrix_7.4_GLNX86.mat")
+    np.testing.assert_array_equal(cube, np.arange(1, 25).reshape((2, 3, 4), order="F"))
+    row = polyad.io.read_table(folder / "testhdf5_7.4_GLNX86.mat", numeric=True)  # version 7.3
+    np.testing.assert_allclose(row, [np.pi / 4 * np.arange(9)])

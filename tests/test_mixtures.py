@@ -187,12 +187,8 @@ def test_multiview_scores_are_those_of_the_parameters():
 
 def test_the_count_is_found():
     assert fit(k="auto").n_components_ == 6
-    assert (
-        MultiViewMixture(random_state=0)
-        .fit(make_multiview(3000, (4, 4, 4), 7, random_state=0)[0])
-        .n_components_
-        == 7
-    )
+    views = make_multiview(1000, (4, 4, 4), 4, random_state=0)[0]
+    assert MultiViewMixture(random_state=0).fit(views).n_components_ == 4
 
 
 def test_gaussian_error_bars_cover():

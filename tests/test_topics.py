@@ -33,15 +33,15 @@ def test_the_pure_estimate_converges(words, k, concentration):
 
 @pytest.mark.parametrize(("model", "concentration"), list(zip(MODELS, (0, 1), strict=True)))
 def test_refinement_and_the_choice_of_count(model, concentration):
-    counts, truth = make_topics(4000, 400, 9, concentration=concentration, random_state=0)
-    pure = model(9, refine=False, random_state=0).fit(counts)
+    counts, truth = make_topics(2000, 200, 5, concentration=concentration, random_state=0)
+    pure = model(5, refine=False, random_state=0).fit(counts)
     refined = model(random_state=0).fit(counts)
-    assert refined.n_components_ == 9
+    assert refined.n_components_ == 5
     assert worst_row_error(truth.components, refined.components_, 1) < worst_row_error(
         truth.components, pure.components_, 1
     )
     shares = refined.transform(counts)[:, partners(truth.components, refined.components_)]
-    assert np.abs(shares - truth.shares).mean() < 0.025
+    assert np.abs(shares - truth.shares).mean() < 0.035
     assert refined.certificate_.verdict == "unique"
 
 

@@ -40,7 +40,8 @@ def as_categories(table: pd.DataFrame, case: str | None) -> pd.DataFrame:
     table = check_letter_case(table, case).copy(deep=False)
     for name, column in table.items():
         if column.dtype.kind == "f" and not (column.head(HEAD).dropna() % 1).any():
-            table[name] = column.convert_dtypes()
+            with np.errstate(invalid="ignore"):  # pandas 2 tries a cast, however large the number
+                table[name] = column.convert_dtypes()
         elif column.dtype.kind == "O":
             found = column.dropna().unique().tolist()
             if errors := [cell for cell in found if _SHEET_ERROR.fullmatch(str(cell))]:

@@ -78,7 +78,6 @@ def heat_map(ax: Axes, table: pd.DataFrame, name: str = "component") -> Axes:
         aspect="auto",
         vmin=-peak * signed,
         vmax=peak,
-        interpolation="auto",
     )
     ax.figure.colorbar(image, ax=ax, fraction=0.04, pad=0.02)
     label_ticks(ax, table.index)
