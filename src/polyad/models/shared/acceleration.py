@@ -28,29 +28,33 @@ def climb(step: Step, states: Array, max_iter: int, tol: float) -> Climb:
     """
     xp = namespace(states)
     column = (-1,) + (1,) * (states.ndim - 1)
+    tol = float(tol)
     one = zeros(states.shape[:1], states) + 1
     safe, scores, reach, steps = states, -math.inf * one, 4 * one, 0
     while True:
         first, before = step(states)
-        overshot = ~(before >= scores - 1e-12)
+        overshot = ~(before >= scores - max(1e-12, 0.1 * tol))  # less may be rounding
         first = xp.where(xp.reshape(overshot, column), safe, first)
         if steps + 1 >= max_iter:
             return Climb(first, to_host(xp.where(overshot, scores, before)), steps + 1, False)
         safe, after = step(first)
         gains = xp.minimum(after - scores, 20 * (after - before))
         scores, steps = after, steps + 2
-        settled = bool(xp.all((gains < float(tol)) & (~overshot | (reach <= 1))))
+        settled = bool(xp.all((gains < tol) & (~overshot | (reach <= 1))))
         if settled or steps + 1 >= max_iter:
             return Climb(safe, to_host(scores), steps, settled)
         change = first - states
         curve = safe - first - change
-        lengths = _norms(change) / (_norms(curve) + 1e-300)
-        longer = xp.where(lengths > reach, 2 * reach, reach)
+        leaps = _norms(change) / (_norms(curve) + 1e-300)
+        longer = xp.where(leaps > reach, 2 * reach, reach)
         reach = xp.where(overshot, xp.maximum(reach / 4, one), longer)
-        lengths = xp.where(overshot, one, xp.maximum(xp.minimum(lengths, reach), one))
+        lengths = xp.where(overshot, one, xp.maximum(xp.minimum(leaps, reach), one))
         lengths = xp.reshape(lengths, column)
-        states = step(states + 2 * lengths * change + lengths**2 * curve)[0]
+        states, reached = step(states + 2 * lengths * change + lengths**2 * curve)
         steps += 1
+        # A short leap means that plain steps converge fast, so one small gain is the last.
+        if xp.all((xp.abs(reached - after) < tol) & (leaps < 1.1)):
+            return Climb(states, to_host(reached), steps, True)
 
 
 def race(step: Step, states: Array, rounds: Sequence[tuple[int, int]], tol: float) -> Climb:

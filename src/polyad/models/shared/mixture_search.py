@@ -102,7 +102,8 @@ class MixtureSearch:
         """Let all components settle, merge down to k, and let those settle: all starts at once."""
         steps = int(np.clip(2e7 / (self.rows.count * self.k), 5, 60))
         tol = self.tol * max(self.k - 8, 1)
-        wide = self.em.climb(np.stack(starts), min(steps, 25), max(tol, 0.1 * self.noise))
+        idling = self.noise * max(0.04 * (len(starts[0]) - self.k), 0.1)  # spares that fit noise
+        wide = self.em.climb(np.stack(starts), min(steps, 25), max(tol, idling))
         merged = np.stack([self._merged(stats) for stats in wide.states])
         narrow = self.em.climb(merged, steps if steps > 8 else 2, tol)
         return list(map(Candidate, narrow.states, narrow.scores, wide.scores - narrow.scores))
