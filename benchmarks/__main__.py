@@ -5,7 +5,7 @@ import logging
 import re
 import warnings
 
-from benchmarks import cluster, learning, papers, scale, speed
+from benchmarks import cluster, coverage, learning, papers, scale, speed
 from benchmarks.tools import DOCS
 
 SECTIONS = {
@@ -15,6 +15,7 @@ SECTIONS = {
     "models": speed.models,
     "papers": papers.claims,
     "samples": learning.errors,
+    "coverage": coverage.coverage,
     "scale": scale.sizes,
     "cluster": cluster.streaming,
 }

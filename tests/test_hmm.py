@@ -63,13 +63,15 @@ def test_inference_agrees_with_hmmlearn(fitted):
 
 def test_samples_refit_to_the_model_within_its_error_bars(fitted):
     model = fitted[0]
-    again = clone(model).fit(model.sample(len(fitted[1]), random_state=5)[0])
-    order = partners(
-        *(getattr(m, "emissionprob_", getattr(m, "means_", None)) for m in (model, again))
-    )
-    errors = np.abs(again.transmat_[np.ix_(order, order)] - model.transmat_)
+    errors = []
+    for seed in range(5, 9):  # the errors of one refit rise and fall together
+        again = clone(model).fit(model.sample(len(fitted[1]), random_state=seed)[0])
+        order = partners(
+            *(getattr(m, "emissionprob_", getattr(m, "means_", None)) for m in (model, again))
+        )
+        errors.append(np.abs(again.transmat_[np.ix_(order, order)] - model.transmat_))
     assert model.certificate_.verdict == "unique"
-    assert 0.05 < np.median(errors / model.certificate_.error_bars["transmat_"]) < 1
+    assert 0.1 < np.median(errors / model.certificate_.error_bars["transmat_"]) < 0.8
 
 
 def test_the_window_factors_give_the_chance_of_every_window():

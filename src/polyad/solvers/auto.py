@@ -62,13 +62,16 @@ class Auto(Solver):
         self, problem: Problem, small: Compressed, fit: Fit | None, run: Run
     ) -> tuple[Compressed, Fit]:
         """Search on a wider and more accurate core, where the first one lost anything."""
-        start = fit.cp if fit else None
+        start, steps = fit.cp if fit else None, 25 if problem.rank <= 20 else 0
         if small.problem.discarded:
             wider = compress(problem, 2 * problem.rank + 4, run, thorough=True)
-            start = start and wider.project(small.expand(start))
-            small = wider
+            start, small, steps = start and wider.project(small.expand(start)), wider, max(steps, 3)
         with threads_for(small.problem):
-            return small, search(small.problem, problem, start, run, self.budget)
+            if start and steps:
+                fit = converge(Descent(small.problem, start, run, tol=1e-7), steps)
+                fit = run.finish("gauss_newton", small.problem, fit)
+                fit = without_spare_terms(small.problem, fit, run)
+            return small, search(small.problem, problem, fit, run, self.budget)
 
 
 def threads_for(problem: Problem) -> AbstractContextManager[None]:
@@ -92,7 +95,7 @@ def _quick_fit(problem: Problem, whole: Problem, run: Run) -> tuple[Fit | None, 
     for _ in range(3 if pencil else 1):
         descent = Descent(problem, cheap_start(problem, run), run, damping=1e-4)
         # A good start is either done in a few steps or visibly on its way.
-        steps, more = (6, 10) if problem.rank <= 20 else (3, 0)
+        steps, more = (6, 10) if problem.rank <= 20 else (3, 3)
         fit = converge(descent.advance_while_falling(steps, 0.5), more)
         fits.append(without_spare_terms(problem, run.finish("gauss_newton", problem, fit), run))
         grade = judge(problem, fits[-1], run, whole)

@@ -4,7 +4,7 @@ import math
 
 from polyad.algebra.cp import CP
 from polyad.solvers.base import Fit, Problem, Run, Status
-from polyad.solvers.degeneracy import converge, with_degeneracy
+from polyad.solvers.degeneracy import with_degeneracy
 from polyad.solvers.grow_and_prune import Schedule, grow_and_prune
 from polyad.solvers.judge import Judgement, judge
 from polyad.solvers.levenberg_marquardt import Descent
@@ -25,8 +25,10 @@ _SAME = 2e-4
 """Errors that differ by less than this share come from the same optimum, for all we can tell."""
 
 
-def search(problem: Problem, whole: Problem, start: CP | None, run: Run, budget: float) -> Fit:
+def search(problem: Problem, whole: Problem, best: Fit | None, run: Run, budget: float) -> Fit:
     """Return the best fit found of `problem`, which may be a compression of `whole`.
+
+    `best` is the best so far, if there is one.
 
     Fresh starts alternate with attempts to regrow the best fit so far, which mend a fit that
     has only a few terms wrong. Measured data seldom convinces the judge, so the search also ends
@@ -35,11 +37,7 @@ def search(problem: Problem, whole: Problem, start: CP | None, run: Run, budget:
     load = whole.parameters / whole.equations
     rung = 0 if load < 0.5 or load >= 1 else 1 if load < 0.72 else 2
     limit = run.work + budget * _BUDGET * (8 if 0.5 < load < 1 else 1)
-    best, grade, repeats = None, Judgement.DOUBTFUL, 0
-    if start is not None:
-        best = converge(Descent(problem, start, run, tol=1e-7), 25 if problem.rank <= 20 else 3)
-        best = without_spare_terms(problem, run.finish("gauss_newton", problem, best), run)
-        grade = judge(problem, best, run, whole)
+    grade, repeats = judge(problem, best, run, whole) if best else Judgement.DOUBTFUL, 0
     # With many terms, a first fit that is close has only a few wrong, and is worth mending.
     mend = bool(best and problem.rank > 20 and problem.relative(best.error) < 0.2)
     attempts, mended_in_vain = 0, False

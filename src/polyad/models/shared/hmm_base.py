@@ -214,7 +214,7 @@ class HiddenMarkovModel(LatentModel):
 
     def _replicate(self, count: int, run: Run) -> Self:
         patient = copy.copy(self)  # a refit that stops early would stay too near its start
-        patient.tol = min(self.tol, 0.02 / count)
+        patient.tol = min(self.tol, 0.005 / count)
         return LatentModel._replicate(patient, count, run)
 
     @abstractmethod

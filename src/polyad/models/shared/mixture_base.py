@@ -66,7 +66,7 @@ class MixtureModel(DensityMixin, LatentModel):  # type: ignore[misc]
                 starts.append(labelled.stats)
         run.say("refining on all samples")
         em = EM(family, rows, place, self.tol >= 1e-5, labelled)
-        with serial_blas(rows.count * stats.size < 1e7):
+        with serial_blas(em.is_threaded):
             result = em.race(np.stack(starts), [(self.max_iter, 1)], self.tol)
         return result.states[0], Outcome(result.converged, result.steps, float(result.scores[0]))
 

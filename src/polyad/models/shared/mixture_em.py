@@ -162,6 +162,11 @@ class EM:
         self.rough = rough and labelled is None  # a correction would leave only the rounding
         self.labelled = labelled and labelled._replace(stats=like(labelled.stats, place))
 
+    @property
+    def is_threaded(self) -> bool:
+        """Whether passes use polyad's own threads, which idle BLAS threads would spin against."""
+        return isinstance(self.place, np.ndarray)
+
     def climb(self, starts: HostArray, max_iter: int, tol: float) -> Climb:
         """Advance all starts together, and keep their order."""
         return self._on_host(climb(self._step, self._placed(starts), max_iter, tol))

@@ -52,7 +52,7 @@ class MixtureSearch:
         size = getattr(self.features, "nnz", None) or math.prod(self.features.shape)
         work = self.k * (size + 60 * self.rows.count + 30 * self.features.shape[1])
         affordable = min(int(6e7 / work), 48)
-        with serial_blas(work < 1e6):
+        with serial_blas(self.em.is_threaded):
             (best,) = self._shrunk([self._grown(start, self.width)])
             if self.k == 1 or self._is_plain(best):
                 return best.stats

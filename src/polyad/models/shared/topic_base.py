@@ -16,6 +16,7 @@ from polyad.algebra.cp import CP
 from polyad.algebra.limits import require_memory
 from polyad.algebra.monomials import monomial_count
 from polyad.algebra.namespace import HostArray
+from polyad.algebra.threads import serial_blas
 from polyad.certificates.evidence import shortened
 from polyad.decomposition.options import check_whole, start_run
 from polyad.models.shared.base import LatentModel, Outcome, all_or_nothing
@@ -150,7 +151,8 @@ class TopicBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel):
         run.say("summing the moments")
         if k >= words or monomial_count(words, order) < 5000:
             return moments_of_sums(word_sums(rows, order), words, order, k)
-        return whitened_moments(rows, k, run)
+        with serial_blas():  # its idle threads would spin through the passes
+            return whitened_moments(rows, k, run)
 
     def perplexity(self, X: Any) -> float:
         """Return the exponential of minus the log-likelihood of a word. Lower is better."""
