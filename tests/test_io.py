@@ -347,3 +347,11 @@ def test_files_that_matlab_itself_wrote_keep_their_axes():
     np.testing.assert_array_equal(cube, np.arange(1, 25).reshape((2, 3, 4), order="F"))
     row = polyad.io.read_table(folder / "testhdf5_7.4_GLNX86.mat", numeric=True)  # version 7.3
     np.testing.assert_allclose(row, [np.pi / 4 * np.arange(9)])
+
+
+@pytest.mark.parametrize("odd", ["ｙｅｓ", "yes."])
+def test_a_second_spelling_of_an_answer_is_not_silently_another(file, odd):
+    path = file("a.csv", f"smokes,n\nyes,1\nno,2\n{odd},3\nno,4\n")
+    with pytest.raises(ValueError, match="has both"):
+        polyad.io.read_table(path)
+    assert polyad.io.read_table(path, case="fold").smokes.tolist() == ["yes", "no", "yes", "no"]

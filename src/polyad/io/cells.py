@@ -1,6 +1,7 @@
 """Check a table's cells as numbers or as categories."""
 
 import re
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -58,7 +59,7 @@ def as_categories(table: pd.DataFrame, case: str | None) -> pd.DataFrame:
 
 
 def check_letter_case(table: pd.DataFrame, case: str | None) -> pd.DataFrame:
-    """Refuse, keep or merge the cells of a column that differ only in letter case."""
+    """Refuse, keep or merge the cells of a column that differ in case, width or a full stop."""
     if case not in (None, "keep", "fold"):
         raise ValueError(f"case must be 'keep' or 'fold', not {case!r}")
     for name in [
@@ -69,7 +70,7 @@ def check_letter_case(table: pd.DataFrame, case: str | None) -> pd.DataFrame:
         variants = {
             cell: usual
             for cell in found
-            if (usual := first.setdefault(cell.casefold(), cell)) != cell
+            if (usual := first.setdefault(_spelling(cell), cell)) != cell
         }
         if variants and case is None:
             pair = next(iter(variants.items()))
@@ -81,3 +82,7 @@ def check_letter_case(table: pd.DataFrame, case: str | None) -> pd.DataFrame:
             table = table.copy(deep=False)
             table[name] = table[name].astype(object).replace(variants)
     return table
+
+
+def _spelling(cell: str) -> str:
+    return normalize("NFKC", cell).casefold().removesuffix(".")
