@@ -182,13 +182,14 @@ class HiddenMarkovModel(LatentModel):
         self, family: Emissions, data: Sequences, chain: Chain, run: Run
     ) -> tuple[Chain, Outcome]:
         run.say("refining on the sequences")
+        # Little data leaves long, nearly flat ridges in the likelihood, but its passes are cheap.
+        tol = self.tol * np.clip(data.count / 50_000, 0.03, 1) ** 2
         with serial_blas():
             result = climb(
-                baum_welch_step(family, data), family.pack(chain)[None], self.max_iter, self.tol
+                baum_welch_step(family, data), family.pack(chain)[None], self.max_iter, tol
             )
-        return family.unpack(result.states[0]), Outcome(
-            result.converged, result.steps, float(result.scores[0])
-        )
+        outcome = Outcome(result.converged, result.steps, float(result.scores[0]))
+        return family.unpack(result.states[0]), outcome
 
     def _store_chain(self, chain: Chain, count: int, search: bool) -> HostArray:
         """Keep the chain, its states in falling order of occupancy; return their emission sums."""
@@ -214,7 +215,7 @@ class HiddenMarkovModel(LatentModel):
 
     def _replicate(self, count: int, run: Run) -> Self:
         patient = copy.copy(self)  # a refit that stops early would stay too near its start
-        patient.tol = min(self.tol, 0.005 / count)
+        patient.tol = min(self.tol, 0.02 / count)
         return LatentModel._replicate(patient, count, run)
 
     @abstractmethod
