@@ -227,9 +227,10 @@ def test_repeated_sparse_coordinates_are_summed():
     assert twice.nnz == 2 * T.size
 
 
+@pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("nonnegative", [False, True])
-def test_sparse_components_of_very_different_weight_are_all_found(nonnegative):
-    rng = np.random.default_rng(0)
+def test_sparse_components_of_very_different_weight_are_all_found(nonnegative, seed):
+    rng = np.random.default_rng(seed)
     factors = [rng.uniform(1, 2, (n, 12)) * (rng.random((n, 12)) < 0.1) for n in (150, 120, 100)]
     tensor = sparse.COO.from_numpy(full(np.geomspace(1, 0.01, 12), factors))
     result = fit(tensor, 12, nonnegative=nonnegative)

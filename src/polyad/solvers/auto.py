@@ -54,7 +54,8 @@ class Auto(Solver):
             fit, settled = _quick_fit(small.problem, problem, run)
         if not (fit and (settled or run.expired)):
             small, fit = self._search(problem, small, fit, run)
-        if small.bases is None and (settled or is_exact(problem, fit)):
+        done = fit.status == Status.CONVERGED and (settled or is_exact(problem, fit))
+        if small.bases is None and done:
             return fit
         return _polish(problem, small, fit, run)
 

@@ -8,7 +8,7 @@ import numpy as np
 from polyad.algebra.namespace import to_host
 from polyad.solvers.base import Fit, Problem, Run, Status
 from polyad.solvers.degeneracy import cancellation
-from polyad.solvers.terms import contributions, residual_terms
+from polyad.solvers.terms import cheapest_merge, contributions, residual_terms
 
 
 def is_exact(problem: Problem, fit: Fit) -> bool:
@@ -32,7 +32,7 @@ def judge(problem: Problem, fit: Fit, run: Run, whole: Problem) -> Judgement:
         return Judgement.CONVINCING
     if fit.status != Status.CONVERGED or cancellation(problem, fit.cp) < 0.5:
         return Judgement.DOUBTFUL
-    weakest = contributions(problem, fit.cp).min()
+    weakest = min(contributions(problem, fit.cp).min(), cheapest_merge(fit.cp))
     # The fit absorbs its share of any error, so scale up to what would be there without it.
     spare = max(1 - whole.parameters / whole.equations, 0.01)
     hidden = math.sqrt((fit.error**2 + problem.discarded) / (spare * problem.fraction))

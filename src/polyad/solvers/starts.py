@@ -2,15 +2,23 @@
 
 from dataclasses import replace
 
-from polyad.algebra.cp import CP, join_terms, normalized
+import numpy as np
+
+from polyad.algebra.cp import CP, join_terms, normalized, select_terms
+from polyad.algebra.namespace import to_host
+from polyad.algebra.products import hadamard
 from polyad.solvers.als import Alternation, random_start
 from polyad.solvers.base import Problem, Run
 from polyad.solvers.constraints import feasible
 from polyad.solvers.jennrich import pencil_start
+from polyad.solvers.levenberg_marquardt import Descent
 from polyad.solvers.subspace_iteration import subspace_terms, suits_subspace
 from polyad.solvers.terms import distinct_terms, residual_terms, reweighted
 from polyad.tensors.dense import DenseTensor
 from polyad.tensors.incomplete import IncompleteTensor
+
+_DISTINCT = 0.3
+"""Terms with a greater congruence are taken for the same one."""
 
 
 def cheap_start(problem: Problem, run: Run) -> CP:
@@ -63,10 +71,26 @@ def _alternate(problem: Problem, start: CP, run: Run, sweeps: int, ridge: float 
 def greedy_terms(problem: Problem, run: Run, cp: CP | None = None) -> CP:
     """Fill a model with the distinct best rank-one terms of what it leaves, round by round."""
     while cp is None or (cp.rank < problem.rank and not run.expired):
-        missing = problem.rank - (cp.rank if cp else 0)
-        found = residual_terms(problem, cp, max(missing, 8), run, steps=3)
-        found = distinct_terms(found, missing, 0.3)
+        found = _next_terms(problem, cp, run)
+        if cp and _overlap(cp, found) > _DISTINCT:
+            # Such a term patches an error in an earlier one, and would take a weak term's place.
+            cp = Descent(problem, cp, run, damping=1e-4).advance(3).model
+            found = _next_terms(problem, cp, run)
         cp = feasible(
             problem, reweighted(problem, (join_terms(cp, found) if cp else found).factors)
         )
     return cp
+
+
+def _next_terms(problem: Problem, cp: CP | None, run: Run) -> CP:
+    missing = problem.rank - (cp.rank if cp else 0)
+    found = residual_terms(problem, cp, max(missing, 8), run, steps=3)
+    strength = np.abs(to_host(found.weights))
+    found = select_terms(found, np.flatnonzero(strength >= 0.01 * strength.max()))
+    return distinct_terms(found, missing, _DISTINCT)
+
+
+def _overlap(one: CP, other: CP) -> float:
+    """Return the greatest congruence of a term of one model with a term of the other."""
+    cosines = [a.T @ b for a, b in zip(one.factors, other.factors, strict=True)]
+    return float(np.abs(to_host(hadamard(cosines))).max())

@@ -8,7 +8,7 @@ import numpy as np
 
 from polyad.algebra.cp import CP, join_terms, select_terms
 from polyad.algebra.namespace import Array, HostArray, like, namespace, to_host
-from polyad.algebra.products import unit_columns
+from polyad.algebra.products import grams, unit_columns
 from polyad.algebra.threads import map_threads
 from polyad.solvers.base import Problem, Run
 from polyad.tensors.base import Tensor
@@ -91,6 +91,20 @@ def contributions(problem: Problem, cp: CP) -> HostArray:
     """Return for each term the norm of the part that reweighting the others cannot replace."""
     spread = np.abs(np.diag(_inverse_gram(problem, cp.factors))) * problem.fraction
     return np.asarray(np.abs(to_host(cp.weights)) / np.sqrt(spread))
+
+
+def cheapest_merge(cp: CP) -> float:
+    """Return the least error that comes of folding one term into another's column in one mode.
+
+    Two terms that are parallel in all modes but one are a single term, however unlike they look.
+    """
+    if cp.rank < 2:
+        return math.inf
+    squares = np.stack([to_host(gram) for gram in grams(cp.factors)]).astype(float) ** 2
+    shared = np.sort(squares, axis=0)[1:].prod(axis=0)
+    np.fill_diagonal(shared, 0)
+    sines = np.sqrt(np.maximum(1 - shared.max(axis=1), 0))
+    return float((np.abs(to_host(cp.weights)) * sines).min())
 
 
 def prune(problem: Problem, cp: CP, rank: int) -> CP:
