@@ -1,4 +1,5 @@
 import itertools
+import multiprocessing
 import subprocess
 import sys
 import threading
@@ -7,12 +8,12 @@ import numpy as np
 import pytest
 from helpers import assert_same_model, full, gaussian_factors, quick, seeds
 from hypothesis import given
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import polyad
 from polyad.algebra.canonical import canonical
 from polyad.algebra.monomials import entry_monomials, monomials
-from polyad.algebra.threads import serial_blas
+from polyad.algebra.threads import map_threads, serial_blas
 
 
 @quick(25)
@@ -49,6 +50,20 @@ def test_monomials_expand_to_the_outer_power(degree):
     x = np.random.default_rng(0).standard_normal((4, 3))
     expected = [x[list(index)].prod(axis=0) for index in itertools.product(range(4), repeat=degree)]
     np.testing.assert_allclose(monomials(x, degree)[entry_monomials(4, degree)], expected)
+
+
+def _nested_sums(size):
+    return map_threads(lambda n: sum(map_threads(abs, range(n))), range(size))
+
+
+def test_threads_serve_nested_calls_errors_and_forks():
+    with threadpool_limits(2):
+        assert _nested_sums(5) == [0, 0, 1, 3, 6]
+        with pytest.raises(ZeroDivisionError):
+            map_threads(lambda n: 1 / n, range(5))
+        if "fork" in multiprocessing.get_all_start_methods():
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                assert pool.apply_async(_nested_sums, [5]).get(30) == [0, 0, 1, 3, 6]
 
 
 def test_overlapping_thread_limits_are_restored():

@@ -79,7 +79,8 @@ class Rows:
     def select(self, positions: HostArray) -> Any:
         """Return the rows at the given positions."""
         order = np.argsort(positions)
-        parts = [_apply(self.transforms, part) for part in self._read(positions[order])]
+        with serial_blas():  # once woken, its threads would spin through the passes that follow
+            parts = [_apply(self.transforms, part) for part in self._read(positions[order])]
         return _take_rows(stack_rows(parts), np.argsort(order))
 
     def _read(self, positions: HostArray) -> list[Any]:

@@ -43,8 +43,10 @@ def _keep_heap() -> None:
 
 def worker_count() -> int:
     """Return how many threads to use: as many as the caller allows BLAS."""
+    if getattr(_local, "is_worker", False):
+        return 1  # a worker that waited for its own pool could wait for ever
     if _held_count:
-        return 1 if getattr(_local, "is_worker", False) else _held_count
+        return _held_count
     counts = [library.num_threads for library in _blas().lib_controllers]
     return int(max(counts, default=os.cpu_count() or 1))
 
@@ -73,17 +75,21 @@ def _mark_worker() -> None:
     _local.is_worker = True
 
 
+@cache
+def _pool(workers: int, process: int) -> ThreadPoolExecutor:
+    """Keep the threads, which take longer to start than a short pass. A fork needs its own."""
+    return ThreadPoolExecutor(workers, "polyad", initializer=_mark_worker)
+
+
 def map_threads(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     """Apply a function that releases the GIL to each item, with one BLAS thread in each worker.
 
     That keeps every core busy through the entrywise work between the matrix products too.
     """
     _keep_heap()
-    workers = min(worker_count(), len(items))
-    if workers < 2:
+    workers = worker_count()
+    if min(workers, len(items)) < 2:
         return [function(item) for item in items]
-    with serial_blas(), ThreadPoolExecutor(workers, initializer=_mark_worker) as pool:
-        try:
-            return list(pool.map(function, items))
-        finally:
-            pool.shutdown(cancel_futures=True)  # so that Ctrl-C does not wait for the queue
+    with serial_blas():
+        # If an item fails or Ctrl-C comes, `map` cancels those that have not begun.
+        return list(_pool(workers, os.getpid()).map(function, items))

@@ -48,25 +48,27 @@ def item_errors(family: Items, stats: HostArray, rows: Rows) -> HostArray:
     weights = shares(stats)
     probabilities = family.probabilities(stats)
 
+    # An item's scores sum to zero, so its first is left out of the costly product.
+    free = np.delete(np.arange(probabilities.shape[1]), family.starts)
+    item = np.repeat(np.arange(len(family.levels)), family.levels)[free]
+
     def on_block(block: HostArray) -> HostArray:
         indicators, counts = family.features(block)
-        posterior = evaluate(family, stats, block)[0]
-        answered = np.repeat(
-            np.add.reduceat(indicators, family.starts, axis=1), family.levels, axis=1
-        )
-        surprise = indicators[:, None, :] - answered[:, None, :] * probabilities
-        scores = np.hstack(
-            [posterior - weights, (posterior[..., None] * surprise).reshape(len(block), -1)]
-        )
-        scores *= np.sqrt(counts)[:, None]
+        posterior, roots = evaluate(family, stats, block)[0], np.sqrt(counts)[:, None]
+        answered = np.add.reduceat(indicators, family.starts, axis=1)[:, None, item]
+        surprise = indicators[:, None, free] - answered * probabilities[:, free]
+        surprise *= (posterior * roots)[..., None]
+        scores = np.hstack([(posterior - weights) * roots, surprise.reshape(len(block), -1)])
         return np.asarray(scores.T @ scores)
 
     simplices = [
         weights,
-        *(row[item] for row in probabilities for item in column_slices(family.levels)),
+        *(row[levels] for row in probabilities for levels in column_slices(family.levels)),
     ]
     jacobian = scipy.linalg.block_diag(*(np.diag(p) - np.outer(p, p) for p in simplices))
-    values, vectors = np.linalg.eigh(rows.total(on_block, 512))
+    contrasts = [np.vstack([-np.ones(len(p) - 1), np.eye(len(p) - 1)]) for p in simplices[1:]]
+    restore = scipy.linalg.block_diag(np.eye(len(weights)), *contrasts)
+    values, vectors = np.linalg.eigh(restore @ rows.total(on_block, 512) @ restore.T)
     # A move with no information gives a huge error, unless it changes no probability.
     roots = np.sqrt(np.maximum(values, 1e-11 * values[-1] + 1e-20))
     errors = np.minimum(np.linalg.norm(jacobian @ (vectors / roots), axis=1), 0.5)
