@@ -5,6 +5,8 @@ import os
 import pytest
 
 os.environ["MPLBACKEND"] = "agg"
+# Idle BLAS threads spin by default, which takes a core from the other test process.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 
 @pytest.fixture(autouse=True)

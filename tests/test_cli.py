@@ -2,6 +2,7 @@ import errno
 import json
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -142,8 +143,7 @@ def test_every_model_goes_from_a_table_to_a_report_and_back(folder, kind):
     run("apply m.npz new.csv --index id -o out.csv")
     out, model = pd.read_csv("out.csv", index_col=0), polyad.load("m.npz")
     assert out.index.equals(table.index)
-    with np.testing.suppress_warnings() as quiet:
-        quiet.filter(UserWarning)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
         expected = (
             model.predict(table) if hasattr(model, "predict") else model.transform(table)[:, 0]
         )
