@@ -61,6 +61,18 @@ def test_inference_agrees_with_hmmlearn(fitted):
     assert peer.fit(steps).score(steps) < model.score(steps) + 1.5  # it may gain on the first state
 
 
+@pytest.mark.parametrize(("steps", "symbols", "k"), [(5000, 3, 3), (3000, 8, 5)])
+def test_a_short_sequence_reaches_what_baum_welch_does_from_the_truth(steps, symbols, k):
+    for seed in range(12):
+        sequence, truth = make_categorical_hmm(steps, symbols, k, random_state=seed)
+        model = CategoricalHMM(k, random_state=0).fit(sequence)
+        peer = model.to_hmmlearn()
+        peer.startprob_ = np.full(k, 1 / k)
+        peer.transmat_, peer.emissionprob_ = truth.transmat, truth.emissionprob
+        peer.set_params(n_iter=60, implementation="scaling").fit(sequence[:, None])
+        assert model.score(sequence) > peer.score(sequence[:, None]) - 2
+
+
 def test_samples_refit_to_the_model_within_its_error_bars(fitted):
     model = fitted[0]
     errors = []

@@ -50,7 +50,7 @@ class CategoricalHMM(HiddenMarkovModel):
         Whether the likelihood of the windows, then that of the sequences, is maximised.
     max_iter, tol : int, float
         The most final passes of Baum-Welch, and the gain in a step's log-likelihood that ends them.
-        Under 50,000 steps, `tol` falls with the square of the length.
+        Under 300,000 steps, `tol` falls with the square of the length.
     random_state : None, int or numpy.random.Generator
     progress : bool
 

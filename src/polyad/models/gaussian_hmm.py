@@ -55,7 +55,7 @@ class GaussianHMM(HiddenMarkovModel):
         Whether Baum-Welch follows the moment estimate.
     max_iter, tol : int, float
         The most final passes, and the gain in a step's log-likelihood that ends them.
-        Under 50,000 steps, `tol` falls with the square of the length.
+        Under 300,000 steps, `tol` falls with the square of the length.
     random_state : None, int or numpy.random.Generator
     progress : bool
 

@@ -183,7 +183,7 @@ class HiddenMarkovModel(LatentModel):
     ) -> tuple[Chain, Outcome]:
         run.say("refining on the sequences")
         # Little data leaves long, nearly flat ridges in the likelihood, but its passes are cheap.
-        tol = self.tol * np.clip(data.count / 50_000, 0.03, 1) ** 2
+        tol = self.tol * np.clip(data.count / 300_000, 0.03, 1) ** 2
         with serial_blas():
             result = climb(
                 baum_welch_step(family, data), family.pack(chain)[None], self.max_iter, tol

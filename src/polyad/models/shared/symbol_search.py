@@ -22,6 +22,9 @@ from polyad.models.shared.symbol_moments import count_windows, estimate_chain, w
 from polyad.models.shared.window_likelihood import window_chances, window_step
 from polyad.solvers.base import Run
 
+_SHORT = 25_000
+"""With fewer steps a wrong chain can explain the windows too, and Baum-Welch costs little."""
+
 
 def search_chain(
     family: Symbols, data: Sequences, k: int, width: int, run: Run
@@ -52,6 +55,8 @@ def search_chain(
             states, explained = states[:8], False
         slow = [family.pack(chain) for chain in _slow_chains(excerpt, k, frequencies, run.rng)]
         step = baum_welch_step(family, excerpt)
+        if explained and k > 1 and data.count < _SHORT:
+            states, explained = np.stack([states[0], *map(family.pack, randoms[:15])]), False
         if explained and not slow:
             return family.unpack(states[0]), True
         run.say("comparing starts on the sequences")
