@@ -130,3 +130,24 @@ def test_the_count_is_found_and_certified():
     model = OvercompleteICA(random_state=0).fit(make_sources(200_000, 5, 7, random_state=0)[0])
     assert (model.n_components_, model.certificate_.verdict) == (7, "unique")
     assert 0 < model.certificate_.error_bars["mixing_"].max() < 0.1
+
+
+FOUR_IN_THREE = unit(np.array([[1, 0, 0, 1], [0.2, 1, 0, -1], [0, 0.3, 1, 1.0]]))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_sparse_sources_that_are_loud_together_are_found_along_their_lines(seed):
+    rng = np.random.default_rng(seed)
+    loudness = np.exp(1.3 * rng.standard_normal((40_000, 4)) + rng.standard_normal((40_000, 1)))
+    X = (loudness * rng.standard_normal((40_000, 4))) @ FOUR_IN_THREE.T
+    model = OvercompleteICA(4, random_state=0).fit(X)
+    assert worst_cosine([FOUR_IN_THREE], [model.mixing_]) > np.cos(np.radians(2))
+
+
+@pytest.mark.parametrize("law", ["skewed", "dense"])
+def test_lines_leave_other_heavy_tailed_sources_to_the_cumulant(law):
+    rng, shape = np.random.default_rng(0), (50_000, 4)
+    sources = rng.gamma(0.3, size=shape) if law == "skewed" else rng.standard_t(5, shape)
+    X = sources @ FOUR_IN_THREE.T
+    refined, pure = (OvercompleteICA(4, refine=r, random_state=0).fit(X) for r in (True, False))
+    np.testing.assert_allclose(refined.mixing_, pure.mixing_)

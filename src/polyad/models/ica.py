@@ -12,6 +12,7 @@ from polyad.algebra.namespace import Array, HostArray, cast, like, namespace, to
 from polyad.algebra.products import unit_columns
 from polyad.models.shared.base import Outcome
 from polyad.models.shared.columns import Columns, Samples, standardized, whitening
+from polyad.models.shared.lines import along_lines
 from polyad.models.shared.samples import read_samples
 from polyad.models.shared.source_base import SourceModel
 from polyad.models.shared.sources import Sources
@@ -33,7 +34,8 @@ class OvercompleteICA(SourceModel):
         A rough `mixing_`. Component j is then the one that starts at column j.
     refine : bool
         Whether to maximise the likelihood afterwards, which exists for no more sources than
-        sensors. It assumes no noise; the cumulant alone is blind to Gaussian noise.
+        sensors. It assumes no noise; the cumulant alone is blind to Gaussian noise. More sources
+        are refined only where they are so sparse that loud samples lie along their directions.
     max_iter, tol : int, float
         The most passes of that refinement, and the mean squared move that ends it.
     random_state : None, int or numpy.random.Generator
@@ -109,9 +111,11 @@ class OvercompleteICA(SourceModel):
     def _refine(self, data: Samples, sources: Sources, run: Run) -> tuple[Sources, Outcome]:
         """Solve the likelihood equations E[ψ_i(y_i) y_j] = 0 by quasi-Newton steps."""
         size, k = sources.directions.shape
-        if k > size or size == 1:
+        if size == 1:
             return sources, Outcome()
         rows = self._white_rows(data, sources.forward)
+        if k > size:
+            return along_lines(sources, rows, self.max_iter, self.tol, run)
         rate = 1.0
         before = np.inf
         # The sources of a white mixture are orthogonal; what they leave is taken to be Gaussian.
