@@ -189,6 +189,23 @@ def test_parquet_parts_stream_in_process_or_through_a_scheduler():
     assert "part3.parquet: it has the columns" in run("fit gaussians part*.parquet -k 2", 2)
 
 
+@pytest.mark.parametrize(
+    ("module", "arguments", "extra"),
+    [
+        ("pyarrow", "d.parquet", "formats"),
+        ("openpyxl", "d.xlsx", "formats"),
+        ("dask.dataframe", "*.parquet", "dask"),
+        ("distributed", "*.parquet --scheduler tcp://127.0.0.1:1", "dask"),
+    ],
+)
+def test_a_missing_extra_is_named(monkeypatch, module, arguments, extra):
+    table = pd.DataFrame(np.eye(3), columns=[*"abc"])
+    table.to_parquet("d.parquet")
+    table.to_excel("d.xlsx")
+    monkeypatch.setitem(sys.modules, module, None)
+    assert f"install polyad's '{extra}' extra" in run(f"fit gaussians {arguments} -k 2", 2)
+
+
 def test_three_voices_are_separated_from_two_channels():
     rng, time = np.random.default_rng(0), np.arange(32_000) / 8000
     notes = np.repeat(rng.uniform(100, 3800, (3, 40)), 800, axis=1)

@@ -17,6 +17,7 @@ from polyad.algebra.summaries import Summary, abridged
 from polyad.cli.flags import LAYOUT, Kind, count, given
 from polyad.cli.output import check_destinations, deliver, on_device
 from polyad.cli.samples import ESTIMATORS, SEQUENTIAL, Data, check_no_gaps, pop_column, read_data
+from polyad.io.extras import optional_module
 from polyad.io.files import refuse_options, suffix_of
 from polyad.models.shared.tables import model_tables
 
@@ -97,13 +98,10 @@ def _cluster(address: str | None) -> Iterator[None]:
     if address is None:
         yield
         return
-    try:
-        from distributed import Client
-    except ImportError:
-        raise ImportError("--scheduler needs Dask: install polyad's 'dask' extra") from None
+    distributed = optional_module("distributed", "dask", "--scheduler")
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     try:
-        client = Client(address, timeout=5)
+        client = distributed.Client(address, timeout=5)
     except OSError:
         raise OSError(
             f"no Dask scheduler answers at {address}; start one with 'dask scheduler'"

@@ -10,6 +10,7 @@ import scipy.sparse
 from polyad.algebra.cp import CP
 from polyad.algebra.limits import check_shape
 from polyad.algebra.namespace import HostArray
+from polyad.io.extras import optional_module
 from polyad.io.files import PathLike, suffix_of
 
 SUFFIXES = (".npy", ".npz", ".mat")
@@ -107,12 +108,7 @@ def _from_struct(value: Any) -> Any:
 
 
 def _read_hdf5(path: PathLike) -> dict[str, Any]:
-    try:
-        import h5py
-    except ImportError:
-        raise ImportError(
-            "a version 7.3 .mat file needs h5py: install polyad's 'formats' extra"
-        ) from None
+    h5py = optional_module("h5py", "formats", "a version 7.3 .mat file")
 
     def read(node: Any, depth: int) -> Any:
         if isinstance(node, h5py.Group):

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from polyad.io.extras import optional_module
 from polyad.io.files import reading, refuse_options, suffix_of
 from polyad.io.tables import chosen_columns, read_table
 
@@ -26,12 +27,7 @@ def read_partitions(
     **options: Any,
 ) -> Any:
     """Return a Dask DataFrame of the files, in the order of their names."""
-    try:
-        import dask.dataframe
-    except ImportError:
-        raise ImportError(
-            "reading in partitions needs Dask: install polyad's 'dask' extra"
-        ) from None
+    frames = optional_module("dask.dataframe", "dask", "reading in partitions")
     wanted = os.path.join(glob.escape(pattern), "*.parquet") if os.path.isdir(pattern) else pattern
     paths = [
         os.path.abspath(path)
@@ -42,12 +38,10 @@ def read_partitions(
     if any(suffix_of(path) != ".parquet" for path in paths):
         options |= {"numeric": numeric, "columns": columns, "ignore": ignore}
         meta = _read_part(paths[0], options)[:0]
-        return dask.dataframe.from_map(
-            _read_part, paths, args=[options], meta=meta, enforce_metadata=False
-        )
+        return frames.from_map(_read_part, paths, args=[options], meta=meta, enforce_metadata=False)
     refuse_options("Parquet files", **options)
     _check_schemas(paths)
-    frame = dask.dataframe.read_parquet(paths, blocksize="64MiB")
+    frame = frames.read_parquet(paths, blocksize="64MiB")
     return frame[chosen_columns(frame, columns, ignore)]
 
 

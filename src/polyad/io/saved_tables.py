@@ -13,6 +13,7 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
+from polyad.io.extras import optional_module
 from polyad.io.files import PathLike, choose, open_text
 from polyad.io.layout import (
     HEAD,
@@ -106,6 +107,7 @@ def _parse(path: PathLike, layout: Layout, **options: Any) -> pd.DataFrame:
 
 def read_sheet(path: PathLike, key: str | None, header: bool | None) -> pd.DataFrame:
     """Read the sheet that `key` names, or the only one."""
+    optional_module("openpyxl", "formats", "a spreadsheet")
     sheets = pd.read_excel(
         path,
         sheet_name=None,

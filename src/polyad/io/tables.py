@@ -8,6 +8,7 @@ import pandas as pd
 
 from polyad.io import arrays
 from polyad.io.cells import as_categories, as_numbers
+from polyad.io.extras import optional_module
 from polyad.io.files import PathLike, choose, reading, refuse_options, suffix_of
 from polyad.io.saved_tables import read_delimited, read_sheet
 
@@ -103,6 +104,7 @@ def load_table(
         table = read_sheet(path, key, header)
     elif suffix == ".parquet":
         refuse_options("a Parquet file", key=key, header=header, **text)
+        optional_module("pyarrow", "formats", "a Parquet file")
         table = pd.read_parquet(path).rename(columns=str)
     else:
         refuse_options("an array", header=header, **text)
