@@ -38,9 +38,15 @@ def grow_and_prune(problem: Problem, schedule: Schedule, run: Run, start: CP | N
         current = rough if ridge > 2e-4 else problem
         cp = _reseed(current, placed_like(cp, current.tensor.prototype), width, run)
         opening = start is None and stage < 3
-        damping = 0.1 if stage == 0 and opening else ridge
         descent = Descent(
-            current, cp, run, tol=1e-3, ridge=ridge, damping=damping, products=schedule.products
+            current,
+            cp,
+            run,
+            tol=1e-3,
+            ridge=ridge,
+            damping=0.1 if stage == 0 and opening else ridge,
+            products=schedule.products,
+            vanishing=0.01 * _resting_length(problem, ridge),
         )
         cp = surviving_terms(
             problem, descent.advance(schedule.steps * (3 if opening else 1)).model, ridge
@@ -78,9 +84,13 @@ def surviving_terms(problem: Problem, cp: CP, ridge: float) -> CP:
     """Drop the terms that are shorter than any term that can rest under this ridge."""
     order = problem.tensor.order
     lengths = (np.abs(to_host(cp.weights)).astype(float) / problem.unit) ** (1 / order)
-    alive = lengths > 0.5 * ridge ** (1 / max(order - 2, 1))
+    alive = lengths > _resting_length(problem, ridge)
     alive[lengths.argmax()] = True
     return select_terms(cp, np.flatnonzero(alive))
+
+
+def _resting_length(problem: Problem, ridge: float) -> float:
+    return 0.5 * math.pow(ridge, 1 / max(problem.tensor.order - 2, 1))
 
 
 def _reseed(problem: Problem, cp: CP, width: int, run: Run) -> CP:

@@ -3,7 +3,8 @@
 import math
 
 from polyad.algebra.cp import CP
-from polyad.algebra.namespace import inner
+from polyad.algebra.namespace import Array, cast, inner
+from polyad.algebra.products import column_norms
 from polyad.solvers.base import Fit, Problem, Run, Status
 from polyad.solvers.constraints import Constraints
 from polyad.solvers.layout import Layout
@@ -14,7 +15,8 @@ class Descent:
     """A Levenberg-Marquardt iteration that can be advanced, inspected and resumed.
 
     It has converged once the gain still to come is under `tol` times the loss. `products` is the
-    number of conjugate-gradient steps, which grows by itself where there is no ridge.
+    number of conjugate-gradient steps, which grows by itself where there is no ridge. A term whose
+    length falls under `vanishing` times the longest becomes zero, and stays so.
     """
 
     def __init__(
@@ -27,11 +29,13 @@ class Descent:
         ridge: float = 0.0,
         damping: float = 1e-3,
         products: int = 12,
+        vanishing: float = 0.0,
     ) -> None:
         self.problem = problem
         self.run = run
         self.tol = tol
         self.ridge = ridge
+        self.vanishing = vanishing
         self.damping, self.products = damping, products
         self.layout = Layout(problem, start)
         self.constraints = Constraints(problem, self.layout)
@@ -90,7 +94,7 @@ class Descent:
         step = self.here.step(rhs, self.damping + self.ridge, self.products, restrict)
         self.run.work += step.work + 3 * self.problem.tensor.work * rhs.shape[2] + 8 * CALL_COST
         predicted = step.predicted + 0.5 * self.damping * inner(step.move, step.move)
-        trial = self.constraints.retract(self.point + step.move)
+        trial = self._without_vanishing(self.constraints.retract(self.point + step.move))
         if self._is_last(predicted):
             if restrict is None:  # the model is trusted this close in: save a pass over the data
                 self.point, self.loss = trial, self.loss - predicted
@@ -112,6 +116,13 @@ class Descent:
             self.damping = self.damping * self._growth
             self._growth = 2 * self._growth
             self._last_predicted = 0.0
+
+    def _without_vanishing(self, point: Array) -> Array:
+        """Zero the dying terms. Their products would be subnormal, and ten times as slow."""
+        if not self.vanishing:
+            return point
+        lengths = column_norms(point[0, ...])
+        return point * cast(lengths >= self.vanishing * self.layout.xp.max(lengths), point.dtype)
 
     def _is_last(self, predicted: float) -> bool:
         """Whether what remains after this step is negligible, going by the rate so far."""
