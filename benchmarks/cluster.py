@@ -44,9 +44,9 @@ def _moment_pass(path, workers, environment):
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(n_workers=workers, **options) as cluster, Client(cluster):
         polyad.moments.cumulant(da.concatenate(parts[:2]), implicit=False)
-        return timed(
-            lambda: polyad.moments.cumulant(da.concatenate(parts), implicit=False), patience=0
-        )[1]
+        X = da.concatenate(parts)
+        # A ratio of two single runs is mostly noise on shared cores, so take the best of three.
+        return min(timed(lambda: polyad.moments.cumulant(X, implicit=False))[1] for _ in range(3))
 
 
 def streaming():
