@@ -7,6 +7,7 @@ from polyad import decompose, solvers
 from polyad.datasets import make_tensor
 from polyad.solvers.als import random_start
 from polyad.solvers.base import Problem, Run
+from polyad.solvers.jennrich import pencil_start
 from polyad.solvers.levenberg_marquardt import Descent
 from polyad.tensors.dense import DenseTensor
 
@@ -113,3 +114,15 @@ def test_zeroing_the_terms_that_a_ridge_kills_leaves_the_fit_as_it_was():
     )
     assert np.count_nonzero(zeroed.weights) == 4 < np.count_nonzero(plain.weights)
     np.testing.assert_allclose(zeroed.to_tensor(), plain.to_tensor(), atol=1e-6)
+
+
+def test_the_best_of_three_pencils_is_seldom_far_from_the_planted_terms():
+    def far_starts(draws):
+        count = 0
+        for seed in range(60):
+            tensor, truth = make_tensor((12, 12, 12), 10, noise=0.003, random_state=seed)
+            start = pencil_start(DenseTensor(tensor), 10, np.random.default_rng(seed), draws)
+            count += worst_cosine(truth.factors, start.factors) < 0.95
+        return count
+
+    assert 3 * far_starts(3) < far_starts(1)

@@ -90,7 +90,7 @@ def _quick_fit(problem: Problem, whole: Problem, run: Run) -> tuple[Fit | None, 
     """Descend from a cheap start, and say whether the result convinces."""
     if _is_crowded(whole):
         return None, False
-    # An unlucky pencil has two close eigenvalues, and drawing another costs next to nothing.
+    # Even the best of a few pencils may have two close eigenvalues, and new ones cost little.
     pencil = problem.fraction == 1 and pencil_grouping(problem.tensor.shape, problem.rank)
     fits = []
     for _ in range(3 if pencil else 1):

@@ -10,6 +10,7 @@ import numpy as np
 
 from polyad.algebra.cp import CP, from_factors, placed_like
 from polyad.algebra.namespace import HostArray, to_host
+from polyad.algebra.products import grams, hadamard, unit_columns
 from polyad.solvers.base import Fit, Problem, Run, Solver, Status
 from polyad.solvers.compressed import dense_core
 from polyad.tensors.compression import mode_basis, mode_product
@@ -35,8 +36,10 @@ def pencil_grouping(shape: Sequence[int], rank: int) -> Grouping | None:
     return best
 
 
-def pencil_start(core: DenseTensor, rank: int, rng: np.random.Generator) -> CP | None:
-    """Return Jennrich's solution, or None if no pencil of that rank can be diagonalised."""
+def pencil_start(
+    core: DenseTensor, rank: int, rng: np.random.Generator, draws: int = 1
+) -> CP | None:
+    """Return Jennrich's solution from the best of `draws` pencils, or None if none gives one."""
     groups = pencil_grouping(core.shape, rank)
     if groups is None:
         return None
@@ -45,19 +48,40 @@ def pencil_start(core: DenseTensor, rank: int, rng: np.random.Generator) -> CP |
     data = data.reshape([math.prod(core.shape[mode] for mode in group) for group in groups])
     left, right = (mode_basis(data, side, rank, rng) for side in (0, 1))
     small = mode_product(mode_product(data, left, 0), right, 1)
-    first, second = np.moveaxis(small @ rng.standard_normal((data.shape[2], 2)), 2, 0)
-    if first.shape != (rank, rank) or np.linalg.cond(first) > 0.01 / core.precision:
+    if small.shape[:2] != (rank, rank):
+        return None
+    pencils = [pencil for _ in range(draws) if (pencil := _diagonalise(small, core.precision, rng))]
+    if not pencils:
+        return None
+    slices = DenseTensor(small)
+    vectors, _ = max(pencils, key=lambda pencil: _explained(slices, *pencil))
+    rest = np.linalg.inv(vectors) @ (left.T @ data.reshape(len(data), -1))
+    columns = _rank_one_rows((left @ vectors).T, [core.shape[j] for j in groups[0]], rng)
+    columns += _rank_one_rows(rest, [core.shape[j] for j in modes[len(groups[0]) :]], rng)
+    weights, factors = from_factors([columns[modes.index(mode)] for mode in range(core.order)])
+    return placed_like(CP(weights * core.norm, factors), core.prototype)
+
+
+def _diagonalise(
+    slices: HostArray, precision: float, rng: np.random.Generator
+) -> tuple[HostArray, HostArray] | None:
+    """Return the two `(R, R)` factors of a random pencil of `(R, R, K)` slices, if it has them."""
+    first, second = np.moveaxis(slices @ rng.standard_normal((slices.shape[2], 2)), 2, 0)
+    if np.linalg.cond(first) > 0.01 / precision:
         return None
     values, vectors = np.linalg.eig(np.linalg.solve(first.T, second.T).T)
     # Noise can turn two close eigenvalues into a complex pair; its real plane is still right.
     vectors = np.where(values.imag < 0, vectors.imag, vectors.real)
     if np.linalg.cond(vectors) > 1e6:  # a repeated eigenvalue without its eigenvectors
         return None
-    rest = np.linalg.inv(vectors) @ (left.T @ data.reshape(len(data), -1))
-    columns = _rank_one_rows((left @ vectors).T, [core.shape[j] for j in groups[0]], rng)
-    columns += _rank_one_rows(rest, [core.shape[j] for j in modes[len(groups[0]) :]], rng)
-    weights, factors = from_factors([columns[modes.index(mode)] for mode in range(core.order)])
-    return placed_like(CP(weights * core.norm, factors), core.prototype)
+    return vectors, np.linalg.solve(vectors, first).T
+
+
+def _explained(slices: DenseTensor, left: HostArray, right: HostArray) -> float:
+    """Return the squared norm of the best model of the slices that has these two factors."""
+    factors = [unit_columns(left)[0], unit_columns(right)[0]]
+    products = slices.mttkrp(factors, 2).T
+    return float(np.vdot(products, np.linalg.solve(hadamard(grams(factors)), products)))
 
 
 def _rank_one_rows(

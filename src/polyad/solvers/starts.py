@@ -17,6 +17,9 @@ from polyad.solvers.terms import distinct_terms, residual_terms, reweighted
 from polyad.tensors.dense import DenseTensor
 from polyad.tensors.incomplete import IncompleteTensor
 
+_PENCILS = 3
+"""About one noisy pencil in thirty leads a descent astray, at the cost of dozens of pencils."""
+
 _DISTINCT = 0.3
 """Terms with a greater congruence are taken for the same one."""
 
@@ -30,7 +33,9 @@ def cheap_start(problem: Problem, run: Run) -> CP:
     elif isinstance(tensor, DenseTensor) and suits_subspace(problem):
         name = "subspace"
         cp = greedy_terms(problem, run, subspace_terms(problem, tensor, run))
-    elif isinstance(tensor, DenseTensor) and (found := pencil_start(tensor, free.rank, run.rng)):
+    elif isinstance(tensor, DenseTensor) and (
+        found := pencil_start(tensor, free.rank, run.rng, _PENCILS)
+    ):
         name, cp = "jennrich", _alternate(free, found, run, 3)
     else:
         name = "als"
