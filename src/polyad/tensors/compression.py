@@ -90,14 +90,20 @@ def unfold(data: Array, mode: int) -> Array:
 
 def mode_basis(data: Array, mode: int, size: int, rng: np.random.Generator) -> Array:
     """Return up to `size` leading left singular vectors of a mode's unfolding."""
-    xp, matrix = namespace(data), unfold(data, mode)
+    matrix = unfold(data, mode)
     rows, columns = matrix.shape
     size = min(size, rows, columns)
-    if rows <= 3 * size:
+    with serial_blas(rows * columns * size < 5e6):
+        if rows > 3 * size:
+            return _randomised_basis(matrix, size, rng)
         gram = matrix @ matrix.T
         with serial_blas(rows < 300):
             return leading_eigenpairs(gram, size)[1]
-    # A randomised range finder, with one power step.
+
+
+def _randomised_basis(matrix: Array, size: int, rng: np.random.Generator) -> Array:
+    """Return nearly the leading left singular vectors: a range finder with one power step."""
+    xp, (rows, columns) = namespace(matrix), matrix.shape
     basis = matrix @ like(rng.standard_normal((columns, size)), matrix)
     small = rows * size < 50_000
     with serial_blas(small):
