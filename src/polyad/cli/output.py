@@ -141,15 +141,13 @@ def write_results(flags: dict[str, Any], page: Callable[[], str], tables: Tables
         writers[Path(flags["report"])] = methodcaller("write", page().encode(errors="replace"))
     stale: list[Path] = []
     if flags["tables"]:
-        from polyad.io.table_folder import RECORD, folder_contents, stale_tables
+        from polyad.io.table_folder import plan_tables
 
-        folder, contents = Path(flags["tables"]), folder_contents(tables())
+        # `polyad validate` adds to the tables of the fit.
+        folder, adds = Path(flags["tables"]), bool(flags.get("model"))
+        contents, stale = plan_tables(folder, tables(), keep_earlier=adds)
         folder.mkdir(parents=True, exist_ok=True)
-        if not flags.get("model"):
-            stale = stale_tables(folder, contents)
-        elif (folder / RECORD).is_file():  # `polyad validate` adds to the tables of the fit
-            contents[RECORD] = (folder / RECORD).read_bytes() + contents[RECORD]
-        writers |= {folder / name: methodcaller("write", data) for name, data in contents.items()}
+        writers |= {path: methodcaller("write", data) for path, data in contents.items()}
     write_all(writers, flags)
     for path in stale:
         if not _is_among(path, [*_inputs(flags), flags["output"] or path.parent, *writers]):
