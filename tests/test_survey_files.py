@@ -10,7 +10,7 @@ import pytest
 
 from polyad import PolyadWarning
 from polyad.io import read_table
-from polyad.io.partitions import read_partitions
+from polyad.io.tables.partitions import read_partitions
 
 N = 40
 ANSWERS = pd.DataFrame(np.random.default_rng(0).integers(1, 5, (N, 3)), columns=["Q1", "Q2", "Q3"])

@@ -6,12 +6,12 @@ from typing import Any
 import pandas as pd
 
 from polyad.cli.flags import given
-from polyad.io import tables
-from polyad.io.bags_of_words import MATRIX_MARKET
 from polyad.io.cells import respelled, spelling_variants, text_columns
-from polyad.io.columns import find_column, find_columns
 from polyad.io.files import PLAIN_TEXT, suffix_of
 from polyad.io.gap_codes import split_codes
+from polyad.io.tables import reader
+from polyad.io.tables.columns import find_column, find_columns
+from polyad.io.text.bags_of_words import MATRIX_MARKET
 from polyad.models.registry import Entry
 
 _ROW_LABELS = ("by", "index")
@@ -56,7 +56,7 @@ def remembered(entry: Entry, flags: dict[str, Any], layout: dict[str, Any]) -> d
     if layout.get("words") and (suffix in PLAIN_TEXT or layout.get("wide")):
         found["words"] = True
     in_cells = layout.get("wide") or layout.get("by") or entry.reads not in ("symbols", "documents")
-    if suffix not in tables.SUFFIXES or (suffix in PLAIN_TEXT and not in_cells):
+    if suffix not in reader.SUFFIXES or (suffix in PLAIN_TEXT and not in_cells):
         found |= given(layout, "missing") if entry.is_sequential else {}
         return found | (given(layout, "transpose") if suffix in MATRIX_MARKET else {})
     found |= given(layout, "wide", "transpose", "missing", "case")
@@ -71,9 +71,9 @@ def _columns_of(flags: dict[str, Any]) -> pd.DataFrame:
     """Return a table without rows that has every column that an option could name."""
     options = given(flags, "key", "header", "separator", "decimal", "encoding")
     options |= {"quiet": True, "ragged": bool(flags.get("wide"))}
-    names = list(tables.load_table(flags["file"], **options).columns)
+    names = list(reader.load_table(flags["file"], **options).columns)
     if flags.get("transpose"):
-        names += list(tables.load_table(flags["file"], transpose=True, **options).columns)
+        names += list(reader.load_table(flags["file"], transpose=True, **options).columns)
     return pd.DataFrame(columns=list(dict.fromkeys(names)))
 
 

@@ -9,16 +9,17 @@ import pandas as pd
 
 from polyad.cli.flags import ONLY_SAMPLES, ONLY_TENSORS, TABLE, given
 from polyad.cli.remembered import remembered, spelled_as_in_fit
-from polyad.io import arrays
+from polyad.io.arrays import named
 from polyad.io.audio import read_audio, to_spectra
 from polyad.io.cells import as_numbers
-from polyad.io.columns import find_column, find_columns
-from polyad.io.documents import corpus_format, document_files, read_corpus_file
 from polyad.io.files import listing, refuse_options, suffix_of
-from polyad.io.orientation import WIDE_HINT, check_first_lines, check_orientation
-from polyad.io.partitions import is_partitioned, read_partitions
-from polyad.io.sequences import read_sequences
-from polyad.io.tables import read_cells
+from polyad.io.tables.columns import find_column, find_columns
+from polyad.io.tables.orientation import WIDE_HINT, check_first_lines, check_orientation
+from polyad.io.tables.partitions import is_partitioned, read_partitions
+from polyad.io.tables.reader import read_cells
+from polyad.io.text.bags_of_words import matrix_in
+from polyad.io.text.documents import corpus_format, document_files, read_corpus_file
+from polyad.io.text.sequences import read_sequences
 from polyad.models.access import file_layout
 from polyad.models.registry import ENTRIES, FLAGS, Entry
 
@@ -48,7 +49,9 @@ def read_data(entry: Entry, flags: dict[str, Any], model: Any = None) -> Data:
     path = str(flags["file"])
     unsuited = [name for name, kinds in _OWN_FLAGS.items() if entry.reads not in kinds]
     refuse_options(str(entry.command), **given(flags, *unsuited))
-    in_parts = is_partitioned(path) and not (entry.reads == "documents" and document_files(path))
+    in_parts = is_partitioned(path) and not (
+        entry.reads == "documents" and (matrix_in(path) or document_files(path))
+    )
     in_parts = in_parts and not (entry.has_ids and os.path.isfile(path))
     if model is None and in_parts and not entry.has_ids:
         unserved = given(flags, *ONLY_SAMPLES, "stop_words", "device", *_COLUMN_FLAGS)
@@ -79,12 +82,12 @@ def read_data(entry: Entry, flags: dict[str, Any], model: Any = None) -> Data:
 def _reading_options(flags: dict[str, Any], model: Any) -> dict[str, Any]:
     """Return the readers' options. A column that a model's option names is always read."""
     options = given(flags, *TABLE, *ONLY_SAMPLES, "stop_words", "set_aside")
-    by_name = not flags["wide"] and suffix_of(flags["file"]) not in arrays.SUFFIXES
+    by_name = not flags["wide"] and suffix_of(flags["file"]) not in named.SUFFIXES
     if by_name and hasattr(model, "feature_names_in_"):
         options.setdefault("columns", list(model.feature_names_in_))
-    if named := list(given(flags, *_COLUMN_FLAGS).values()):
+    if columns := list(given(flags, *_COLUMN_FLAGS).values()):
         option = "columns" if "columns" in options else "keep"
-        options[option] = [*options.get(option, ()), *named]
+        options[option] = [*options.get(option, ()), *columns]
     return options
 
 

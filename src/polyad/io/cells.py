@@ -7,7 +7,8 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
-from polyad.io.layout import HEAD, NUMBER
+from polyad.io.files import HEAD
+from polyad.io.numerals import NUMBER
 from polyad.runtime.warnings import warn
 
 _AS_ASCII = str.maketrans("−－．０１２３４５６７８９", "--.0123456789")

@@ -21,6 +21,9 @@ PathLike: TypeAlias = str | os.PathLike[str]
 PLAIN_TEXT = (".txt", ".dat", ".data")
 """The suffixes of text files that say nothing of what the text holds."""
 
+HEAD = 1000
+"""The first rows, from which a file is judged."""
+
 _DESCRIPTIONS = {
     *("readme", "notes", "about", "info", "codebook", "metadata", "legend", "instructions"),
     *("license", "licence", "metatable", "samplelog"),

@@ -7,7 +7,7 @@ import numpy as np
 
 from polyad.algebra.namespace import HostArray
 from polyad.io.files import PathLike, warn_about
-from polyad.io.layout import NUMBER
+from polyad.io.numerals import NUMBER
 
 Codes: TypeAlias = str | float | Sequence[str | float]
 

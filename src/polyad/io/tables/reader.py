@@ -8,17 +8,18 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from polyad.io import arrays, delimited, statistical
-from polyad.io.bookkeeping import announce, bookkeeping_columns
+from polyad.io.arrays import named
 from polyad.io.cells import as_categories, as_numbers, text_columns
-from polyad.io.columns import chosen_columns, find_column, find_columns
 from polyad.io.extras import optional_module
 from polyad.io.files import PathLike, parsing, reading, refuse_options, suffix_of
 from polyad.io.gap_codes import Codes, split_codes
-from polyad.io.spreadsheets import read_sheet
-from polyad.io.table_gaps import mark_gaps, warn_of_codes
+from polyad.io.tables import delimited, statistical
+from polyad.io.tables.bookkeeping import announce, bookkeeping_columns
+from polyad.io.tables.columns import chosen_columns, find_column, find_columns
+from polyad.io.tables.gaps import mark_gaps, warn_of_codes
+from polyad.io.tables.spreadsheets import read_sheet
 
-SUFFIXES = (*delimited.SUFFIXES, ".parquet", ".xlsx", *statistical.SUFFIXES, *arrays.SUFFIXES)
+SUFFIXES = (*delimited.SUFFIXES, ".parquet", ".xlsx", *statistical.SUFFIXES, *named.SUFFIXES)
 
 _UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)?|\.\.\.\d+")
 """What pandas and R's readr call a column that has no name."""
@@ -152,7 +153,7 @@ def load_table(
     if table.empty:
         raise ValueError("the table has no data")
     check(table)
-    if set_aside and not columns and suffix_of(path) not in arrays.SUFFIXES:
+    if set_aside and not columns and suffix_of(path) not in named.SUFFIXES:
         found = bookkeeping_columns(table, numeric, keep=[*wanted, *spared(table)])
         announce(path, {name: "row names" for name in row_names if name not in unwanted} | found)
         table = table.drop(columns=list(found)) if found else table
@@ -230,7 +231,7 @@ def _transposed(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _read_matrix(path: PathLike, key: str | None) -> pd.DataFrame:
-    matrix, (rows, columns) = arrays.read_matrix(path, key)
+    matrix, (rows, columns) = named.read_matrix(path, key)
     if not isinstance(matrix, np.ndarray):
         raise ValueError("samples must be a dense matrix, not a sparse one")
     index = None if rows.labels is None else pd.Index(rows.labels, name=rows.name)

@@ -11,9 +11,9 @@ import scipy.sparse
 
 from polyad.algebra.cp import CP
 from polyad.algebra.namespace import HostArray
+from polyad.io.arrays.tns import sparse_from
 from polyad.io.extras import optional_module
 from polyad.io.files import PathLike, parsing
-from polyad.io.tensor_text import sparse_from
 from polyad.tensors.labelled import Axis, LabelledTensor
 
 _DEPTH = 6

@@ -7,15 +7,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from polyad.io.survey_headers import is_survey_monkey, survey_header
-
-HEAD = 1000
-"""The first rows, from which a table is judged."""
+from polyad.io.numerals import NUMBER
+from polyad.io.tables.survey_headers import is_survey_monkey, survey_header
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 """Cells that mean a gap. "None" is not among them, since it is a common answer."""
 
-NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 _COMMA_DECIMAL = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 

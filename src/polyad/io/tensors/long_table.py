@@ -8,10 +8,10 @@ import pandas as pd
 from scipy.sparse import coo_array
 
 from polyad.algebra.namespace import HostArray
-from polyad.io.bookkeeping import announce, event_ids, remarks
+from polyad.io.arrays.tns import sparse_from
 from polyad.io.cells import as_numbers, respelled, spelling_variants
-from polyad.io.columns import find_column, find_columns
 from polyad.io.files import (
+    HEAD,
     PathLike,
     is_many,
     listing,
@@ -22,12 +22,13 @@ from polyad.io.files import (
     warn_about,
 )
 from polyad.io.gap_codes import Codes, split_codes, warn_of_array_codes
-from polyad.io.label_order import label_order
-from polyad.io.layout import HEAD, is_padded
-from polyad.io.table_gaps import mark_gaps
-from polyad.io.tables import SUFFIXES as TABLE_SUFFIXES
-from polyad.io.tables import load_table
-from polyad.io.tensor_text import sparse_from
+from polyad.io.tables.bookkeeping import announce, event_ids, remarks
+from polyad.io.tables.columns import find_column, find_columns
+from polyad.io.tables.gaps import mark_gaps
+from polyad.io.tables.layout import is_padded
+from polyad.io.tables.reader import SUFFIXES as TABLE_SUFFIXES
+from polyad.io.tables.reader import load_table
+from polyad.io.tensors.label_order import label_order
 from polyad.runtime.limits import check_shape, require_memory
 from polyad.tensors.labelled import Axis, LabelledTensor
 

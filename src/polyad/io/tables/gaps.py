@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from polyad.io.cells import text_columns
-from polyad.io.columns import find_column
 from polyad.io.files import PathLike, listing
 from polyad.io.gap_codes import SEARCHED_CELLS, USUAL_CODES, likely_codes, warn_of
-from polyad.io.layout import NUMBER
+from polyad.io.numerals import NUMBER
+from polyad.io.tables.columns import find_column
 
 _TEXT_CODE = re.compile(r"\.[.a-z]?|\?|--|n\.a\.|-9+|999+")
 """What stands for a gap among answers in words. Stata has the codes .a to .z."""

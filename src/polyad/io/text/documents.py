@@ -1,7 +1,6 @@
 """Read documents, as text or as counts of words."""
 
 import itertools
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,11 +14,10 @@ import scipy.sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
 from polyad.algebra.namespace import HostArray
-from polyad.io import arrays, bags_of_words, delimited
-from polyad.io.bags_of_words import Corpus
-from polyad.io.bookkeeping import empty_columns
+from polyad.io.arrays import named
 from polyad.io.cells import as_numbers, text_columns
 from polyad.io.files import (
+    HEAD,
     PLAIN_TEXT,
     PathLike,
     is_many,
@@ -32,8 +30,11 @@ from polyad.io.files import (
     suffix_of,
     warn_about,
 )
-from polyad.io.layout import HEAD
-from polyad.io.tables import load_table
+from polyad.io.tables import delimited
+from polyad.io.tables.bookkeeping import empty_columns
+from polyad.io.tables.reader import load_table
+from polyad.io.text import bags_of_words
+from polyad.io.text.bags_of_words import Corpus
 
 _WORD = regex.compile(r"[\p{L}\p{N}_]\w+|[\p{Han}\p{Hangul}]")
 """Two or more characters, as in scikit-learn, or one ideograph or Korean syllable. Unlike the
@@ -101,7 +102,7 @@ def read_corpus_file(
     """Return what `read_documents` does, and the documents' labels or line numbers."""
     if files := document_files(path):
         return _from_files(files, vocabulary, stop_words, table)
-    path = (os.path.isdir(path) and bags_of_words.matrix_in(path)) or path
+    path = bags_of_words.matrix_in(path) or path
     kind = corpus_format(path, table.get("encoding"))
     with reading(path):
         if kind == "text":
@@ -135,7 +136,7 @@ def corpus_format(path: PathLike, encoding: str | None) -> str:
         return "ldac"
     if suffix in bags_of_words.MATRIX_MARKET:
         return "matrix market"
-    return "array" if suffix in arrays.SUFFIXES else "table"
+    return "array" if suffix in named.SUFFIXES else "table"
 
 
 def _read_counts(path: PathLike, kind: str, options: dict[str, Any]) -> Corpus:
@@ -214,7 +215,7 @@ def _only(options: dict[str, Any], what: str, *served: str) -> dict[str, Any]:
 
 
 def _from_array(path: PathLike, key: str | None, transpose: bool | None) -> Corpus:
-    matrix, axes = arrays.read_matrix(path, key)
+    matrix, axes = named.read_matrix(path, key)
     rows, columns = axes[::-1] if transpose else axes
     index = None if rows.labels is None else pd.Index(rows.labels, name=rows.name)
     return Corpus(scipy.sparse.csr_array(matrix.T if transpose else matrix), columns.labels, index)

@@ -8,7 +8,7 @@ import pandas as pd
 from polyad.io.cells import as_text
 from polyad.io.extras import optional_module
 from polyad.io.files import PathLike, parsing, suffix_of
-from polyad.io.tidying import stripped
+from polyad.io.tables.tidying import stripped
 
 SUFFIXES = (".dta", ".sav", ".zsav")
 

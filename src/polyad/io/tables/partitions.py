@@ -9,15 +9,11 @@ from typing import Any
 
 import pandas as pd
 
-from polyad.io import delimited
-from polyad.io.arrays import LARGE_FILE
-from polyad.io.bags_of_words import matrix_in
-from polyad.io.bookkeeping import announce, bookkeeping_columns, empty_columns
+from polyad.io.arrays.named import LARGE_FILE
 from polyad.io.cells import as_categories, as_numbers, respelled, spelling_variants, text_columns
-from polyad.io.columns import chosen_columns, find_columns
 from polyad.io.extras import optional_module
 from polyad.io.files import (
-    is_pattern,
+    is_many,
     listing,
     matching_files,
     parsing,
@@ -26,18 +22,21 @@ from polyad.io.files import (
     suffix_of,
 )
 from polyad.io.gap_codes import Codes, split_codes
-from polyad.io.table_gaps import mark_gaps, warn_of_codes
-from polyad.io.tables import load_table
+from polyad.io.tables import delimited
+from polyad.io.tables.bookkeeping import announce, bookkeeping_columns, empty_columns
+from polyad.io.tables.columns import chosen_columns, find_columns
+from polyad.io.tables.gaps import mark_gaps, warn_of_codes
+from polyad.io.tables.reader import load_table
 
 _PARQUET_BLOCK = "64MiB"
 """The size of a partition in the file: several fit in a worker's memory once they are decoded."""
 
 
 def is_partitioned(pattern: str) -> bool:
-    """Whether a name is a pattern, a folder of tables, or one large Parquet file."""
+    """Whether a name is a pattern, a folder, or one large Parquet file."""
     if os.path.isfile(pattern):
         return suffix_of(pattern) == ".parquet" and os.path.getsize(pattern) > LARGE_FILE
-    return matrix_in(pattern) is None if os.path.isdir(pattern) else is_pattern(pattern)
+    return is_many(pattern)
 
 
 def read_partitions(pattern: str, numeric: bool, **options: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from polyad.io.cells import text_columns
-from polyad.io.layout import MISSING
+from polyad.io.tables.layout import MISSING
 
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum|mean|average", re.IGNORECASE)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from polyad.algebra.namespace import HostArray
-from polyad.io import arrays, delimited
+from polyad.io.arrays import named
 from polyad.io.files import (
     PathLike,
     matching_files,
@@ -20,8 +20,10 @@ from polyad.io.files import (
     warn_about,
 )
 from polyad.io.gap_codes import mark_array_gaps, warn_of_array_codes
-from polyad.io.layout import MISSING, NUMBER
-from polyad.io.matrix_layout import Matrix, read_matrix_file
+from polyad.io.numerals import NUMBER
+from polyad.io.tables import delimited
+from polyad.io.tables.layout import MISSING
+from polyad.io.tensors.matrix_layout import Matrix, read_matrix_file
 from polyad.runtime.limits import require_memory
 from polyad.tensors.labelled import Axis, LabelledTensor
 
@@ -39,14 +41,14 @@ def read_matrix_files(
 
     `codes` stand for gaps. With `header=False` the matrices have no labels.
     """
-    paths = matching_files(pattern, (*SUFFIXES, *arrays.SUFFIXES))
+    paths = matching_files(pattern, (*SUFFIXES, *named.SUFFIXES))
     if os.path.isdir(pattern):  # where an array beside text files is likely a saved result
         paths = [path for path in paths if suffix_of(path) in SUFFIXES] or paths
     gaps = {*MISSING, *(code for code in codes if not NUMBER.fullmatch(code))}
     matrices: list[Matrix] = []
     for path in paths:
         with reading(path):
-            is_array = suffix_of(path) in arrays.SUFFIXES
+            is_array = suffix_of(path) in named.SUFFIXES
             matrices.append(
                 _from_array(path, header=header, **options)
                 if is_array
@@ -68,7 +70,7 @@ def read_matrix_files(
 
 def _from_array(path: Path, key: str | None = None, **others: Any) -> Matrix:
     refuse_options("an array", **others)
-    values, (rows, columns) = arrays.read_matrix(path, key)
+    values, (rows, columns) = named.read_matrix(path, key)
     if not isinstance(values, np.ndarray):
         raise ValueError("a sample must be a dense matrix, not a sparse one")
     return Matrix(values, rows.labels, columns.labels)

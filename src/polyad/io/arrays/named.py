@@ -9,7 +9,7 @@ import scipy.sparse
 
 from polyad.algebra.cp import CP
 from polyad.algebra.namespace import HostArray
-from polyad.io import matlab
+from polyad.io.arrays import matlab
 from polyad.io.files import PathLike, choose, parsing, suffix_of
 from polyad.runtime.limits import MAX_ORDER
 from polyad.tensors.labelled import Axis, LabelledTensor

@@ -14,10 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polyad.algebra.namespace import HostArray
-from polyad.io import delimited
 from polyad.io.files import refuse_options, suffix_of
-from polyad.io.layout import NUMBER, Cells, find_decimal, split_rows
-from polyad.io.spreadsheets import as_text_rows, sheet_cells
+from polyad.io.numerals import NUMBER
+from polyad.io.tables import delimited
+from polyad.io.tables.layout import Cells, find_decimal, split_rows
+from polyad.io.tables.spreadsheets import as_text_rows, sheet_cells
 
 _LINES_TRIED = 5
 """The separator is chosen on this many lines with the most digits: a header or two, and data."""

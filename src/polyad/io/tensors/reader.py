@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from polyad.io import arrays, netcdf
+from polyad.io.arrays import named, netcdf
+from polyad.io.arrays.tns import read_tensor_text
 from polyad.io.files import PLAIN_TEXT, PathLike, is_many, reading, refuse_options, suffix_of
 from polyad.io.gap_codes import Codes, mark_array_gaps, split_codes, warn_of_array_codes
-from polyad.io.tensor_text import read_tensor_text
 from polyad.tensors.labelled import LabelledTensor
 
 _TEXT = (".tns", *PLAIN_TEXT)
@@ -68,7 +68,7 @@ def read_tensor(
     long = {"value": value, "absent": absent, "count": count or None, "sum": sum or None}
     # The readers of tables are imported late, so that an array file is read without pandas.
     if is_many(path) and not (count or sum or value):
-        from polyad.io.matrix_files import read_matrix_files
+        from polyad.io.tensors.matrix_files import read_matrix_files
 
         refuse_options("a set of matrix files", zero_based=zero_based or None, **long)
         return read_matrix_files(path, split_codes(missing), key=key, **table)
@@ -77,8 +77,8 @@ def read_tensor(
     in_table = (suffix in PLAIN_TEXT or is_many(path)) and any(
         long.values()
     )  # only a table takes those options
-    if in_table or suffix not in (*arrays.SUFFIXES, *netcdf.SUFFIXES, *_TEXT):
-        from polyad.io.long_table import read_long_table
+    if in_table or suffix not in (*named.SUFFIXES, *netcdf.SUFFIXES, *_TEXT):
+        from polyad.io.tensors.long_table import read_long_table
 
         return read_long_table(path, value, absent, count, sum, missing, key=key, **table)
     with reading(path):
@@ -88,7 +88,7 @@ def read_tensor(
             tensor = read_tensor_text(path, zero_based, encoding)
         else:
             refuse_options(f"a {suffix} file", **long, **table)
-            read = netcdf.read_netcdf if suffix in netcdf.SUFFIXES else arrays.read_array_tensor
+            read = netcdf.read_netcdf if suffix in netcdf.SUFFIXES else named.read_array_tensor
             tensor = read(path, key)
         return _with_gaps(path, tensor, split_codes(missing))
 

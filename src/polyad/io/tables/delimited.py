@@ -8,11 +8,10 @@ from typing import Any
 
 import pandas as pd
 
-from polyad.io.files import PLAIN_TEXT, PathLike, is_gzipped, open_text, suffix_of
-from polyad.io.layout import (
-    HEAD,
+from polyad.io.files import HEAD, PLAIN_TEXT, PathLike, is_gzipped, open_text, suffix_of
+from polyad.io.numerals import NUMBER
+from polyad.io.tables.layout import (
     MISSING,
-    NUMBER,
     Cells,
     Layout,
     SortedRowError,
@@ -23,7 +22,7 @@ from polyad.io.layout import (
     is_padded,
     split_rows,
 )
-from polyad.io.tidying import tidied
+from polyad.io.tables.tidying import tidied
 
 SUFFIXES = (".csv", ".tsv", ".tab", *PLAIN_TEXT)
 

@@ -5,8 +5,8 @@ import re
 
 import pandas as pd
 
-from polyad.io import delimited
 from polyad.io.files import PathLike, open_text, reading, suffix_of, warn_about
+from polyad.io.tables import delimited
 from polyad.models.registry import Entry
 from polyad.runtime.arguments import looks_transposed
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from polyad.algebra.namespace import HostArray
-from polyad.io.arrays import choose_tensor
+from polyad.io.arrays.named import choose_tensor
 from polyad.io.extras import optional_module
 from polyad.io.files import PathLike, parsing
 from polyad.runtime.limits import require_memory

@@ -4,9 +4,10 @@ import pandas as pd
 
 from polyad.io.cells import text_columns
 from polyad.io.extras import optional_module
-from polyad.io.files import PathLike, choose, is_description, parsing
-from polyad.io.layout import HEAD, MISSING, NUMBER, find_decimal, find_layout
-from polyad.io.tidying import tidied
+from polyad.io.files import HEAD, PathLike, choose, is_description, parsing
+from polyad.io.numerals import NUMBER
+from polyad.io.tables.layout import MISSING, find_decimal, find_layout
+from polyad.io.tables.tidying import tidied
 
 
 def read_sheet(

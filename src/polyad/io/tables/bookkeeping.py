@@ -9,7 +9,7 @@ import pandas as pd
 
 from polyad.algebra.namespace import HostArray
 from polyad.io.files import PathLike, listing, warn_about
-from polyad.io.survey_headers import letters_of
+from polyad.io.tables.survey_headers import letters_of
 
 _ROWS = 10_000
 """The columns of a long table are judged by this many rows, taken at even steps."""

@@ -6,11 +6,9 @@ import numpy as np
 import pandas as pd
 
 from polyad.algebra.namespace import HostArray
-from polyad.io import fasta
-from polyad.io.bookkeeping import empty_columns, group_ids
 from polyad.io.cells import as_categories, as_numbers, as_text, text_columns
-from polyad.io.delimited import UnevenRowsError
 from polyad.io.files import (
+    HEAD,
     PLAIN_TEXT,
     PathLike,
     listing,
@@ -21,9 +19,11 @@ from polyad.io.files import (
     warn_about,
 )
 from polyad.io.gap_codes import Codes, split_codes
-from polyad.io.layout import HEAD
-from polyad.io.orientation import WIDE_HINT
-from polyad.io.tables import load_table
+from polyad.io.tables.bookkeeping import empty_columns, group_ids
+from polyad.io.tables.delimited import UnevenRowsError
+from polyad.io.tables.orientation import WIDE_HINT
+from polyad.io.tables.reader import load_table
+from polyad.io.text import fasta
 
 _LONGEST_SYMBOL = 20
 """Cells that mostly differ, and are mostly longer than this, hold sequences and not symbols."""

@@ -1,0 +1,1 @@
+"""Formats that hold arrays. They are read without pandas."""
