@@ -165,3 +165,31 @@ def test_command_line(crowd, tmp_path, monkeypatch):
     assert run("validate m.npz crowd.csv --json")["checks"]["shared errors"]["passed"]
     assert "does not apply" in run("fit raters crowd.csv -k 3", status=2)
     assert "-k auto" in run("fit classes crowd.csv", status=2)
+
+
+@pytest.mark.filterwarnings("ignore::polyad.PolyadWarning")
+@quick(12)
+@given(st.integers(2, 30), st.integers(6, 800), st.integers(2, 5), st.integers(0, 99))
+def test_many_labels_or_few_answers_a_worker_do_not_lose_to_the_vote(k, workers, each, seed):
+    rng = np.random.default_rng(seed)
+    truth, task = rng.integers(k, size=400), np.repeat(np.arange(400), each)
+    worker = rng.random((400, workers)).argsort(axis=1)[:, :each].ravel()
+    is_right = rng.random(len(task)) < rng.uniform(0.6, 0.95, workers)[worker]
+    label = np.where(is_right, truth[task], rng.integers(k, size=len(task)))
+    votes = np.eye(k)[label].reshape(400, each, k).sum(axis=1)
+    found = fit(np.column_stack([task, worker, label])).labels_
+    by_vote = np.mean((votes + rng.random(votes.shape)).argmax(axis=1) == truth)
+    assert np.mean(found == truth) > by_vote - 0.04
+    is_unanimous = votes.max(axis=1) == each
+    assert np.mean(found[is_unanimous] == votes.argmax(axis=1)[is_unanimous]) > 0.97
+
+
+@pytest.mark.filterwarnings("ignore:No three workers")
+def test_workers_who_give_one_label_to_all_are_found_from_few_answers():
+    rng = np.random.default_rng(0)
+    truth, task = rng.integers(8, size=1500), np.repeat(np.arange(1500), 3)
+    worker = rng.random((1500, 300)).argsort(axis=1)[:, :3].ravel()
+    label = np.where(worker < 150, worker % 2, truth[task])
+    has_honest_answer = (worker >= 150).reshape(-1, 3).any(axis=1)
+    found = fit(np.column_stack([task, worker, label])).labels_
+    assert np.mean(found[has_honest_answer] == truth[has_honest_answer]) > 0.98

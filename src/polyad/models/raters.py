@@ -11,6 +11,7 @@ from polyad.data.categories import check_handle_unknown, distinct, encode
 from polyad.data.ratings import Ratings, known_codes, known_labels, long_table, ratings_of, tasks_of
 from polyad.latent.raters.method import RaterMethod
 from polyad.latent.raters.model import Raters
+from polyad.latent.raters.pooling import Pooling
 from polyad.models.base import LatentModel, checked_array, checked_probabilities
 from polyad.models.state import all_or_nothing, saved
 from polyad.runtime.limits import require_memory
@@ -47,8 +48,8 @@ class DawidSkene(LatentModel):
     probabilities_ : DataFrame
         A row for each task, and a column for each label.
     confusion_ : array of shape (workers, k, k)
-        `confusion_[w, true, given]` is the chance that `workers_[w]` gives that label. Half a
-        count is added to each cell.
+        `confusion_[w, true, given]` is the chance that `workers_[w]` gives that label. It is drawn
+        towards the crowd's at the worker's skill, as far as that predicts left-out tasks better.
     weights_ : array of shape (k,)
         The share of the tasks that have each true label.
     classes_, workers_ : array
@@ -76,6 +77,7 @@ class DawidSkene(LatentModel):
     _triple = saved("triple", "triple", ())
     _unlinked = saved("unlinked", "unlinked", 0)
     _has_labels = saved("has_labels", "has_labels", False)
+    _pooling = saved("pooling", "pooling", ())
 
     def __init__(
         self,
@@ -205,6 +207,7 @@ class DawidSkene(LatentModel):
             self._triple,
             self._unlinked,
             self._has_labels,
+            Pooling(*self._pooling),
             count=self._count,
         )
 

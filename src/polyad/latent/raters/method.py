@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -11,10 +11,10 @@ from scipy.sparse.csgraph import connected_components
 
 from polyad.algebra.namespace import HostArray
 from polyad.data.ratings import Ratings
-from polyad.latent.acceleration import Climb, climb
 from polyad.latent.base import Fitted, Fitting, Method, Stage
 from polyad.latent.mixture.em import normalized
-from polyad.latent.raters.model import SMOOTHING, Raters, expectation, three_groups
+from polyad.latent.raters.model import Raters, three_groups
+from polyad.latent.raters.pooling import Counts, Pooling
 from polyad.latent.spectral.views import estimate_views, view_moment
 from polyad.runtime.blocks import Rows
 
@@ -24,10 +24,18 @@ _LEAST_CHANCE = 0.02
 """The moment estimate of a group's chance of an answer is raised to this, as it may be negative."""
 _CLEAR_GAIN = 2.0
 """The nats by which the moments' optimum must beat that of the majority vote to replace it."""
+_FIRST_STEPS = 10
+"""The pooling is chosen from the vote, and again after this many steps."""
 _FEWEST_SHARED = 5
 """The tasks that three workers must share for their joint answers to count as observed."""
 _BUSIEST = 20
 """The workers who are tried as the first of those three."""
+
+
+class _Optimum(NamedTuple):
+    posteriors: HostArray
+    score: float
+    stage: Stage
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,24 +47,29 @@ class RaterMethod(Method):
 
     def fit(self, data: Ratings, k: int, run: Fitting) -> Fitted:
         votes = data.pooled(np.zeros(data.n_workers, dtype=int), 1)[:, 0] + 1e-300
-        guesses = [votes / votes.sum(axis=1, keepdims=True), *_moment_posteriors(data, run)]
+        posteriors = _with_known(data, votes / votes.sum(axis=1, keepdims=True))
+        guesses = _moment_posteriors(data, run)
         run.say("refining")
-        optima = [self._climb(data, _statistics(data, _with_known(data, p))) for p in guesses]
-        scores = [optimum.scores[0] * data.count for optimum in optima]
-        if scores[-1] > scores[0] + _CLEAR_GAIN:
+        for steps in (min(_FIRST_STEPS, self.max_iter), self.max_iter):
+            pooling = Counts(data, posteriors).best_pooling(run.rng)
+            optima = [self._em(data, posteriors, pooling, steps)]
+            posteriors = optima[0].posteriors
+        optima += [self._em(data, _with_known(data, p), pooling, self.max_iter) for p in guesses]
+        if optima[-1].score > optima[0].score + _CLEAR_GAIN:
             optima.reverse()
-        run.stages.append(Stage("EM", optima[0].converged, optima[0].steps))
-        answers, (triple, unlinked, has_labels) = data.by_worker().sum(axis=0), _design(data)
+        run.stages.append(optima[0].stage)
+        design = data.by_worker().sum(axis=0), *_design(data), pooling
         best, *others = (
-            Raters(*_named(data, optimum), answers, triple, unlinked, has_labels, count=data.count)
-            for optimum in optima
+            Raters(*_named(data, found.posteriors).parameters(pooling), *design, count=data.count)
+            for found in optima
         )
         return run.fitted(best, rivals=tuple(others))
 
     def refit(self, data: Ratings, start: Raters, run: Fitting) -> Fitted:
-        optimum = self._climb(data, _statistics(data, start.posteriors(data)))
-        run.stages.append(Stage("EM", optimum.converged, optimum.steps))
-        weights, confusion = _parameters(optimum.states[0] ** 2)
+        """Keep the pooling: a resample repeats tasks, so they would predict their own copies."""
+        found = self._em(data, start.posteriors(data), start.pooling, self.max_iter)
+        run.stages.append(found.stage)
+        weights, confusion = Counts(data, found.posteriors).parameters(start.pooling)
         return run.fitted(replace(start, weights=weights, confusion=confusion, count=data.count))
 
     def doubts(self, fitted: Fitted, data: Ratings, run: Fitting) -> Iterable[str]:
@@ -69,37 +82,23 @@ class RaterMethod(Method):
                 "such as 'cannot tell': make those answers gaps."
             )
 
-    def _climb(self, data: Ratings, counts: HostArray) -> Climb:
-        """Maximise the posterior. The state is the root of the counts, which keeps leaps valid."""
-
-        def step(states: HostArray) -> tuple[HostArray, HostArray]:
-            weights, confusion = _parameters(states[0] ** 2)
-            posteriors, scores = expectation(weights, confusion, data)
-            prior = SMOOTHING * (np.log(confusion).sum() + np.log(weights).sum())
-            score = (scores.sum() + prior) / data.count
-            return np.sqrt(_statistics(data, posteriors))[None], np.array([score])
-
-        return climb(step, np.sqrt(counts)[None], self.max_iter, self.tol)
+    def _em(self, data: Ratings, posteriors: HostArray, pooling: Pooling, steps: int) -> _Optimum:
+        """Judge each task by all others, until the posteriors settle (collapsed inference)."""
+        step, settled = 0, False
+        while step < steps and not settled:
+            before, (posteriors, score) = posteriors, Counts(data, posteriors).step(pooling)
+            # No objective need rise, but this distance is about what a step of plain EM gains.
+            change = 4 * np.sum((np.sqrt(posteriors) - np.sqrt(before)) ** 2)
+            step, settled = step + 1, change < self.tol * data.count
+        return _Optimum(posteriors, score, Stage("EM", settled, step))
 
 
-def _statistics(data: Ratings, posteriors: HostArray) -> HostArray:
-    """Return the expected counts by true label (a column): of all tasks, then of each answer."""
-    return np.vstack([posteriors.sum(axis=0), data.counts.T @ posteriors])
-
-
-def _parameters(counts: HostArray) -> tuple[HostArray, HostArray]:
-    k, smoothed = counts.shape[1], counts + SMOOTHING
-    confusion = smoothed[1:].reshape(-1, k, k).transpose(0, 2, 1)
-    return smoothed[0] / smoothed[0].sum(), confusion / confusion.sum(axis=2, keepdims=True)
-
-
-def _named(data: Ratings, optimum: Climb) -> tuple[HostArray, HostArray]:
+def _named(data: Ratings, posteriors: HostArray) -> Counts:
     """Give each class the label that makes the most answers right, unless known labels name it."""
-    counts, k = optimum.states[0] ** 2, data.n_labels
-    if data.labels is None:
-        agreement = counts[1:].reshape(-1, k, k).sum(axis=0)
-        counts = counts[:, linear_sum_assignment(agreement, maximize=True)[1]]
-    return _parameters(counts)
+    counts = Counts(data, posteriors)
+    if data.labels is not None:
+        return counts
+    return Counts(data, posteriors[:, linear_sum_assignment(counts.crowd, maximize=True)[1]])
 
 
 def _with_known(data: Ratings, posteriors: HostArray) -> HostArray:

@@ -12,10 +12,7 @@ from polyad.data.ratings import Ratings, ratings_of
 from polyad.latent.base import Model, off_the_boundary
 from polyad.latent.certification import NORMAL_QUANTILE
 from polyad.latent.mixture.em import normalized
-
-SMOOTHING = 0.5
-"""The count added to each cell of a confusion matrix (Jeffreys's prior). Most workers give few
-answers, and without it one chance error would rule a label out for good."""
+from polyad.latent.raters.pooling import Pooling
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +32,8 @@ class Raters(Model):
         The number of workers whom no chain of shared tasks joins to those three.
     has_labels : bool
         Whether some tasks' true labels were known.
+    pooling : Pooling
+        How far the workers' matrices were drawn towards the crowd's.
     """
 
     weights: HostArray
@@ -43,6 +42,7 @@ class Raters(Model):
     triple: tuple[int, ...]
     unlinked: int = 0
     has_labels: bool = False
+    pooling: Pooling = Pooling()  # noqa: RUF009 (a tuple)
 
     has_free_size = False
 
@@ -120,13 +120,15 @@ class Raters(Model):
         return ratings_of(tasks, workers, labels, (count, len(sizes), self.n_components))
 
     def widened(self, bars: dict[str, Any]) -> dict[str, Any]:
-        """Smoothing holds the estimates of a worker with few answers still, but not right."""
+        """Pooling holds the estimates of a worker with few answers still, but not right.
+
+        So no bar is shorter than the worker's own answers would give.
+        """
         k = self.n_components
         seen = np.outer(self.answers, self.weights).reshape(-1, 1)
-        chances, total = self.confusion.reshape(-1, k), seen + k * SMOOTHING
-        sampling = NORMAL_QUANTILE * np.sqrt(chances * (1 - chances) / total)
-        shrinkage = np.abs(chances - 1 / k) * k * SMOOTHING / (seen + 1e-300)
-        spread = np.maximum(bars["confusion"].reshape(-1, k), sampling) + shrinkage
+        chances = self.confusion.reshape(-1, k)
+        sampling = NORMAL_QUANTILE * np.sqrt(chances * (1 - chances) / (seen + 1e-300))
+        spread = np.maximum(bars["confusion"].reshape(-1, k), sampling)
         widths = np.minimum(off_the_boundary(spread, chances, seen), 1)
         return bars | {"confusion": widths.reshape(self.confusion.shape)}
 
