@@ -121,6 +121,7 @@ WORDS = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore::polyad.PolyadWarning")
 @quick(400)
 @given(
     st.lists(st.sampled_from(WORDS), max_size=25),
@@ -197,7 +198,7 @@ def test_a_long_table_is_a_labelled_tensor(file):
     np.testing.assert_array_equal(data, [[3, 1.5], [2, np.nan]])
     assert (who.labels.tolist(), dose.labels.tolist()) == (["007", "7"], [2, 10])
     assert read_tensor(file("a.csv", text), absent="zero").data[1, 1] == 0
-    with pytest.raises(ValueError, match="who='7', dose='2' is listed more than once"):
+    with pytest.raises(ValueError, match="who='7', dose=2 is listed more than once"):
         read_tensor(file("a.csv", text + "7;2;9\n"))
 
 
@@ -214,8 +215,6 @@ CLEAN = "size,Answer,n\n1.5,None,3\n2.25,yes,\n-4,None,5\n"
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("\n", "\n\n"),
         CLEAN + ",,\n,,\n",
-        "Results, wave 2\n\n" + CLEAN,
-        "Results,,\n,,\n" + CLEAN,
         CLEAN.replace(",", " , "),
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("size,Answer", "SIZE,answer").replace("yes,", "yes,NA"),

@@ -42,7 +42,10 @@ def test_a_qualtrics_export_gives_its_answers(tmp_path, suffix):
         pd.DataFrame([questions, *table.to_numpy()], columns=table.columns).to_excel(
             path, index=False
         )
-    with pytest.warns(PolyadWarning, match="set aside 'StartDate', 'Status'.*--keep"):
+    with (
+        pytest.warns(PolyadWarning, match="left out lines? 2"),
+        pytest.warns(PolyadWarning, match="set aside 'StartDate', 'Status'.*--keep"),
+    ):
         assert_same(read_table(path, set_aside=True), ANSWERS)
 
 
@@ -74,7 +77,8 @@ def test_measurements_that_all_differ_are_not_taken_for_ids(tmp_path):
 def test_row_names_that_were_saved_twice_are_no_items(tmp_path):
     ANSWERS.to_csv(path := tmp_path / "s.csv")
     pd.read_csv(path).to_csv(path)
-    assert_same(read_table(path), ANSWERS)
+    with pytest.warns(PolyadWarning, match="row names"):
+        assert_same(read_table(path), ANSWERS)
 
 
 @pytest.mark.parametrize("code", [-999, -9, -1, 9, 99, ".", ".a", "-"])
@@ -105,7 +109,9 @@ def test_stata_and_spss_give_value_labels_and_declared_gaps(tmp_path, suffix):
         pyreadstat.write_dta(
             table, path, variable_value_labels=labels, missing_user_values={"vote": ["a"]}
         )
-    assert read_table(path).vote.fillna("gap").tolist() == ["yes", "no", "gap", "yes"]
+    vote = read_table(path).vote
+    assert vote.astype(object).fillna("gap").tolist() == ["yes", "no", "gap", "yes"]
+    assert vote.cat.categories.tolist() == ["yes", "no"]
     assert_same(read_table(path, numeric=True), pd.DataFrame({"vote": [1, 2, np.nan, 1]}))
 
 
@@ -146,7 +152,7 @@ def test_a_column_and_a_sheet_of_remarks_are_passed_over(tmp_path):
     with pd.ExcelWriter(path := tmp_path / "s.xlsx") as book:
         pd.DataFrame({"Collected in May": ["by post"]}).to_excel(book, sheet_name="Read me")
         ANSWERS.assign(Comments="fine").to_excel(book, sheet_name="wave 1", index=False)
-    with pytest.warns(PolyadWarning, match="'Comments'"):
+    with pytest.warns(match="'Comments'"), pytest.warns(match="sheet 'Read me'"):
         assert_same(read_table(path, numeric=True, set_aside=True), ANSWERS)
 
 

@@ -1,5 +1,7 @@
 """Tensors as instruments, logs and archives write them."""
 
+from contextlib import nullcontext
+
 import h5py
 import numpy as np
 import pandas as pd
@@ -83,7 +85,9 @@ def write_samples(folder, layout=plain):
 def test_a_matrix_file_for_each_sample_is_one_tensor(tmp_path, layout):
     write_samples(tmp_path, LAYOUTS[layout])
     for name in (tmp_path, tmp_path / "*.txt"):
-        tensor = read_tensor(name)
+        has_notes = layout in ("cary eclipse", "aqualog", "hitachi")
+        with pytest.warns(PolyadWarning, match="left out lines") if has_notes else nullcontext():
+            tensor = read_tensor(name)
         np.testing.assert_array_equal(tensor, T)
         assert [list(axis.labels) for axis in tensor.axes] == [NAMES, [*EMISSION], [*EXCITATION]]
 

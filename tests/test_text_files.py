@@ -60,7 +60,7 @@ def test_a_bag_of_words_is_read_with_the_vocabulary_beside_it(file, name, text, 
 def test_a_10x_folder_has_a_row_for_each_cell(file, tmp_path):
     file("matrix.mtx.gz", f"{MATRIX_MARKET}3 2 4\n1 1 3\n3 1 1\n2 2 2\n3 2 6\n")
     file("barcodes.tsv.gz", "AAAC-1\nAAAG-1\n")
-    file("features.tsv.gz", "E1\tCD4\tGene Expression\nE2\tY\tGene Expression\nE3\tY\tGene\n")
+    file("features.tsv.gz", "E1\tCD4\tGene Expression\nE2\tY\tGene Expression\nE3\tY\n")
     counts, words = read_documents(tmp_path)
     assert (counts.toarray().tolist(), words.tolist()) == (COUNTS, ["CD4", "Y (E2)", "Y (E3)"])
 
@@ -100,6 +100,7 @@ def test_an_unknown_letter_is_a_gap_in_dna_but_n_is_an_amino_acid(file):
         "Diary\n# in May\nid,t1,t2\np,a,b,a\nq,b,b\n",
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*left out lines 1, 2")
 def test_a_table_may_have_one_sequence_in_each_row(file, text):
     found = read_sequences(file("s.csv", text), wide=True, index="id")
     assert {name: "".join(np.ravel(steps)) for name, steps in found.items()} == {
@@ -122,8 +123,8 @@ def test_a_truncated_wav_file_says_so(tmp_path):
     with pytest.warns(PolyadWarning, match="truncated"):
         assert len(read_audio(path)[0]) == 400
     path.write_bytes(content[:-402])  # in the middle of a frame
-    with pytest.raises(ValueError, match="cut short"):
-        read_audio(path)
+    with pytest.warns(PolyadWarning, match="402 bytes"):
+        assert len(read_audio(path)[0]) == 399
 
 
 @pytest.mark.parametrize(

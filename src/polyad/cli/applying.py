@@ -13,8 +13,9 @@ from polyad.cli.flags import ONLY_SAMPLES, given
 from polyad.cli.output import Writer, check_destinations, show, write_all
 from polyad.cli.samples import read_for_model
 from polyad.cli.tensors import read_for_tensor_model, refuse_coupled
+from polyad.data.spectra import from_spectra
 from polyad.decomposition.result import Decomposition
-from polyad.io.audio import from_spectra, read_audio, write_audio
+from polyad.io.audio import read_audio, write_audio
 from polyad.io.export import write_csv
 from polyad.io.files import refuse_options, suffix_of
 from polyad.models.access import file_layout, task_table
@@ -50,6 +51,8 @@ def apply(flags: dict[str, Any]) -> None:
             output.with_name(f"{output.stem}-{j}.wav"): partial(write_audio, source, rate)
             for j, source in enumerate(sources)
         }
+        if taken := [path for path in writers if path.exists()]:  # the user never typed its name
+            raise ValueError(f"{taken[0]} exists already; remove it, or choose another --output")
     write_all(writers, flags)
     show(
         flags,

@@ -59,6 +59,7 @@ _TAKES_A_PATTERN = {"allow_extra_args": True}
     context_settings=_TAKES_A_PATTERN,
     epilog="Example: polyad decompose spectra.mat --rank 3 --nonnegative --report spectra.html",
 )
+@flags.with_reading_flags(*flags.TENSOR)
 def decompose(
     context: Context,
     file: Annotated[
@@ -113,21 +114,7 @@ def decompose(
     tables: flags.Tables = None,
     report: flags.Report = None,
     json: flags.Json = False,
-    key: flags.Key = None,
-    zero_based: flags.ZeroBased = False,
-    value: flags.Value = None,
-    absent: flags.Absent = None,
-    count: flags.Count = False,
-    sum: flags.Sum = False,
-    missing: flags.Missing = None,
-    keep: flags.Keep = None,
-    columns: flags.Columns = None,
-    ignore: flags.Ignore = None,
-    header: flags.Header = None,
-    separator: flags.Separator = None,
-    decimal: flags.Decimal = None,
-    encoding: flags.Encoding = None,
-    case: flags.Case = None,
+    **options: object,
 ) -> None:
     """Decompose a tensor into components, and say whether they are unique."""
     _run("tensors", context)
@@ -136,6 +123,7 @@ def decompose(
 @app.command(
     epilog="Example: polyad couple assay.csv --matrix glycans.csv --index subject --rank 4"
 )
+@flags.with_reading_flags("index", "absent")
 def couple(
     context: Context,
     files: Annotated[list[Path], Argument(help="Tensors, as for decompose.")],
@@ -155,8 +143,7 @@ def couple(
     output: flags.Output = None,
     tables: flags.Tables = None,
     json: flags.Json = False,
-    index: flags.Index = None,
-    absent: flags.Absent = None,
+    **options: object,
 ) -> None:
     """Decompose tensors and matrices together, with one mode in common."""
     _run("tensors", context)
@@ -167,6 +154,7 @@ def couple(
     epilog="Example: polyad fit classes survey.csv -k auto --ignore age --report survey.html",
 )
 @with_model_flags
+@flags.with_reading_flags(*flags.TABLE, *flags.ONLY_SAMPLES, "stop_words", "tick_boxes")
 def fit(
     context: Context,
     kind: Annotated[
@@ -196,31 +184,14 @@ def fit(
     tables: flags.Tables = None,
     report: flags.Report = None,
     json: flags.Json = False,
-    key: flags.Key = None,
-    columns: flags.Columns = None,
-    ignore: flags.Ignore = None,
-    index: flags.Index = None,
-    by: flags.By = None,
-    words: flags.Words = False,
-    wide: flags.Wide = None,
-    transpose: flags.Transpose = None,
-    missing: flags.Missing = None,
-    keep: flags.Keep = None,
-    stop_words: Annotated[
-        str | None, flags.reading("Leave out the commonest words of a text.", metavar="english")
-    ] = None,
-    header: flags.Header = None,
-    separator: flags.Separator = None,
-    decimal: flags.Decimal = None,
-    encoding: flags.Encoding = None,
-    case: flags.Case = None,
-    **model_flags: object,
+    **options: object,
 ) -> None:
     """Learn a latent-variable model from samples, documents, sequences or sound."""
     _run("models", context)
 
 
 @app.command(epilog="Example: polyad apply survey.npz new-answers.csv -o classes.csv")
+@flags.with_reading_flags(*flags.TENSOR, *flags.ONLY_SAMPLES)
 def apply(
     context: Context,
     model: Annotated[Path, Argument(help="A saved model.")],
@@ -235,35 +206,17 @@ def apply(
         ),
     ],
     json: flags.Json = False,
-    key: flags.Key = None,
-    columns: flags.Columns = None,
-    ignore: flags.Ignore = None,
-    index: flags.Index = None,
-    by: flags.By = None,
-    words: flags.Words = False,
-    wide: flags.Wide = None,
-    transpose: flags.Transpose = None,
-    zero_based: flags.ZeroBased = False,
-    value: flags.Value = None,
-    absent: flags.Absent = None,
-    count: flags.Count = False,
-    sum: flags.Sum = False,
-    missing: flags.Missing = None,
-    keep: flags.Keep = None,
     handle_unknown: Annotated[
         str | None, flags.reading("What new categories and symbols are.", metavar="error|missing")
     ] = None,
-    header: flags.Header = None,
-    separator: flags.Separator = None,
-    decimal: flags.Decimal = None,
-    encoding: flags.Encoding = None,
-    case: flags.Case = None,
+    **options: object,
 ) -> None:
     """Give each sample its component, posteriors, codes, states or scores; or separate a sound."""
     _run("applying", context)
 
 
 @app.command(epilog="Example: polyad certify spectra.npz --tensor spectra.mat")
+@flags.with_reading_flags(*flags.TENSOR)
 def certify(
     context: Context,
     model: Annotated[Path, Argument(help="A saved model, or a ktensor in .mat or .tns.")],
@@ -276,21 +229,7 @@ def certify(
         float | None, Option(metavar="TIMES", help="Multiplies the work allowed.")
     ] = None,
     json: flags.Json = False,
-    key: flags.Key = None,
-    zero_based: flags.ZeroBased = False,
-    value: flags.Value = None,
-    absent: flags.Absent = None,
-    count: flags.Count = False,
-    sum: flags.Sum = False,
-    missing: flags.Missing = None,
-    keep: flags.Keep = None,
-    columns: flags.Columns = None,
-    ignore: flags.Ignore = None,
-    header: flags.Header = None,
-    separator: flags.Separator = None,
-    decimal: flags.Decimal = None,
-    encoding: flags.Encoding = None,
-    case: flags.Case = None,
+    **options: object,
 ) -> None:
     """Say whether a model is unique, and how far its components can be trusted."""
     _run("tensors", context)
@@ -300,6 +239,7 @@ def certify(
     context_settings=_TAKES_A_PATTERN,
     epilog="Example: polyad validate spectra.npz spectra.mat --sample-mode 0 --report checks.html",
 )
+@flags.with_reading_flags(*flags.TENSOR, *flags.ONLY_SAMPLES)
 def validate(
     context: Context,
     model: Annotated[Path, Argument(help="A saved model, or a ktensor in .mat or .tns.")],
@@ -309,26 +249,7 @@ def validate(
     tables: flags.Tables = None,
     report: flags.Report = None,
     json: flags.Json = False,
-    key: flags.Key = None,
-    columns: flags.Columns = None,
-    ignore: flags.Ignore = None,
-    index: flags.Index = None,
-    by: flags.By = None,
-    words: flags.Words = False,
-    wide: flags.Wide = None,
-    transpose: flags.Transpose = None,
-    zero_based: flags.ZeroBased = False,
-    value: flags.Value = None,
-    absent: flags.Absent = None,
-    count: flags.Count = False,
-    sum: flags.Sum = False,
-    missing: flags.Missing = None,
-    keep: flags.Keep = None,
-    header: flags.Header = None,
-    separator: flags.Separator = None,
-    decimal: flags.Decimal = None,
-    encoding: flags.Encoding = None,
-    case: flags.Case = None,
+    **options: object,
 ) -> None:
     """Check whether the components replicate, and whether the model suits the data."""
     _run("validating", context)

@@ -1,7 +1,9 @@
 """The options that several commands share."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 from typer import Option
 
@@ -36,56 +38,76 @@ Tables: TypeAlias = Annotated[Path | None, writing("Write labelled CSV files her
 Report: TypeAlias = Annotated[Path | None, writing("Write a page to look at.", metavar="FILE.html")]
 Json: TypeAlias = Annotated[bool, writing("Print one JSON object.", "--json")]
 
-Key: TypeAlias = Annotated[str | None, reading("The array or sheet to use.", metavar="NAME")]
-Columns: TypeAlias = Annotated[list[str] | None, reading("Use only these columns.", metavar="A,B")]
-Ignore: TypeAlias = Annotated[list[str] | None, reading("Leave out these columns.", metavar="A,B")]
-Index: TypeAlias = Annotated[
-    str | None, reading("The column that labels the rows.", metavar="NAME")
-]
-Header: TypeAlias = Annotated[
-    bool | None, reading("Whether the first row holds names.", "--header/--no-header")
-]
-Separator: TypeAlias = Annotated[str | None, reading("One character, or 'tab'.", metavar="CHAR")]
-Decimal: TypeAlias = Annotated[str | None, reading("The decimal mark.", metavar=".|,")]
-Encoding: TypeAlias = Annotated[str | None, reading("Of text that is not UTF-8.", metavar="NAME")]
-Case: TypeAlias = Annotated[
-    str | None, reading("Whether 'Yes' and 'yes' differ.", metavar="keep|fold")
-]
-Value: TypeAlias = Annotated[
-    str | None, reading("A long table's column of values; else the last.", metavar="NAME")
-]
-Absent: TypeAlias = Annotated[
-    str | None, reading("The cells that a table or sparse file omits.", metavar="missing|zero")
-]
-Count: TypeAlias = Annotated[bool, reading("Each row is an event to be counted.", "--count")]
-Sum: TypeAlias = Annotated[bool, reading("Add up the rows that have the same labels.", "--sum")]
-Missing: TypeAlias = Annotated[
-    list[str] | None, reading("Codes for a gap; age=99 is one column's.", metavar="CODE,CODE")
-]
-Keep: TypeAlias = Annotated[
-    list[str] | None, reading("Use these columns, though they look like ids.", metavar="A,B")
-]
-ZeroBased: TypeAlias = Annotated[
-    bool, reading("A .tns file's indices count from 0.", "--zero-based")
-]
-By: TypeAlias = Annotated[
-    str | None, reading("The column that says which sequence a row is in.", metavar="NAME")
-]
-Words: TypeAlias = Annotated[
-    bool, reading("A text's symbols are words, not characters.", "--words")
-]
-Wide: TypeAlias = Annotated[bool | None, reading("Each row is one sequence.", "--wide/--no-wide")]
-Transpose: TypeAlias = Annotated[
-    bool | None, reading("Each column is a sample or a step.", "--transpose/--no-transpose")
-]
 
-TABLE = (
-    *("key", "columns", "ignore", "keep", "index", "missing"),
-    *("header", "separator", "decimal", "encoding", "case"),
+class Reading(NamedTuple):
+    """An option for reading a file, and the files that it suits."""
+
+    suits: Literal["table", "samples", "tensor", "documents", "answers"]
+    kind: Any
+    help: str
+    metavar: str | None = None
+
+
+_TEXT, _LIST, _EITHER = str | None, list[str] | None, bool | None
+
+READING = {
+    "key": Reading("table", _TEXT, "The array, sheet or type of feature to use.", "NAME"),
+    "columns": Reading("table", _LIST, "Use only these columns.", "A,B"),
+    "ignore": Reading("table", _LIST, "Leave out these columns.", "A,B"),
+    "keep": Reading("table", _LIST, "Use these columns, though they look like ids.", "A,B"),
+    "index": Reading("table", _TEXT, "The column that labels the rows.", "NAME"),
+    "by": Reading("samples", _TEXT, "The column that says which sequence a row is in.", "NAME"),
+    "words": Reading("samples", bool, "A text's symbols are words, not characters."),
+    "wide": Reading("samples", _EITHER, "Each row is one sequence."),
+    "transpose": Reading("samples", _EITHER, "Each column is a sample or a step."),
+    "stop_words": Reading("documents", _TEXT, "Leave out the commonest words.", "english"),
+    "tick_boxes": Reading("answers", bool, "In a column with one answer, a blank is another."),
+    "value": Reading("tensor", _TEXT, "A long table's column of values; else the last.", "NAME"),
+    "absent": Reading("tensor", _TEXT, "The cells that a table or file omits.", "missing|zero"),
+    "count": Reading("tensor", bool, "Each row is an event to be counted."),
+    "sum": Reading("tensor", bool, "Add up the rows that have the same labels."),
+    "zero_based": Reading("tensor", bool, "A .tns file's indices count from 0."),
+    "missing": Reading("table", _LIST, "Codes for a gap; age=99 is one column's.", "CODE,CODE"),
+    "header": Reading("table", _EITHER, "Whether the first row holds names."),
+    "separator": Reading("table", _TEXT, "One character, or 'tab'.", "CHAR"),
+    "decimal": Reading("table", _TEXT, "The decimal mark.", ".|,"),
+    "encoding": Reading("table", _TEXT, "Of text that is not UTF-8.", "NAME"),
+    "case": Reading("table", _TEXT, "Whether Yes and yes, or 2.5 and 2.50, differ.", "keep|fold"),
+}
+"""By the name of the readers' argument."""
+
+TABLE, ONLY_SAMPLES, ONLY_TENSORS = (
+    tuple(name for name, flag in READING.items() if flag.suits == files)
+    for files in ("table", "samples", "tensor")
 )
-ONLY_SAMPLES = ("by", "words", "wide", "transpose")
-ONLY_TENSORS = ("value", "absent", "count", "sum", "zero_based")
 TENSOR = (*TABLE, *ONLY_TENSORS)
+
+Command: TypeAlias = Callable[..., None]
+
+
+def with_reading_flags(*names: str) -> Callable[[Command], Command]:
+    """Return a decorator that replaces the `**options` of a command by these reading flags."""
+
+    def extended(command: Command) -> Command:
+        signature = inspect.signature(command)
+        own = [part for part in signature.parameters.values() if part.kind != part.VAR_KEYWORD]
+        added = [_parameter(name, flag) for name, flag in READING.items() if name in names]
+        command.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
+        command.__annotations__ |= {part.name: part.annotation for part in added}
+        return command
+
+    return extended
+
+
+def _parameter(name: str, flag: Reading) -> inspect.Parameter:
+    word = name.replace("_", "-")
+    spelled = f"--{word}/--no-{word}" if flag.kind == _EITHER else f"--{word}"
+    return inspect.Parameter(
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=False if flag.kind is bool else None,
+        annotation=Annotated[flag.kind, reading(flag.help, spelled, metavar=flag.metavar)],
+    )
 
 
 def given(flags: dict[str, Any], *names: str) -> dict[str, Any]:

@@ -19,8 +19,7 @@ from polyad.cli.model_tables import print_tables, table_facts
 from polyad.cli.output import check_destinations, deliver, on_device
 from polyad.cli.remembered import layout_of
 from polyad.cli.samples import check_no_gaps, fit_arguments, read_data
-from polyad.io.extras import optional_module
-from polyad.io.files import suffix_of
+from polyad.io.files import optional_module, suffix_of
 from polyad.models.access import (
     error_tables,
     highlights,
@@ -67,7 +66,8 @@ def fit(flags: dict[str, Any]) -> None:
     if named and not entry.has_ids:
         # `apply` finds the columns by name, also where the estimator saw none.
         model.feature_names_in_ = np.asarray(data.X.columns, dtype=object)
-    summary = _summary(model, facts) + [("Warning", str(warning.message)) for warning in caught]
+    doubts = dict.fromkeys(str(warning.message) for warning in caught)  # partitions are read often
+    summary = _summary(model, facts) + [("Warning", doubt) for doubt in doubts]
     shared = {"random_state": flags["seed"], "progress": sys.stderr.isatty()}
     validate = partial(polyad.validate, model, X, **shared, **arguments)
     shown = related | ({"selection": model.selection_} if counts else {})

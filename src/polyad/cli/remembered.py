@@ -1,6 +1,7 @@
 """How the file of a fit was read, so that `apply` and `validate` read new files alike."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -13,6 +14,9 @@ from polyad.io.tables import reader
 from polyad.io.tables.columns import find_column, find_columns
 from polyad.io.text.bags_of_words import MATRIX_MARKET
 from polyad.models.registry import Entry
+
+NOT_TICKED = "not ticked"
+"""The answer that `--tick-boxes` puts in place of a blank."""
 
 _ROW_LABELS = ("by", "index")
 _COLUMN_LISTS = ("columns", "ignore", "keep")
@@ -28,6 +32,8 @@ def layout_of(entry: Entry, flags: dict[str, Any], X: Any) -> dict[str, Any]:
         layout |= given(flags, "columns", "ignore")
     if flags["case"] == "fold" and isinstance(X, pd.DataFrame):  # whichever came first was kept
         layout["spellings"] = {name: X[name].dropna().unique().tolist() for name in text_columns(X)}
+    if flags["tick_boxes"]:
+        layout["tick_boxes"] = [name for name in text_columns(X) if (X[name] == NOT_TICKED).any()]
     return layout | {"set_aside": True}
 
 
@@ -70,10 +76,8 @@ def remembered(entry: Entry, flags: dict[str, Any], layout: dict[str, Any]) -> d
 def _columns_of(flags: dict[str, Any]) -> pd.DataFrame:
     """Return a table without rows that has every column that an option could name."""
     options = given(flags, "key", "header", "separator", "decimal", "encoding")
-    options |= {"quiet": True, "ragged": bool(flags.get("wide"))}
-    names = list(reader.load_table(flags["file"], **options).columns)
-    if flags.get("transpose"):
-        names += list(reader.load_table(flags["file"], transpose=True, **options).columns)
+    read = partial(reader.read_source, flags["file"], True, None, ragged=bool(flags.get("wide")))
+    names = [n for way in {False, bool(flags.get("transpose"))} for n in read(way, **options).table]
     return pd.DataFrame(columns=list(dict.fromkeys(names)))
 
 

@@ -8,18 +8,19 @@ import numpy as np
 import pandas as pd
 
 from polyad.cli.flags import ONLY_SAMPLES, ONLY_TENSORS, TABLE, given
-from polyad.cli.remembered import remembered, spelled_as_in_fit
+from polyad.cli.orientation import check_first_lines, check_orientation
+from polyad.cli.remembered import NOT_TICKED, remembered, spelled_as_in_fit
+from polyad.data.spectra import to_spectra
 from polyad.io.arrays import named
-from polyad.io.audio import read_audio, to_spectra
-from polyad.io.cells import as_numbers
+from polyad.io.audio import read_audio
+from polyad.io.cells import as_numbers, as_text
 from polyad.io.files import listing, refuse_options, suffix_of
 from polyad.io.tables.columns import find_column, find_columns
-from polyad.io.tables.orientation import WIDE_HINT, check_first_lines, check_orientation
 from polyad.io.tables.partitions import is_partitioned, read_partitions
 from polyad.io.tables.reader import read_cells
 from polyad.io.text.bags_of_words import matrix_in
 from polyad.io.text.documents import corpus_format, document_files, read_corpus_file
-from polyad.io.text.sequences import read_sequences
+from polyad.io.text.sequences import WIDE_HINT, read_sequences
 from polyad.models.access import file_layout
 from polyad.models.registry import ENTRIES, FLAGS, Entry
 
@@ -28,6 +29,7 @@ _OWN_FLAGS = {
     "words": ("symbols", "vectors"),
     "wide": ("symbols", "vectors"),
     "stop_words": ("documents",),
+    "tick_boxes": ("answers",),
 }
 """The options for reading that suit only some kinds of data."""
 _COLUMN_FLAGS = [name for name, flag in FLAGS.items() if flag.names_column]
@@ -54,7 +56,7 @@ def read_data(entry: Entry, flags: dict[str, Any], model: Any = None) -> Data:
     )
     in_parts = in_parts and not (entry.has_ids and os.path.isfile(path))
     if model is None and in_parts and not entry.has_ids:
-        unserved = given(flags, *ONLY_SAMPLES, "stop_words", "device", *_COLUMN_FLAGS)
+        unserved = given(flags, *ONLY_SAMPLES, "stop_words", "tick_boxes", "device", *_COLUMN_FLAGS)
         refuse_options("files that are read in partitions", **unserved)
         return Data(read_partitions(path, entry.is_numeric, set_aside=True, **given(flags, *TABLE)))
     if in_parts and not os.path.isfile(path):
@@ -75,8 +77,18 @@ def read_data(entry: Entry, flags: dict[str, Any], model: Any = None) -> Data:
     if entry.is_sequential:
         sequences = read_sequences(path, numeric=entry.is_numeric, **options)
         return _sequences(sequences, entry.is_numeric)
-    table = read_cells(path, numeric=entry.is_numeric, **options)
-    return Data(table, table.index)
+    boxes = flags["tick_boxes"] if model is None else file_layout(model).get("tick_boxes")
+    table = read_cells(path, numeric=entry.is_numeric, keep_empty=bool(boxes), **options)
+    return Data(_with_blanks_filled(table, boxes) if boxes else table, table.index)
+
+
+def _with_blanks_filled(table: pd.DataFrame, boxes: bool | list[Any]) -> pd.DataFrame:
+    """Make a blank an answer in the fit's tick boxes, which are the columns with one answer."""
+    if isinstance(boxes, bool):
+        boxes = list(table.columns[(table.nunique() == 1) & table.isna().any()])
+    for name in find_columns(table, boxes):
+        table[name] = [NOT_TICKED if pd.isna(cell) else as_text(cell) for cell in table[name]]
+    return table
 
 
 def _reading_options(flags: dict[str, Any], model: Any) -> dict[str, Any]:

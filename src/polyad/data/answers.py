@@ -13,9 +13,13 @@ from polyad.data.categories import MISSING, Tally, distinct, distinct_rows, enco
 from polyad.data.covariates import as_measurements
 from polyad.data.table import Table
 from polyad.runtime.blocks import Rows
+from polyad.runtime.warnings import warn
 
 MAX_LEVELS = 1000
 """The most categories of an item. A column with more is an identifier or a measurement."""
+
+_NAMED = 10
+"""A message names this many items."""
 
 _BLOCK = 2**17
 """Rows are encoded in large blocks, since pandas costs as much for each call as for 10⁴ cells."""
@@ -110,6 +114,28 @@ class People(NamedTuple):
 
 def learn_answers(cells: Rows, form: Form, people: People) -> Answers:
     """Find the categories of a table of cells, and tally its rows where that is affordable."""
+    data = _learned(cells, form, people)
+    _check_tick_boxes(data, form.names)
+    return data
+
+
+def _check_tick_boxes(data: Answers, names: Sequence[str]) -> None:
+    """Point out the items that have one answer and gaps, and refuse them if there is no other."""
+    if not (single := [j for j, count in enumerate(data.levels) if count == 1]):
+        return
+    gaps = data.rows.total(lambda block: (~data.answered(block)[:, single]).sum(axis=0), _BLOCK)
+    if boxes := [names[j] for j, count in zip(single, gaps, strict=True) if count]:
+        message = (
+            f"{', '.join(boxes[:_NAMED])}{', ...' * (len(boxes) > _NAMED)}: one answer and gaps "
+            "say nothing of the classes. If a blank is a box that was not ticked, fill it, as "
+            "with X.fillna('no') or --tick-boxes"
+        )
+        if len(single) == data.n_items:
+            raise ValueError(message)
+        warn(message)
+
+
+def _learned(cells: Rows, form: Form, people: People) -> Answers:
     weights, are_counts, labels, covariates = people
     only_codes = not form.continuous and labels is None and covariates is None
     if cells.in_memory and only_codes and are_counts:

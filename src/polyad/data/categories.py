@@ -16,8 +16,11 @@ _LARGEST_KEY = 2**62
 
 
 def distinct(values: Any) -> HostArray:
-    """Return the sorted categories among some values, without NaN or None."""
-    found = np.asarray(pd.Series(values, copy=False).dropna().unique())
+    """Return the categories among some values, without gaps: in their own order, or sorted."""
+    unique = pd.Series(values, copy=False).dropna().unique()
+    if getattr(unique, "ordered", False):
+        return np.asarray(unique.sort_values())
+    found = np.asarray(unique)
     if found.dtype.kind == "c":
         raise ValueError("Complex data not supported: categories are numbers or text")
     try:
@@ -32,11 +35,13 @@ def distinct(values: Any) -> HostArray:
 
 
 def union(parts: Sequence[HostArray]) -> HostArray:
-    """Return the sorted categories of several sets of them."""
+    """Return the categories of several sets: in the order of one that has them all, or sorted."""
     filled = [part for part in parts if len(part)] or parts
     numeric = all(part.dtype.kind in "iuf" for part in filled)
     alike = numeric or len({part.dtype for part in filled}) == 1
-    return distinct(np.concatenate([part if alike else part.astype(object) for part in filled]))
+    whole = max(reversed(filled), key=len)
+    found = distinct(np.concatenate([part if alike else part.astype(object) for part in filled]))
+    return whole.astype(found.dtype) if len(whole) == len(found) else found
 
 
 def encode(values: Any, categories: HostArray, name: str, unknown: str = "error") -> HostArray:
@@ -45,6 +50,11 @@ def encode(values: Any, categories: HostArray, name: str, unknown: str = "error"
     positions = pd.Index(categories.astype(object), dtype=object).get_indexer(
         np.asarray(found, dtype=object)
     )
+    if (unseen := np.flatnonzero(positions < 0)).size:
+        # A column of 1, 2 and "other" is text, but in a file without "other" it is numbers.
+        texts = {str(category): j for j, category in enumerate(categories.tolist())}
+        new = np.asarray(found, dtype=object)[unseen]
+        positions[unseen] = [texts.get(_spelled(value, categories), MISSING) for value in new]
     if unknown == "error" and (positions < 0).any():
         new = np.asarray(found, dtype=object)[positions < 0][0]
         raise ValueError(
@@ -52,6 +62,13 @@ def encode(values: Any, categories: HostArray, name: str, unknown: str = "error"
             "handle_unknown to 'missing' to treat such values as gaps"
         )
     return np.asarray(np.append(positions, MISSING).astype(np.int32)[codes])
+
+
+def _spelled(value: Any, categories: HostArray) -> str:
+    """Return a value as text. Beside categories that are whole numbers, "08" is "8"."""
+    if isinstance(value, str):
+        return value.lstrip("0") or value[:1] if categories.dtype.kind in "iu" else value
+    return str(value).removesuffix(".0")
 
 
 def decode(codes: HostArray, categories: HostArray) -> HostArray:

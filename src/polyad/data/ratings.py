@@ -1,6 +1,7 @@
 """Labels that workers gave to tasks, from a long table with a row for each answer."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,8 +14,16 @@ from polyad.data.categories import MISSING, distinct, encode
 from polyad.data.frames import as_pandas
 from polyad.data.table import Table
 from polyad.runtime.blocks import Rows
+from polyad.runtime.warnings import warn
 
-COLUMNS = ("task", "worker", "label")
+_NAMES = {
+    "task": "task|item|question|example|instance|unit|hit|image|document|case|patient|object",
+    "worker": "worker|rater|annotator|label+er|coder|judge|observer|reviewer|assessor|performer",
+    "label": "label|answer|rating|response|annotation|judge?ment|vote|class|category|grade",
+}
+"""What each column may be called, also with "id" or "name" after it."""
+
+COLUMNS = tuple(_NAMES)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -58,22 +67,12 @@ def ratings_of(
 
 
 def long_table(X: Any) -> pd.DataFrame:
-    """Return the columns task, worker and label, found by name in any case, or else by place."""
+    """Return the columns task, worker and label, found by their names, or else by place."""
     X = as_pandas(X)
     if scipy.sparse.issparse(X) or not (isinstance(X, Mapping) or np.ndim(X) == 2):
         raise ValueError("X must be a table with a row for each answer: task, worker and label")
     table = pd.DataFrame(X)
-    names = [str(name).strip().casefold() for name in table.columns]
-    places = [names.index(name) if names.count(name) == 1 else None for name in COLUMNS]
-    if None in places:
-        if len(names) != 3 or any(place not in (None, j) for j, place in enumerate(places)):
-            raise ValueError(
-                "the table needs a row for each answer, with the columns task, worker and label, "
-                f"or just three columns in that order, but it has {table.columns[:8].tolist()}. "
-                "Rename them, or choose three with --columns on the command line. A table with "
-                "a column for each worker becomes a long one with pandas.melt"
-            )
-        places = [0, 1, 2]
+    places = _places(table)
     table = table.iloc[:, places].set_axis(COLUMNS, axis=1)
     for name in COLUMNS[:2]:
         if (lost := table[name].isna() & table["label"].notna()).any():
@@ -81,6 +80,45 @@ def long_table(X: Any) -> pd.DataFrame:
     if table["label"].isna().all():
         raise ValueError("the table has no label")
     return table
+
+
+def _places(table: pd.DataFrame) -> list[int]:
+    """Return the places of the three columns. Of just three, two names settle the third."""
+    names = [re.sub(r"[\W_]", "", str(name).casefold()) for name in table.columns]
+    found = [
+        [j for j, name in enumerate(names) if name == role]
+        or [j for j, name in enumerate(names) if re.fullmatch(rf"({words})(id|name)?", name)]
+        for role, words in _NAMES.items()
+    ]
+    named = {role: places[0] for role, places in enumerate(found) if len(places) == 1}
+    if len(named) == 3:
+        return list(named.values())
+    if len(names) == 3 and (len(named) == 2 or all(role == j for role, j in named.items())):
+        spare = iter(j for j in range(3) if j not in named.values())
+        places = [named[role] if role in named else next(spare) for role in range(3)]
+        if _is_long(table.iloc[:, places], named):
+            return places
+    raise ValueError(
+        "the table needs a row for each answer, with the columns task, worker and label, but it "
+        f"has {table.columns[:8].tolist()}. Rename them, or choose three in that order with "
+        "--columns on the command line. A table with a column for each worker becomes a long one "
+        "with pandas.melt"
+    )
+
+
+def _is_long(table: pd.DataFrame, named: Collection[int]) -> bool:
+    """Whether three columns can be task, worker and label, and not each a worker's labels."""
+    if 2 * len(table.iloc[:, :2].drop_duplicates()) < len(table):
+        return False  # a worker seldom answers a task again and again
+    if not isinstance(table.columns[1], str) or 1 in named:
+        return True
+    tasks, workers, labels = (set(column.dropna()) for _, column in table.items())
+    if len(tasks) < len(workers) and 0 not in named:
+        warn(
+            f"{table.columns[0]!r} is read as the task and {table.columns[1]!r} as the worker, "
+            "which gives more workers than tasks; name the columns task, worker and label"
+        )
+    return not (workers & labels and (len(tasks) == len(table) or tasks == workers == labels))
 
 
 def tasks_of(table: pd.DataFrame) -> pd.Index:

@@ -1,24 +1,18 @@
-"""Multichannel WAV files, and the short-time spectra in which voices can be separated."""
+"""Multichannel WAV files."""
 
-import os
+import io
 import warnings
-from typing import IO
+from pathlib import Path
+from typing import IO, Literal
 
 import numpy as np
 import scipy.io.wavfile
-from scipy.signal import ShortTimeFFT
 
 from polyad.algebra.namespace import HostArray
 from polyad.io.files import PathLike, parsing, reading, warn_about
 
 _UNKNOWN_LENGTH = 2**31 - 2**20
 """A program that streams sound states a length near 2³¹ or 2³² bytes, not knowing the true one."""
-
-_WINDOW_SECONDS = 0.032
-"""Speech holds its pitch for about this long, so that each voice fills few bins of a window."""
-
-_SHORTEST_WINDOW = 16
-"""In frames: shorter windows would leave too few bins at a very low rate."""
 
 
 def read_audio(path: PathLike) -> tuple[HostArray, int]:
@@ -34,10 +28,11 @@ def read_audio(path: PathLike) -> tuple[HostArray, int]:
     ((100, 3), 8000)
     """
     with reading(path):
-        # SciPy's warnings are of chunks without sound, or of what `_missing_bytes` finds too.
+        # SciPy's warnings are of chunks without sound, or of what `_whole_frames` finds too.
         with parsing("WAV file"), warnings.catch_warnings(action="ignore"):
-            rate, data = scipy.io.wavfile.read(path)
-        if lost := _missing_bytes(path):
+            content, lost = _whole_frames(Path(path).read_bytes())
+            rate, data = scipy.io.wavfile.read(io.BytesIO(content))
+        if lost:
             warn_about(
                 path,
                 f"it is truncated: {lost:,} bytes that its header promises are not there, and "
@@ -49,38 +44,27 @@ def read_audio(path: PathLike) -> tuple[HostArray, int]:
     return samples, int(rate)
 
 
-def _missing_bytes(path: PathLike) -> int:
-    with open(path, "rb") as file:
-        kind, length = file.read(4), file.read(4)
-    stated = int.from_bytes(length, "big" if kind == b"RIFX" else "little")
-    # The length leaves out these eight bytes, but some programs count them, so they are not added.
-    return 0 if stated >= _UNKNOWN_LENGTH else max(stated - os.path.getsize(path), 0)
+def _whole_frames(content: bytes) -> tuple[bytes, int]:
+    """Return a file up to its last whole frame, and how many bytes of sound it lacks."""
+    order: Literal["big", "little"] = "big" if content.startswith(b"RIFX") else "little"
+
+    def number(place: int, length: int = 4) -> int:
+        return int.from_bytes(content[place : place + length], order)
+
+    at, frame = 12, 1  # each chunk has a name and a length, and is padded to an even one
+    while (name := content[at : at + 4]) != b"data" and name.isascii() and name.strip(b"\0"):
+        frame = number(at + 20, 2) if name == b"fmt " else frame
+        at += 8 + number(at + 4) + number(at + 4) % 2
+    stated, there = number(at + 4), len(content) - at - 8
+    if content.startswith(b"RF64"):
+        stated = number(28, 8)
+    elif stated >= _UNKNOWN_LENGTH > there:
+        stated = there
+    kept = min(stated, there)
+    return content[: at + 8 + kept - kept % frame], stated - kept
 
 
 def write_audio(signal: HostArray, rate: int, file: IO[bytes]) -> None:
     """Write one channel as 16-bit sound, turned down only if it would clip."""
     levels = signal / max(np.abs(signal).max(), 1) * np.iinfo(np.int16).max
     scipy.io.wavfile.write(file, rate, np.round(levels).astype(np.int16))
-
-
-def _transform(rate: int) -> ShortTimeFFT:
-    size = max(2 ** round(np.log2(_WINDOW_SECONDS * max(rate, 1))), _SHORTEST_WINDOW)
-    return ShortTimeFFT.from_window("hann", rate, size, size // 2)
-
-
-def to_spectra(samples: HostArray, rate: int) -> HostArray:
-    """Return the real and the imaginary parts of every bin, as `(n, channels)` rows."""
-    if len(samples) < _transform(rate).m_num:
-        raise ValueError(
-            f"the sound has only {len(samples)} frames, which is too short to separate"
-        )
-    bins = _transform(rate).stft(samples.T).reshape(samples.shape[1], -1).T
-    return np.vstack([bins.real, bins.imag])
-
-
-def from_spectra(rows: HostArray, rate: int, frames: int) -> HostArray:
-    """Undo `to_spectra`, for any number of columns."""
-    transform = _transform(rate)
-    real, imaginary = np.split(rows, 2)
-    bins = (real + 1j * imaginary).T.reshape(rows.shape[1], transform.f_pts, -1)
-    return np.asarray(transform.istft(bins, k1=frames).T)

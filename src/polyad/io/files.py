@@ -2,11 +2,11 @@
 
 import glob
 import gzip
+import importlib
 import os
 import re
 import secrets
-import zipfile
-import zlib
+import traceback
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,6 +28,8 @@ _DESCRIPTIONS = {
     *("readme", "notes", "about", "info", "codebook", "metadata", "legend", "instructions"),
     *("license", "licence", "metatable", "samplelog"),
 }
+
+_UNPACKERS = ("zipfile", "gzip", "numpy.lib._format", "numpy.lib.format")
 
 _LISTED = 12
 """A message lists this many names, which fill about two lines."""
@@ -60,7 +62,12 @@ def is_many(path: PathLike) -> bool:
 
 def is_description(name: object) -> bool:
     """Whether a file or a sheet is named as those are that describe the data."""
-    return "".join(filter(str.isalnum, str(name).casefold())) in _DESCRIPTIONS
+    return letters_of(name) in _DESCRIPTIONS
+
+
+def letters_of(name: object) -> str:
+    """Return a name in lower case without its spaces and punctuation."""
+    return "".join(filter(str.isalnum, str(name).casefold()))
 
 
 def matching_files(pattern: PathLike, suffixes: Collection[str]) -> list[Path]:
@@ -140,10 +147,16 @@ def naming(path: PathLike) -> Iterator[None]:
             f"{path} is not text in the expected encoding; save it as UTF-8, or "
             "name its encoding, such as --encoding cp1252 or --encoding utf-16"
         ) from None
-    except (EOFError, zipfile.BadZipFile, zlib.error, gzip.BadGzipFile) as error:
-        raise ValueError(f"{path} is damaged or cut short ({error})") from None
     except (ValueError, LookupError) as error:
         raise ValueError(f"{path}: {str(error).strip()}") from None
+    except (MemoryError, PermissionError):
+        raise
+    except Exception as error:
+        # On a damaged file these modules raise almost anything. Elsewhere it would be a bug.
+        frames = traceback.walk_tb(error.__traceback__)
+        if any(frame.f_globals.get("__name__", "").startswith(_UNPACKERS) for frame, _ in frames):
+            raise ValueError(f"{path} is damaged or cut short ({error})") from None
+        raise
 
 
 @contextmanager
@@ -157,9 +170,25 @@ def parsing(kind: str) -> Iterator[None]:
         raise ValueError(f"not a readable {kind}, or one that was cut short ({error})") from error
 
 
+def optional_module(name: str, extra: str, purpose: str) -> Any:
+    """Return the module `name`, which `purpose` needs, or say which extra brings it."""
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        raise ImportError(f"{purpose} needs {name}: install polyad's '{extra}' extra") from None
+
+
 def warn_about(path: PathLike, doubt: str) -> None:
     """Warn of something that was decided about a file, or that may have been misread."""
     warn(f"{path}: {doubt}")
+
+
+def warn_of_lines(path: PathLike, rows: Mapping[int, Sequence[str]]) -> None:
+    """Name the lines that are left out, which are given as cells by their number."""
+    if rows:
+        text = " ".join(filter(None, rows[min(rows)]))[:40]
+        lines = "lines" if len(rows) > 1 else "line"
+        warn_about(path, f"left out {lines} {listing(rows)}, beginning {text!r}")
 
 
 def listing(names: Iterable[Any]) -> str:

@@ -1,9 +1,11 @@
 """Compile the loops that BLAS cannot express."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -17,9 +19,25 @@ def kernel(fastmath: bool = True) -> Callable[[Function], Function]:
 
     def compiled(function: Function) -> Function:
         options = {"nogil": True, "fastmath": fastmath, "error_model": "numpy"}
-        try:
-            return cast(Function, numba.njit(cache=True, **options)(function))
-        except RuntimeError:  # neither the package's folder nor the user's cache can be written
-            return cast(Function, numba.njit(**options)(function))
+        dispatcher: Any = numba.njit(**options)(function)
+        with suppress(RuntimeError):  # no folder for the cache can be written
+            dispatcher._cache = _ForgivingCache(function)  # what `cache=True` does
+        return cast(Function, dispatcher)
 
     return compiled
+
+
+class _ForgivingCache(FunctionCache):
+    """Numba's cache on disk. It only saves time, so a damaged file or a full disk is no error."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:  # a damaged pickle may raise anything
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(Exception):  # it reads the index first, which may be beyond mending
+            super().save_overload(sig, data)

@@ -3,6 +3,8 @@
 import itertools
 import math
 import operator
+import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,26 +14,46 @@ import scipy.sparse
 from polyad.algebra.cp import CP
 from polyad.algebra.namespace import HostArray
 from polyad.io.arrays.tns import sparse_from
-from polyad.io.extras import optional_module
-from polyad.io.files import PathLike, parsing
+from polyad.io.files import PathLike, listing, optional_module, parsing, warn_about
 from polyad.tensors.labelled import Axis, LabelledTensor
 
 _DEPTH = 6
 """Structs and cells are read this far down, since those of version 7.3 can refer to themselves."""
 
 _NOTHING = np.empty(0)
-"""Stands for what holds no array: an empty struct, a function handle, a `classdef` object."""
+"""Stands for what holds no array, such as an empty struct or a function handle."""
 
 
-def read_matlab(path: PathLike) -> dict[str, Any]:
+class _Opaque(str):
+    """The class of a `classdef` object, which MATLAB saves in a form that it does not document."""
+
+
+def read_matlab(path: PathLike, key: str | None) -> dict[str, Any]:
     """Return arrays, sparse arrays, labelled tensors and CP models. A field is "struct.field"."""
     with parsing("MATLAB file"):
-        if scipy.io.matlab.matfile_version(path)[0] == 2:
-            variables = _read_hdf5(path)
-        else:
-            saved = scipy.io.loadmat(path, appendmat=False)
-            variables = {k: _from_scipy(v) for k, v in saved.items() if not k.startswith("__")}
-        return _flattened(variables)
+        is_hdf5 = scipy.io.matlab.matfile_version(path)[0] == 2
+        found = _flattened(_read_hdf5(path) if is_hdf5 else dict(_read_classic(path)))
+    objects = {name: found.pop(name) for name in list(found) if isinstance(found[name], _Opaque)}
+    for name, kind in objects.items():
+        if (key or "").removesuffix(".data") == name or (key is None and kind == "dataset"):
+            raise ValueError(
+                f"{name!r} is a {kind} object, which only MATLAB can read; save its array there, "
+                f"as in X = {name}.data, or choose another variable with --key"
+            )
+    if objects and key is None:
+        warn_about(path, f"left out {listing(objects)}, since only MATLAB can read such objects")
+    return found
+
+
+def _read_classic(path: PathLike) -> Iterator[tuple[str, Any]]:
+    """Yield the variables. SciPy before 1.18 calls every object "None", so those are read apart."""
+    with warnings.catch_warnings(action="ignore"), open(path, "rb") as file:
+        parts = [scipy.io.loadmat(file)]
+        if "None" in parts[0]:
+            parts = [scipy.io.loadmat(part) for _, part in scipy.io.matlab.varmats_from_mat(file)]
+    for name, value in itertools.chain(*(part.items() for part in parts)):
+        if not name.startswith("__"):
+            yield value["s0"].item().decode() if name == "None" else name, _from_scipy(value)
 
 
 def folded(found: dict[str, Any]) -> dict[str, Any]:
@@ -63,8 +85,10 @@ def _from_scipy(value: Any) -> Any:
     """Return a struct or an object as a dictionary, and a cell array as an array of objects."""
     if scipy.sparse.issparse(value):
         return value
-    opaque = scipy.io.matlab.MatlabOpaque | scipy.io.matlab.MatlabFunction
-    if not isinstance(value, np.ndarray) or isinstance(value, opaque):
+    if isinstance(value, scipy.io.matlab.MatlabOpaque):
+        kind = value["s2" if "s2" in (value.dtype.names or ()) else "_Class"].item()
+        return _Opaque(kind.decode() if isinstance(kind, bytes) else kind)
+    if not isinstance(value, np.ndarray) or isinstance(value, scipy.io.matlab.MatlabFunction):
         return _NOTHING
     if value.dtype.names:
         fields = value.dtype.names if value.size == 1 else ()
@@ -100,7 +124,8 @@ def _read_hdf5(path: PathLike) -> dict[str, Any]:
             return np.array(["".join(map(chr, row)).strip() for row in values])
         if values.dtype.names == ("real", "imag"):
             return values["real"] + 1j * values["imag"]
-        return _NOTHING if "MATLAB_object_decode" in node.attrs else values
+        is_object = "MATLAB_object_decode" in node.attrs
+        return _Opaque(node.attrs["MATLAB_class"].decode()) if is_object else values
 
     with h5py.File(path, "r") as file:
         return dict(read(file, 0))
@@ -112,7 +137,7 @@ def _flattened(struct: dict[str, Any], prefix: str = "") -> dict[str, Any]:
         value = _from_fields(value) if isinstance(value, dict) else _from_cells(value)
         if isinstance(value, dict):
             found |= _flattened(value, f"{prefix}{field}.")
-        elif all(value.shape):
+        elif isinstance(value, _Opaque) or all(value.shape):
             found[prefix + field] = value
     return found
 

@@ -22,7 +22,7 @@ LARGE_FILE = 2**28
 
 def read_array_tensor(path: PathLike, key: str | None) -> Any:
     """Return the tensor that `key` names, or the only one, with labels if the file has any."""
-    found = _read_arrays(path)
+    found = _read_arrays(path, key)
     found = matlab.folded(found) if suffix_of(path) == ".mat" else found
     tensor = choose_tensor(found, key)
     data, axes = _with_axes(found, tensor)
@@ -32,7 +32,7 @@ def read_array_tensor(path: PathLike, key: str | None) -> Any:
 
 def read_matrix(path: PathLike, key: str | None) -> tuple[Any, tuple[Axis, ...]]:
     """Return the dense or sparse matrix that `key` names, or the only one, and its two axes."""
-    found = _read_arrays(path)
+    found = _read_arrays(path, key)
     likely = _numeric_names(found, 2, 2) or _numeric_names(found, 1, 1)
     matrix = choose(found, likely, _resolved(found, key), "matrix")
     if isinstance(matrix, CP) or len(matrix.shape) not in (1, 2):
@@ -52,10 +52,10 @@ def _resolved(found: dict[str, Any], key: str | None) -> str | None:
     return parent if isinstance(found.get(parent), LabelledTensor) else key
 
 
-def _read_arrays(path: PathLike) -> dict[str, Any]:
+def _read_arrays(path: PathLike, key: str | None) -> dict[str, Any]:
     """Return the arrays by name. A large `.npy` is mapped, not read."""
     if suffix_of(path) == ".mat":
-        return matlab.read_matlab(path)
+        return matlab.read_matlab(path, key)
     with open(path, "rb") as file:
         plain = file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX
     if not plain and not zipfile.is_zipfile(path):

@@ -1,6 +1,7 @@
 """netCDF files, whose dimensions and coordinates label a tensor."""
 
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,7 @@ import numpy as np
 
 from polyad.algebra.namespace import HostArray
 from polyad.io.arrays.named import choose_tensor
-from polyad.io.extras import optional_module
-from polyad.io.files import PathLike, parsing
+from polyad.io.files import PathLike, optional_module, parsing
 from polyad.runtime.limits import require_memory
 from polyad.tensors.labelled import Axis, LabelledTensor
 
@@ -18,6 +18,17 @@ SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5")
 
 _CLASSIC = (b"CDF\x01", b"CDF\x02")
 """How a classic file begins. SciPy notices when one is cut short, where netCDF4 reads zeros."""
+
+_DEFAULT_FILLS = {
+    **dict.fromkeys(("f4", "f8"), 9.969209968386869e36),
+    "i2": -32767,
+    "i4": -2147483647,
+    "i8": -(2**63) + 2,
+    "u2": 2**16 - 1,
+    "u4": 2**32 - 1,
+    "u8": 2**64 - 2,
+}
+"""What netCDF's library puts in a cell that is never written. Every byte is a valid value."""
 
 
 def read_netcdf(path: PathLike, key: str | None) -> LabelledTensor:
@@ -31,27 +42,48 @@ def read_netcdf(path: PathLike, key: str | None) -> LabelledTensor:
     if engine == "netcdf4":
         optional_module("netCDF4", "formats", "a netCDF-4 file")
     with parsing("netCDF file"):
-        options = {"engine": engine, "decode_timedelta": False}
-        groups = (
-            xarray.open_groups(Path(path).absolute(), **options)
-            if engine == "netcdf4"
-            else {"/": xarray.open_dataset(Path(path).absolute(), **options)}
-        )
+        options = {"engine": engine, "mask_and_scale": False, "decode_times": False}
+        opener = xarray.open_dataset if engine == "scipy" else xarray.open_groups
+        opened = opener(Path(path).absolute(), **options)
     with ExitStack() as stack:
         found = {
             f"{group}/{name}".lstrip("/"): variable
-            for group, dataset in groups.items()
+            for group, dataset in ({"/": opened} if engine == "scipy" else opened).items()
             for name, variable in stack.enter_context(dataset).data_vars.items()
         }
-        variable = choose_tensor(found, key and key.lstrip("/"))
+        stored = choose_tensor(found, key and key.lstrip("/"))
         require_memory(
-            2.0 * variable.nbytes,  # the values as stored, and as decoded
-            f"the variable {variable.name!r}",
+            stored.nbytes + 2.0 * 8 * stored.size,  # as stored, unpacked and with gaps
+            f"the variable {stored.name!r}",
             "open it with xarray's chunks= and pass it to polyad.decompose",
         )
         with parsing("netCDF file"):
+            decode = partial(xarray.decode_cf, stored.load().to_dataset(), decode_timedelta=False)
+            try:
+                variable = decode()[stored.name]
+            except (ValueError, OverflowError):  # "minutes since injection" stay numbers
+                variable = decode(decode_times=False)[stored.name]
             axes = tuple(_axis(variable, mode) for mode in range(variable.ndim))
-            return LabelledTensor(variable.to_numpy(), axes)
+            values = variable.to_numpy()
+            gaps = _undeclared_gaps(stored, values)
+            return LabelledTensor(np.where(gaps, np.nan, values) if gaps.any() else values, axes)
+
+
+def _undeclared_gaps(stored: Any, unpacked: HostArray) -> HostArray:
+    """Flag what xarray does not: values outside the valid range, and cells never written."""
+    values, attributes = stored.to_numpy(), stored.attrs
+    gaps = np.zeros(values.shape, bool)
+    if "_FillValue" not in attributes and not str(stored.dims).startswith("('phony_dim_"):
+        gaps |= values == np.array(_DEFAULT_FILLS.get(values.dtype.str[1:], np.nan))
+    limits = attributes.get("valid_range", map(attributes.get, ("valid_min", "valid_max")))
+    for limit, is_beyond in zip(limits, (np.less, np.greater), strict=False):
+        if (limit := np.asarray(limit)).dtype.kind == "f" and values.dtype.kind in "iu":
+            gaps |= is_beyond(unpacked, limit)  # such limits of packed values are unpacked ones
+        elif limit.dtype.kind in "iuf":
+            kind = values.dtype if values.dtype.kind == "f" else float
+            kind = f"u{values.itemsize}" if attributes.get("_Unsigned") == "true" else kind
+            gaps |= is_beyond(values.astype(kind), limit.astype(kind))
+    return gaps
 
 
 def _axis(variable: Any, mode: int) -> Axis:

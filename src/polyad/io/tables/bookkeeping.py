@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from polyad.algebra.namespace import HostArray
-from polyad.io.files import PathLike, listing, warn_about
-from polyad.io.tables.survey_headers import letters_of
+from polyad.io.files import PathLike, letters_of, listing, warn_about
 
 _ROWS = 10_000
 """The columns of a long table are judged by this many rows, taken at even steps."""
@@ -46,6 +45,10 @@ _ID_NAME = re.compile(
 )
 _SERIAL_NAME = re.compile(r"(?i)(^|[\W_])(case|serial)$")
 """A name that means an id only if hardly any value repeats."""
+_STEP_NAME = re.compile(
+    r"(?i)(^|[\W_])(t|time\w*|m?s|sec(ond)?s?|min(ute)?s?|(hour|day|week|month|year|step)s?|date"
+    r"|index|row|no|nr|number|sample|frame|trial|record|obs|case|serial)($|[\W_])"
+)
 _REMARKS_NAME = re.compile(r"(?i)(remarks?|comments?|notes)")
 _TIME_NAME = re.compile(r"timestamp|^(date)?time$|^date$")
 _DATE_NAME = re.compile(r"(?i)(^|[\W_])(date|datetime|timestamp)($|[\W_])")
@@ -53,7 +56,8 @@ _TIME = re.compile(
     r"\d{1,4}([-/.])(\d{1,2}|[A-Za-z]{3})\1\d{1,4}([ T,].*)?|\d{1,2}:\d\d:\d\d.*"
     r"|(\d{1,2} [A-Z][a-z]{2,8}|[A-Z][a-z]{2,8} \d{1,2},) \d{4}.*"
 )
-_ADDRESS = re.compile(r"\d{1,3}(\.\d{1,3}){3}")
+_CODE = re.compile(r"\d{1,3}(\.\d{1,3}){3}|\d{3,}")
+"""An IP address, or digits that stayed text because of their leading zeros or their length."""
 
 _EARLIEST_SERIAL_DATE = 10_000
 """Spreadsheets and Stata count a date in days, and every date since 1988 is above this."""
@@ -76,7 +80,7 @@ def bookkeeping_columns(
     sample = table.iloc[:: -(-len(table) // _ROWS) or 1]
     found = _survey_fields(table.columns) | dict.fromkeys(remarks(sample), "free text")
     for name in _suspects(sample, numeric):
-        if name not in found and (kind := _kind(name, sample[name], numeric)):
+        if name not in found and name not in keep and (kind := _kind(name, sample[name], numeric)):
             found[name] = kind
     found = dict.fromkeys(empty_columns(table), "empty") | found
     found = {name: found[name] for name in table.columns if name in found and name not in keep}
@@ -158,7 +162,7 @@ def _kind(name: Any, column: pd.Series, numeric: bool) -> str | None:
         return None
     if _mostly(once, _TIME):
         return "times"
-    if _mostly(once, _QUANTITY) and not (_ID_NAME.search(str(name)) or _mostly(once, _ADDRESS)):
+    if _mostly(once, _QUANTITY) and not (_ID_NAME.search(str(name)) or _mostly(once, _CODE)):
         return None
     return "free text" if _mostly(once, re.compile(r"(?s)\S+\s.*")) else "ids"
 
@@ -171,7 +175,15 @@ def _kind_of_numbers(name: Any, values: HostArray, numeric: bool) -> str | None:
     step = (values[-1] - values[0]) / (len(values) - 1)
     line = values[0] + step * np.arange(len(values))
     if np.abs(values - line).max() < _ROUNDING * step:
-        return "row numbers or times"
+        if step == 1 and values[0] in (0, 1):
+            return "row numbers"
+        if name == 0 or _STEP_NAME.search(str(name)) or _ID_NAME.search(str(name)):
+            return "row numbers or times"
+        if numeric:
+            raise ValueError(
+                f"the column {name!r} rises in even steps, as both times and doses may; name it "
+                "in --keep if it is a measurement, or else in --ignore or --index"
+            )
     if (values % 1).any():
         return None
     counts = np.unique(values, return_counts=True)[1]

@@ -42,5 +42,8 @@ def chosen_columns(table: Any, columns: Sequence[str], ignore: Sequence[str]) ->
 def _matches(table: Any, name: str) -> list[Any]:
     if name in table.columns:
         return [name]
-    words = str(name).casefold().split()
-    return [column for column in table.columns if str(column).casefold().split() == words]
+    return [column for column in table.columns if _words(column) == _words(name)]
+
+
+def _words(name: Any) -> list[str]:
+    return str(name).removeprefix("# ").casefold().split()

@@ -1,28 +1,22 @@
 """Tables as text, with commas, semicolons, tabs or spaces between the cells."""
 
+import csv
 import functools
 import itertools
-from collections.abc import Collection, Sequence
+import warnings
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from polyad.io.files import HEAD, PLAIN_TEXT, PathLike, is_gzipped, open_text, suffix_of
-from polyad.io.numerals import NUMBER
-from polyad.io.tables.layout import (
-    MISSING,
-    Cells,
-    Layout,
-    SortedRowError,
-    find_decimal,
-    find_layout,
-    find_separator,
-    is_header,
-    is_padded,
-    split_rows,
-)
-from polyad.io.tables.tidying import tidied
+from polyad.io.cells import GAP_WORDS, text_columns
+from polyad.io.files import HEAD, PLAIN_TEXT, PathLike, is_gzipped, letters_of, open_text, suffix_of
+from polyad.io.numerals import NUMBER, find_decimal, is_number, is_padded
+from polyad.io.tables.evidence import Row
+from polyad.io.tables.layout import Layout, find_layout, ragged_layout
+from polyad.io.tables.tidying import Source, empty_rows, tidied
 
 SUFFIXES = (".csv", ".tsv", ".tab", *PLAIN_TEXT)
 
@@ -33,9 +27,6 @@ _FEWEST_LINES, _HEAD_CHARACTERS = 30, 10**6
 
 _MANY_COLUMNS = 1000
 """With more columns, pandas spends longer on each as an object than on its cells."""
-
-_LONGEST_NAME = 20
-"""A lone cell that is longer is a sequence, and not the name of their column."""
 
 
 class UnevenRowsError(ValueError):
@@ -49,54 +40,40 @@ def read_delimited(
     separator: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
+    numeric: bool = False,
     index: str | None = None,
-    gaps: Sequence[str] = (),
-    as_text: bool | Collection[Any] = False,
     ragged: bool = False,
-    transposed: bool = False,
-) -> pd.DataFrame:
-    """Read a text file.
-
-    `gaps` are more cells that mean a gap. `as_text` keeps the cells of all columns, or of those
-    listed, as they are spelled. A `ragged` file has rows of any length. In a `transposed`
-    one, a first row of rising numbers can only be the samples' labels.
-    """
-    separator = checked_marks(separator, decimal)
+) -> Source:
+    """Read a text file. A `ragged` one has rows of any length."""
     lines = read_lines(path, encoding, None if ragged else HEAD)
-    separator = separator or find_separator(lines, spaces=suffix_of(path) in PLAIN_TEXT)
+    separator = checked_separator(separator) or _find_separator(lines, path, decimal, ragged)
     rows = split_rows(lines, separator)
-    try:
-        layout = _ragged_layout(rows, header) if ragged else find_layout(rows, header)
-    except SortedRowError:
-        if not transposed:
-            raise
-        layout = find_layout(rows, header=True)
-    body = rows[layout.skip :]
-    decimal = decimal or find_decimal(body)
-    spelled = range(layout.width) if as_text is True else _positions(layout, as_text or ())
-    table = _parse(
+    layout = (ragged_layout if ragged else find_layout)(rows, header)
+    body = [row for row in rows[layout.skip :] if any(row)]
+    if separator == " " and not ragged and (short := [r for r in body if len(r) < layout.width]):
+        raise UnevenRowsError(f"the row {' '.join(short[0])[:60]!r} lacks a cell; write NA for it")
+    mark = find_decimal(itertools.chain(*body[:HEAD]), decimal, separator)
+    parse = functools.partial(
+        _parse,
         path,
         layout,
         sep=r"\s+" if separator == " " else separator,
-        decimal=decimal,
+        decimal=mark.mark or ".",
         encoding=encoding,
-        dtype=dict.fromkeys([*spelled, *_padded_labels(body, layout, index)], str),
-        # A code that is a number is left for later, since it may also be a row's label.
-        na_values=[*MISSING, *(code for code in gaps if not NUMBER.fullmatch(code))],
         skipinitialspace=separator != "\t" and any(f"{separator} " in line for line in lines),
     )
-    if as_text is True and decimal == ",":
-        table = table.replace(r"^\s*([-+]?\d*),(\d+([eE][-+]?\d+)?)\s*$", r"\1.\2", regex=True)
-    return tidied(table, layout.names)
+    spelled = _spelled_columns(body, layout, numeric, index, mark.mark)
+    cells = parse(spelled)
+    if 0 not in spelled and empty_rows(cells).any():  # a row of NA is a record, and not empty
+        cells = parse({0, *spelled})
+    return tidied(path, cells, layout, mark)
 
 
-def checked_marks(separator: str | None, decimal: str | None) -> str | None:
-    """Check the two marks that a user may give, and return the separator as a character."""
+def checked_separator(separator: str | None) -> str | None:
+    """Return the separator that a user gave as a character."""
     separator = separator and _SEPARATOR_NAMES.get(separator, separator)
-    if (separator is not None and len(separator) != 1) or decimal not in (None, ".", ","):
-        raise ValueError(
-            "the separator must be one character, 'tab' or 'space', and the decimal mark . or ,"
-        )
+    if separator is not None and len(separator) != 1:
+        raise ValueError("the separator must be one character, 'tab' or 'space'")
     return separator
 
 
@@ -112,49 +89,65 @@ def read_lines(
     return lines
 
 
-def _ragged_layout(rows: Cells, header: bool | None) -> Layout:
-    used = [row for row in rows if any(row)]
-    if not used:
-        raise ValueError("the table is empty")
-    while len(used) > 1 and _is_title(used[0], used[1:HEAD]):
-        del used[0]
-    width = max(map(len, used))
-    if not (_names_steps(used[0], used[1:HEAD]) if header is None else header):
-        return Layout(rows.index(used[0]), None, width)
-    names = [*used[0], *[""] * (width - len(used[0]))]
-    names[1:] = [name or f"column {j}" for j, name in enumerate(names[1:], 2)]
-    return Layout(rows.index(used[0]) + 1, names, width)
+def split_rows(lines: Sequence[str], separator: str) -> list[list[str]]:
+    """Return the stripped cells of each record."""
+    lines = [line.strip().replace("\t", " ") for line in lines] if separator == " " else lines
+    if any(len(line) > csv.field_size_limit() and separator not in line for line in lines):
+        return [[line.strip()] for line in lines]  # the csv module refuses so long a cell
+    try:
+        rows = csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t")
+        return [[cell.strip() for cell in row] for row in rows]
+    except csv.Error as error:
+        raise ValueError(f"it is not a table of text ({error})") from None
 
 
-def _names_steps(row: Sequence[str], later: Cells) -> bool:
-    """Whether a row is a header. Names do not repeat, and are no symbols of any step."""
-    cells = [cell for cell in row if cell not in MISSING]
-    symbols = {cell for other in later for cell in other if not NUMBER.fullmatch(cell)}
-    one_sequence = len(cells) == 1 and len(cells[0]) > _LONGEST_NAME
-    if one_sequence or len(set(cells)) < len(cells) or symbols.issuperset(cells):
-        return False
-    return is_header(row, later)
+def _find_separator(lines: list[str], path: PathLike, decimal: str | None, ragged: bool) -> str:
+    """Return the separator that cuts the most rows into one number of cells.
+
+    A comma comes last on a tie, since beside another separator it marks decimals. In a file
+    such as `.txt`, spaces separate the cells where nothing else cuts half the rows.
+    """
+
+    def evenness(separator: str) -> int:
+        try:
+            widths = Counter(len(row) for row in split_rows(lines, separator) if any(row))
+        except ValueError:
+            return 0
+        width, count = (widths.most_common(1) or [(1, 0)])[0]
+        return count if width > 1 else 0
+
+    best = max("\t;|,", key=evenness)
+    filled = [line for line in lines if line.strip()]
+    if suffix_of(path) in PLAIN_TEXT and evenness(best) < len(filled) / 2 < evenness(" "):
+        return " "
+    below = [line.strip() for line in filled[1:] if line.strip() not in GAP_WORDS]
+    if "," in "".join(below) and all(map(is_number, below)):  # such as 1,5 on every line
+        if decimal == ",":
+            return ";"
+        if "," not in filled[0] and not ragged:
+            raise ValueError("commas may mark decimals or columns; use --decimal , or --separator")
+    return best if evenness(best) else ","
 
 
-def _is_title(row: Sequence[str], later: Cells) -> bool:
-    """Whether a row is a comment, or one word that no sequence below it has."""
-    cells = [cell for cell in row if cell]
-    lone = len(cells) == 1 and not NUMBER.fullmatch(cells[0]) and any(any(r[1:]) for r in later)
-    return row[0].startswith("# ") or (lone and not any(cells[0] in other for other in later))
+def _spelled_columns(
+    body: Sequence[Row], layout: Layout, numeric: bool, index: str | None, mark: str | None
+) -> set[int]:
+    """Return the columns whose spelling may matter. pandas reads the others as numbers, quickly.
+
+    Those are the measurements: numbers where the user asks for them, or where few repeat.
+    """
+    spelled = set() if mark else set(range(layout.width))
+    for j in range(min(layout.width, _MANY_COLUMNS)):
+        cells = {row[j] for row in body if j < len(row)} - GAP_WORDS
+        is_index = letters_of(index or "") in map(letters_of, (layout.names or [])[j : j + 1])
+        is_measured = (numeric and not is_index) or len(cells) > HEAD / 2
+        is_plain = is_measured and all(NUMBER.fullmatch(c) and not is_padded(c) for c in cells)
+        if not (is_plain and cells):
+            spelled.add(j)
+    return spelled
 
 
-def _positions(layout: Layout, names: Collection[Any]) -> list[int]:
-    return [j for j, name in enumerate(layout.names or range(layout.width)) if name in names]
-
-
-def _padded_labels(rows: Cells, layout: Layout, index: str | None) -> list[int]:
-    """Return the column that labels the rows if it must stay text, as "007" must."""
-    wanted = (index or "").casefold().split()
-    columns = [j for j, name in enumerate(layout.names or []) if name.casefold().split() == wanted]
-    return [j for j in columns[:1] if any(j < len(row) and is_padded(row[j]) for row in rows)]
-
-
-def _parse(path: PathLike, layout: Layout, **options: Any) -> pd.DataFrame:
+def _parse(path: PathLike, layout: Layout, spelled: set[int], **options: Any) -> pd.DataFrame:
     parse = functools.partial(
         pd.read_csv,
         Path(path).absolute(),  # given a path and not a file, pandas may read on several threads
@@ -163,18 +156,20 @@ def _parse(path: PathLike, layout: Layout, **options: Any) -> pd.DataFrame:
         names=range(layout.width),
         header=None,
         index_col=False,
+        dtype=dict.fromkeys(spelled, object),
+        na_values={j: GAP_WORDS for j in range(layout.width) if j not in spelled},
         keep_default_na=False,
         **options,
     )
     try:
-        if layout.width > _MANY_COLUMNS:  # a copy joins the columns, which pandas holds apart
-            return parse(low_memory=False).copy()
-        table = parse()
-        # pandas chooses the types of a large file piece by piece. Reading it in one piece takes
-        # twice the memory, so that is done only when the pieces disagree.
-        objects = (table[j] for j, dtype in table.dtypes.items() if dtype == "object")
-        mixed = any("mixed" in pd.api.types.infer_dtype(column) for column in objects)
-        return parse(low_memory=False) if mixed else table
+        # pandas chooses the types of a large file piece by piece, so a word far down a column of
+        # numbers leaves it half parsed.
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            table = parse(low_memory=layout.width <= _MANY_COLUMNS)
     except pd.errors.ParserError as error:
         detail = str(error).rpartition("C error: ")[2].strip()
         raise UnevenRowsError(f"its rows do not line up: {detail}") from None
+    if words := set(text_columns(table)).difference(spelled):
+        return _parse(path, layout, spelled | words, **options)
+    # A copy joins the columns, which pandas holds apart.
+    return table.copy() if layout.width > _MANY_COLUMNS else table

@@ -1,8 +1,10 @@
 """Codes, such as -999, that stand for a gap in a table."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,17 +21,24 @@ _TEXT_CODE = re.compile(r"\.[.a-z]?|\?|--|n\.a\.|-9+|999+")
 _CODE_AMONG_NUMBERS = re.compile(r"(?i)-|\*|na|missing")
 
 
-def mark_gaps(table: pd.DataFrame, codes: Sequence[str]) -> pd.DataFrame:
-    """Replace the codes by gaps. "NAME=CODE" is a code of that column alone."""
-    table = table.copy(deep=False) if codes else table
-    everywhere = [code for code in codes if "=" not in code]
-    by_column = {name: list(everywhere) for name in (table.columns if everywhere else ())}
+ColumnCodes: TypeAlias = defaultdict[Any, list[str]]
+
+
+def codes_by_column(table: Any, codes: Sequence[str]) -> ColumnCodes:
+    """Return each column's codes. "NAME=CODE" is a code of that column alone."""
+    found = defaultdict[Any, list[str]](partial(list, [code for code in codes if "=" not in code]))
     for name, equals, code in (code.rpartition("=") for code in codes):
         if equals:
-            by_column.setdefault(find_column(table, name), []).append(code)
-    for name, own in by_column.items():
-        if (hidden := _is_code(table[name], own)).any():
-            table[name] = _retyped(table[name].mask(hidden))
+            found[find_column(table, name)].append(code)
+    return found
+
+
+def mark_gaps(table: pd.DataFrame, codes: ColumnCodes) -> pd.DataFrame:
+    """Replace the codes by gaps."""
+    table = table.copy(deep=False)
+    for name in table.columns:
+        if codes[name] and (hidden := _is_code(table[name], codes[name])).any():
+            table[name] = table[name].mask(hidden)
     return table
 
 
@@ -40,14 +49,6 @@ def _is_code(column: pd.Series, codes: Sequence[str]) -> pd.Series:
     if column.dtype.kind != "O":
         return column.isin(numbers if column.dtype.kind in "iuf" else [])
     return column.isin(codes) | pd.to_numeric(column.astype(object), errors="coerce").isin(numbers)
-
-
-def _retyped(column: pd.Series) -> pd.Series:
-    """Return as numbers a column that was text only because of its codes."""
-    if column.dtype.kind != "O":
-        return column
-    numbers = pd.to_numeric(column.astype(object), errors="coerce")
-    return numbers if numbers.count() == column.count() else column
 
 
 def warn_of_codes(path: PathLike, table: pd.DataFrame) -> None:

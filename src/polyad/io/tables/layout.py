@@ -1,171 +1,148 @@
-"""Work out, from its first rows, how a table was saved. What is ambiguous is refused."""
+"""Find where a table begins among the first rows of a file, and what its columns are called."""
 
-import csv
 import itertools
-import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from polyad.io.cells import GAP_WORDS
 from polyad.io.numerals import NUMBER
-from polyad.io.tables.survey_headers import is_survey_monkey, survey_header
+from polyad.io.tables.evidence import Columns, Row, Sign, UnsureHeaderError
+from polyad.io.tables.survey_headers import is_question_row, survey_header
 
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
-"""Cells that mean a gap. "None" is not among them, since it is a common answer."""
+_MOST_NOTES = 100
+"""A header is looked for in this many rows."""
 
-_COMMA_DECIMAL = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_COMMENT = 0.99
+"""A comment with a cell for each column is the header, unless a plain row of names follows."""
 
-_RISING_BY_CHANCE = 5
-"""More numbers than this seldom rise by chance: six do in one row of 720."""
-
-_LONG_ROW = 20
-"""More numbers than this show by their order whether they are an axis or a signal."""
-
-Cells = Sequence[Sequence[str]]
-
-
-class SortedRowError(ValueError):
-    """The first row is numbers in order, which may be names or data."""
+_LONGEST_NAME = 20
+"""A lone cell that is longer is a sequence, and not the name of their column."""
 
 
 class Layout(NamedTuple):
-    """The rows above the data, the column names if there are any, and the number of columns."""
+    """The number of rows above the data, the columns' names if any, and the number of columns.
+
+    `notes` are the rows above the data that are left out, by their number from 1.
+    """
 
     skip: int
     names: list[str] | None
     width: int
+    notes: dict[int, Row]
 
 
-def is_padded(label: object) -> bool:
-    """Whether a label has a leading zero, which it would lose as a number."""
-    return isinstance(label, str) and label[:1] == "0" and label[1:2].isdigit()
-
-
-def split_rows(lines: Sequence[str], separator: str) -> list[list[str]]:
-    """Return the stripped cells of each record."""
-    lines = [line.strip().replace("\t", " ") for line in lines] if separator == " " else lines
-    if any(len(line) > csv.field_size_limit() and separator not in line for line in lines):
-        return [[line.strip()] for line in lines]  # the csv module refuses so long a cell
-    try:
-        rows = csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t")
-        return [[cell.strip() for cell in row] for row in rows]
-    except csv.Error as error:
-        raise ValueError(f"it is not a table of text ({error})") from None
-
-
-def find_separator(lines: Sequence[str], spaces: bool) -> str:
-    """Return the separator that cuts the most rows into one number of cells.
-
-    A comma comes last on a tie, since beside another separator it marks decimals. If `spaces`
-    may separate cells, they do so where nothing else cuts half the rows.
-    """
-
-    def evenness(separator: str) -> int:
-        try:
-            widths = Counter(len(row) for row in split_rows(lines, separator) if any(row))
-        except ValueError:
-            return 0
-        width, count = (widths.most_common(1) or [(1, 0)])[0]
-        return count if width > 1 else 0
-
-    best = max("\t;|,", key=evenness)
-    half = sum(bool(line.strip()) for line in lines) / 2
-    if spaces and evenness(best) < half < evenness(" "):
-        return " "
-    return best if evenness(best) else ","
-
-
-def find_layout(rows: Cells, header: bool | None) -> Layout:
-    """Skip titles and notes: the table begins at the first row about as full as the rest."""
-    filled = [sum(map(bool, row)) for row in rows]
-    if not any(filled):
-        raise ValueError("the table is empty")
-    used = sorted(count for count in filled if count)
-    # The upper quartile is a full row even in a table with many gaps.
-    typical = used[(len(used) - 1) * 3 // 4 + (len(used) == 2)]
-    first = next(
-        i
-        for i, count in enumerate(filled)
-        if is_survey_monkey(rows[i])
-        or (count >= max(typical - 1, min(typical, 2)) and not _is_remark(rows[i], rows[i + 1 :]))
-    )
-    names, extra = survey_header(rows[first], rows[first + 1 :])
-    body = [row for row in rows[first + 1 + extra :] if any(row)]
-    width = Counter(map(len, body or [rows[first]])).most_common(1)[0][0]
-    if header is None:
-        header = bool(extra) or is_header(rows[first], body)
-    if not header:
-        if any(NUMBER.fullmatch(row[0] or "".join(row)) for row in rows[:first] if row):
-            raise ValueError("the first rows are numbers with many gaps; add a header row")
-        return Layout(first, None, max(width, len(rows[first])))
-    if len(names) == width - 1 and any(row[-1] for row in body):
+def find_layout(rows: Sequence[Row], header: bool | None) -> Layout:
+    """Return the layout of a table. A row that could be a record is never left out."""
+    used, columns = _used(rows), Columns(rows)
+    lengths = Counter(len(rows[i]) for i in used)
+    width = max(lengths, key=lambda length: length * lengths[length])
+    first = None if header is False else _find_names(rows, used, width, columns)
+    if first is None or not (header or _is_header(rows, first, columns)):
+        above = itertools.takewhile(lambda i: _is_note(rows, i, width, columns), used[:-1])
+        first = used[len(list(above))]
+        if header is None and _is_header(rows, first, columns):  # but it names few columns
+            raise UnsureHeaderError(rows[first][0])
+        if not header:
+            width = max(width, len(rows[first]))
+            return Layout(first, None, width, _notes(rows, range(first)))
+    names, extra, unused = survey_header(rows[first], rows[first + 1 :], columns)
+    skip = first + 1 + extra
+    body = [row for row in rows[skip:] if any(row)]
+    if names[0] == "#" and all(len(row) == len(names) - 1 for row in body):
+        del names[0]  # NumPy's savetxt writes the header as a comment
+    elif len(names) == width - 1 and any(row[-1] for row in body) and _are_row_names(body):
         names.insert(0, "")  # R writes no name above its row names
     # pandas would cut a first row of data that is longer than the others, and only warn.
-    width = max(width, len(names), *map(len, body[:1]))
-    return Layout(first + 1 + extra, names + [""] * (width - len(names)), width)
+    width = max([len(names), *map(len, body[:1]), *([width] if body[1:] else [])])
+    notes = _notes(rows, [*range(first), *range(skip - unused, skip)])
+    return Layout(skip, names + [""] * (width - len(names)), width, notes)
 
 
-def _is_remark(row: Sequence[str], later: Cells) -> bool:
-    """Whether a row is a comment, or a title that a blank line and a row of names follow."""
-    following = next((cells for cells in later if any(cells)), None)
-    if following is None:
-        return False
-    named = not any(NUMBER.fullmatch(cell) for cell in following)
-    shorter = sum(map(bool, row)) < sum(map(bool, following)) and bool(row[0])
-    return row[0].startswith("# ") or (named and shorter and (not any(later[0]) or not row[-1]))
+def ragged_layout(rows: Sequence[Row], header: bool | None) -> Layout:
+    """Return the layout of rows of any length, each of which is a sequence."""
+    used = _used(rows)
+    words = Counter(cell for i in used for cell in rows[i] if not NUMBER.fullmatch(cell))
+    width = max(len(rows[i]) for i in used)
+
+    def is_title(i: int) -> bool:
+        lone = width > 1 and not any(rows[i][1:]) and words[rows[i][0]] == 1
+        return _is_comment(rows[i]) or (lone and header is not False)
+
+    first = used[len(list(itertools.takewhile(is_title, used[:-1])))]
+    row, notes = rows[first], _notes(rows, range(first))
+    width = max(map(len, rows[first:]))
+    if header is None:  # names do not repeat, and are no symbols of any step
+        cells = [cell for cell in row if cell not in GAP_WORDS]
+        is_steps = len(set(cells)) < len(cells) or all(words[cell] > 1 for cell in cells)
+        is_steps |= len(cells) == 1 and len(cells[0]) > _LONGEST_NAME
+        header = not is_steps and Columns(rows[first:]).is_header(row)
+    names = [row[0], *((j < len(row) and row[j]) or f"column {j + 1}" for j in range(1, width))]
+    return Layout(first + header, names if header else None, width, notes)
 
 
-def is_header(row: Sequence[str], body: Cells) -> bool:
-    """Whether a row holds the names of the columns below it."""
-    cells = [(j, cell) for j, cell in enumerate(row) if cell not in MISSING]
-    if cells and all(NUMBER.fullmatch(cell) for _, cell in cells):
-        if trend := _trend(_as_floats(cells)):
-            raise SortedRowError(
-                f"the first row is {trend} numbers, which may be names or data; say which with "
-                "--header or --no-header"
-            )
-        return False
-    if len(cells) > _LONG_ROW and all(NUMBER.fullmatch(cell) for _, cell in cells[1:]):
-        numbers = _as_floats(cells[1:])  # names are not negative, and do not repeat
-        if not _trend(numbers) and (min(numbers) < 0 or len(set(numbers)) < len(numbers) / 2):
-            return False
-
-    # Names do not come again further down their columns, as answers do.
-    others = [other for other in body if other != row]
-
-    def is_data(j: int, cell: str) -> bool:
-        column = (other[j] for other in others if j < len(other))
-        return bool(NUMBER.fullmatch(cell)) or cell in column
-
-    if all(is_data(j, cell) for j, cell in cells):
-        return False
-    if len(cells) > 2 and all(is_data(j, cell) for j, cell in cells[1:]) and row[0]:
-        raise ValueError(
-            "the first row may be names or data; say which with --header or --no-header"
-        )
-    return True
+def _used(rows: Sequence[Row]) -> list[int]:
+    """Return the places of the rows that are not empty, or Excel's line "sep=;"."""
+    if used := [i for i, row in enumerate(rows) if any(row) and not _is_hint(row)]:
+        return used
+    raise ValueError("the table is empty")
 
 
-def _as_floats(cells: Sequence[tuple[int, str]]) -> list[float]:
-    return [float(cell.replace(",", ".")) for _, cell in cells]
+def _find_names(rows: Sequence[Row], used: list[int], width: int, columns: Columns) -> int | None:
+    """Return the row, down to the first record, that names the most columns, and at least half."""
+    filled = {j for i in used[len(used) // 2 :] for j, cell in enumerate(rows[i]) if cell}
+    best, most = None, 0.5
+    for i, following in zip(used[:_MOST_NOTES], [*used[1:], used[-1]], strict=False):
+        if is_question_row(rows[i], rows[following], columns):
+            return i
+        if (share := _share_named(rows[i], filled, width)) <= 0.5:
+            continue
+        is_names = columns.is_names(rows[i]) and any(rows[i][1:]) and any(rows[i][:-1])
+        ends_preamble = share == 1 and not any(rows[i - 1]) and (is_names or most < _COMMENT)
+        if best is None or ends_preamble or (share > most and is_names):
+            best, most = i, share
+        if columns.is_record(rows[i]):
+            break
+    return best
 
 
-def _trend(numbers: Sequence[float]) -> str | None:
-    """Return "rising" or "falling" for numbers in the order of years or of wavenumbers."""
-    steps = {round(b - a, 9) for a, b in itertools.pairwise(numbers)}
-    counting = len(steps) == 1 and numbers[0] % 1 == 0
-    if steps and min(steps) > 0 and (counting or len(numbers) > _RISING_BY_CHANCE):
-        return "rising"
-    return "falling" if len(numbers) > _LONG_ROW and max(steps) < 0 else None
+def _share_named(row: Row, filled: set[int], width: int) -> float:
+    """Return the share of the `filled` columns to which a row would give a name."""
+    if _is_comment(row):
+        cells = row[1:] if row[0] == "#" and len(row) > width else row
+        return _COMMENT * (len(cells) == width and all(cells[j] for j in filled if j < width))
+    named = {0, *(j for j, cell in enumerate(row) if cell)}  # row names need no name
+    return (len(named & filled) - sum(map(bool, row[width:]))) / len(filled)
 
 
-def find_decimal(rows: Cells) -> str:
-    """Return the decimal mark."""
-    cells = [c for row in rows for c in row if "," in c and _COMMA_DECIMAL.fullmatch(c)]
-    if cells and all(_GROUPED.fullmatch(cell) for cell in cells):
-        raise ValueError(
-            f"in {cells[0]!r} the comma may mark decimals or thousands; use --decimal , or save "
-            "without thousands separators"
-        )
-    return "," if cells else "."
+def _is_header(rows: Sequence[Row], first: int, columns: Columns) -> bool:
+    row, columns = rows[first], Columns(rows[first:]) if first else columns
+    is_survey = survey_header(row, rows[first + 1 :], columns)[1] > 0
+    return is_survey or (_is_comment(row) and not columns.is_record(row)) or columns.is_header(row)
+
+
+def _is_note(rows: Sequence[Row], i: int, width: int, columns: Columns) -> bool:
+    """Whether a row is a comment, or is half empty and shows that it is no record."""
+    row = rows[i]
+    if _is_comment(row):
+        return len(row) != width or not any(row[1:])
+    is_sparse = len(row) < width or sum(map(bool, row)) <= width / 2
+    is_apart = len(row) < width or not any(rows[i + 1]) or bool(columns.signs(row)[Sign.NAME])
+    return is_sparse and is_apart and not columns.is_record(row)
+
+
+def _are_row_names(body: Sequence[Row]) -> bool:
+    """Whether the first cells all differ, and are words or whole numbers."""
+    return len({r[0] for r in body if r[0].isdigit() or not NUMBER.fullmatch(r[0])}) == len(body)
+
+
+def _is_comment(row: Row) -> bool:
+    return row[0].partition(" ")[0] == "#"
+
+
+def _is_hint(row: Row) -> bool:
+    return "".join(row).rstrip(",;|").lower() == "sep="
+
+
+def _notes(rows: Sequence[Row], places: Sequence[int]) -> dict[int, Row]:
+    return {i + 1: rows[i] for i in places if any(rows[i]) and not _is_hint(rows[i])}

@@ -3,19 +3,26 @@
 import os
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
 from polyad.io.arrays.named import LARGE_FILE
-from polyad.io.cells import as_categories, as_numbers, respelled, spelling_variants, text_columns
-from polyad.io.extras import optional_module
+from polyad.io.cells import (
+    as_categories,
+    as_numbers,
+    respelled,
+    spelling_variants,
+    text_columns,
+    typed_cells,
+)
 from polyad.io.files import (
     is_many,
     listing,
     matching_files,
+    optional_module,
     parsing,
     reading,
     refuse_options,
@@ -25,8 +32,11 @@ from polyad.io.gap_codes import Codes, split_codes
 from polyad.io.tables import delimited
 from polyad.io.tables.bookkeeping import announce, bookkeeping_columns, empty_columns
 from polyad.io.tables.columns import chosen_columns, find_columns
-from polyad.io.tables.gaps import mark_gaps, warn_of_codes
+from polyad.io.tables.gaps import ColumnCodes, codes_by_column, mark_gaps, warn_of_codes
 from polyad.io.tables.reader import load_table
+
+_Meanings: TypeAlias = dict[Any, dict[Any, Any]]
+"""The value of each distinct cell, by column."""
 
 _PARQUET_BLOCK = "64MiB"
 """The size of a partition in the file: several fit in a worker's memory once they are decoded."""
@@ -64,54 +74,40 @@ def _read_tables(
     frames: Any, paths: Sequence[Path], numeric: bool, case: str | None = None, **options: Any
 ) -> Any:
     with reading(paths[0]):
-        first = load_table(paths[0], numeric=numeric, spared=empty_columns, **options)
+        first = load_table(paths[0], numeric=numeric, case=case, spared=empty_columns, **options)
     columns = list(first.columns)
     if not (options.get("columns") or options.get("set_aside")):
         columns = []  # so that a file with other columns is refused, and not cut to fit
-    options |= {"numeric": numeric, "set_aside": False, "quiet": True}
-    reader = _PartReader(options | {"columns": columns})
-    if not numeric:
-        reader = reader.with_common_types(paths, case)
-    return frames.from_map(
-        reader.read, paths, meta=reader.read(paths[0]).head(0), enforce_metadata=False
-    )
+    options |= {"numeric": numeric, "set_aside": False, "quiet": True, "columns": columns}
+    meanings = None if numeric else _meanings(paths, case, options)
+    read = partial(_read_part, options=options, meanings=meanings)
+    return frames.from_map(read, paths, meta=read(paths[0]).head(0), enforce_metadata=False)
 
 
-@dataclass(frozen=True)
-class _PartReader:
-    """Reads each file of a set alike, with `load_table`'s options and the spellings to merge."""
+def _read_part(path: Path, options: dict[str, Any], meanings: _Meanings | None) -> pd.DataFrame:
+    with reading(path):
+        table = load_table(path, as_text=meanings is not None, **options)
+        if meanings is None:
+            return as_numbers(table)
+        return as_categories(respelled(table, meanings), "keep")
 
-    options: dict[str, Any]
-    variants: dict[Any, dict[str, str]] = field(default_factory=dict)
 
-    def read(self, path: Path) -> pd.DataFrame:
+def _meanings(paths: Sequence[Path], case: str | None, options: dict[str, Any]) -> _Meanings:
+    """Look through every file, and type each column's distinct cells together.
+
+    Otherwise the answer 1 of one file and the answer "1" of another would be two categories.
+    """
+    found: _Meanings = defaultdict(dict)
+    for path in paths:
         with reading(path):
-            table = load_table(path, **self.options)
-            if self.options["numeric"]:
-                return as_numbers(table)
-            return as_categories(respelled(table, self.variants), "keep")
-
-    def with_common_types(self, paths: Sequence[Path], case: str | None) -> "_PartReader":
-        """Look through every file, since a column that is text in any must be text in all.
-
-        Otherwise the answer 1 of one file and the answer "1" of another would be two categories.
-        """
-        kinds: dict[Any, set[str]] = defaultdict(set)
-        texts: dict[Any, dict[Any, None]] = defaultdict(dict)
-        for table in map(self.read, paths):
-            for name in table.columns[table.notna().any()]:
-                kinds[name].add(_kind(table[name]))
-            for name in text_columns(table):
-                texts[name] |= dict.fromkeys(table[name].dropna().unique())
-        distinct = pd.DataFrame(
-            {name: pd.Series([*cells], dtype=object) for name, cells in texts.items()}
-        )
-        as_text = [name for name, found in kinds.items() if len(found) > 1]
-        return _PartReader(self.options | {"as_text": as_text}, spelling_variants(distinct, case))
-
-
-def _kind(column: pd.Series) -> str:
-    return "number" if column.dtype.kind in "iuf" else str(pd.api.types.infer_dtype(column))
+            table = load_table(path, as_text=True, **options)
+        for name in text_columns(table):
+            found[name] |= dict.fromkeys(table[name].dropna().unique().tolist())
+    for name, cells in found.items():
+        typed = typed_cells(list(cells), case)
+        usual = spelling_variants(pd.DataFrame({name: typed}), case).get(name, {})
+        cells.update(zip(list(cells), map(usual.get, typed, typed), strict=True))
+    return dict(found)
 
 
 def _read_parquet(
@@ -131,8 +127,8 @@ def _read_parquet(
         list(map(str, paths)), blocksize=_PARQUET_BLOCK, dataset={"schema": schema}
     )
     kept = find_columns(frame, keep)
+    codes = codes_by_column(frame, split_codes(missing))
     frame = frame[chosen_columns(frame, columns, ignore)]
-    codes = split_codes(missing)
     first = mark_gaps(frame.partitions[0].compute(), codes)
     kept += empty_columns(first)
     found = bookkeeping_columns(first, numeric, kept) if set_aside and not columns else {}
@@ -144,7 +140,7 @@ def _read_parquet(
     return frame.map_partitions(_tidy_partition, codes, numeric, meta=meta, enforce_metadata=False)
 
 
-def _tidy_partition(table: pd.DataFrame, codes: Sequence[str], numeric: bool) -> pd.DataFrame:
+def _tidy_partition(table: pd.DataFrame, codes: ColumnCodes, numeric: bool) -> pd.DataFrame:
     table = mark_gaps(table, codes)
     return as_numbers(table) if numeric else table
 

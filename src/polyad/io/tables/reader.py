@@ -3,21 +3,40 @@
 import itertools
 import re
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from polyad.io.arrays import named
-from polyad.io.cells import as_categories, as_numbers, text_columns
-from polyad.io.extras import optional_module
-from polyad.io.files import PathLike, parsing, reading, refuse_options, suffix_of
+from polyad.io.cells import (
+    GAP_WORDS,
+    as_categories,
+    as_numbers,
+    plain_cells,
+    recoded,
+    text_columns,
+    typed_cells,
+)
+from polyad.io.files import (
+    HEAD,
+    PathLike,
+    optional_module,
+    parsing,
+    reading,
+    refuse_options,
+    suffix_of,
+)
 from polyad.io.gap_codes import Codes, split_codes
+from polyad.io.numerals import is_number
 from polyad.io.tables import delimited, statistical
 from polyad.io.tables.bookkeeping import announce, bookkeeping_columns
 from polyad.io.tables.columns import chosen_columns, find_column, find_columns
-from polyad.io.tables.gaps import mark_gaps, warn_of_codes
+from polyad.io.tables.evidence import UnsureHeaderError
+from polyad.io.tables.gaps import ColumnCodes, codes_by_column, mark_gaps, warn_of_codes
 from polyad.io.tables.spreadsheets import read_sheet
+from polyad.io.tables.tidying import Source, check_first_record, without_empty_rows
 
 SUFFIXES = (*delimited.SUFFIXES, ".parquet", ".xlsx", *statistical.SUFFIXES, *named.SUFFIXES)
 
@@ -45,8 +64,8 @@ def read_table(
 ) -> pd.DataFrame:
     """Read a table as people and spreadsheets save it. What is ambiguous raises `ValueError`.
 
-    The separator, the decimal mark, a title above the header, the extra header rows of a Qualtrics
-    export and empty rows are found by themselves. Columns may be named in any letter case.
+    The separator, the decimal mark, a title and the extra header rows of a survey export are found
+    by themselves. A warning names what is left out. Columns may be named in any letter case.
 
     Parameters
     ----------
@@ -67,10 +86,10 @@ def read_table(
     encoding : str
         Of a text file that is not UTF-8.
     case : {"keep", "fold"}
-        Whether cells such as "Yes" and "yes" differ. Needed if a column has both.
+        Whether "Yes" and "yes", or 250.1 and 250.10, differ. Needed if a column has both.
     missing : code or sequence of codes
-        What stands for a gap, such as -999 or ".". "age=99" is a code of one column. Without
-        it, a likely code gives a warning.
+        What stands for a gap, such as -999 or ".". "age=99" is a code of one column. With
+        the empty code, as in "region=", words such as NA are values.
     set_aside : bool
         Leave out the columns of ids, timestamps and free text, with a warning that names them.
     keep : sequence of str
@@ -83,27 +102,11 @@ def read_table(
     >>> import pathlib, polyad, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     path = pathlib.Path(folder, "readings.csv")
-    ...     _ = path.write_text("Readings\\n\\nlow;high\\n0,5;2\\n1,5;3\\n")
+    ...     _ = path.write_text("low;high\\n0,5;2\\n1,5;3\\n")
     ...     polyad.io.read_table(path).to_dict("list")
     {'low': [0.5, 1.5], 'high': [2, 3]}
     """
-    return read_cells(
-        path,
-        numeric=numeric,
-        columns=columns,
-        ignore=ignore,
-        index=index,
-        key=key,
-        header=header,
-        separator=separator,
-        decimal=decimal,
-        encoding=encoding,
-        case=case,
-        missing=missing,
-        set_aside=set_aside,
-        keep=keep,
-        transpose=transpose,
-    )
+    return read_cells(**locals())
 
 
 def read_cells(
@@ -111,7 +114,7 @@ def read_cells(
 ) -> pd.DataFrame:
     """Return what `load_table` does, with its cells checked as numbers or as categories."""
     with reading(path):
-        table = load_table(path, numeric=numeric, **options)
+        table = load_table(path, numeric=numeric, case=case, **options)
         return as_numbers(table) if numeric else as_categories(table, case)
 
 
@@ -126,92 +129,118 @@ def load_table(
     set_aside: bool = False,
     keep: Sequence[str] = (),
     transpose: bool = False,
+    case: str | None = None,
+    as_text: bool = False,
     quiet: bool = False,
     spared: Callable[[pd.DataFrame], list[Any]] = lambda table: [],
     check: Callable[[pd.DataFrame], None] = lambda table: None,
     **options: Any,
 ) -> pd.DataFrame:
-    """Read a table and choose its columns, but leave its cells unchecked.
+    """Read a table, choose its columns and type them. Only the chosen ones can stop it.
 
-    The options are those of `read_table` and `read_delimited`. `quiet` gives no warning of
-    likely codes for gaps, `spared` finds more columns to keep, and `check` sees the chosen ones.
+    The options are those of `read_table` and `read_delimited`. `as_text` leaves the numbers of a
+    text file as text, unless they are measurements. `quiet` gives no warning of likely codes for
+    gaps, `spared` finds more columns to keep, and `check` sees the chosen ones. With `keep_empty`,
+    an empty row between others is a record.
     """
-    codes = split_codes(missing)
-    table, value_labels = _read_any(path, index, codes, transpose, **options)
-    if index is not None:
-        table = table.set_index(find_column(table, index))
-    if transpose:
-        table = _transposed(table)
+    source = read_source(path, numeric, index, transpose, **options)
+    table, codes = source.table, split_codes(missing)
     wanted = find_columns(table, columns) + find_columns(table, keep)
-    unwanted = find_columns(table, ignore)
     row_names = _row_name_columns(table, wanted)
-    if row_names and index is None:
-        table = table.set_index(row_names[0], drop=False).rename_axis(None)
-    # The codes come first, so that one may be given for a column that is then left out.
-    table = mark_gaps(table, codes)
-    table = table[[c for c in chosen_columns(table, columns, ignore) if c not in row_names]]
+    label = find_column(table, index) if index and not transpose else next(iter(row_names), None)
+    gaps = codes_by_column(table, codes)
+    if label is not None:
+        labels = _typed(table[[label]], source, gaps, None, as_text)[label]
+        table = table.set_axis(pd.Index(labels).rename(label if index else None))
+    chosen = [name for name in chosen_columns(table, columns, ignore) if name != label]
+    aside = {name: "row names" for name in row_names if name in chosen}
+    table = table[[name for name in chosen if name not in aside]]
     if table.empty:
         raise ValueError("the table has no data")
+    table = mark_gaps(_typed(table, source, gaps, "fold" if numeric else case, as_text), gaps)
     check(table)
     if set_aside and not columns and suffix_of(path) not in named.SUFFIXES:
-        found = bookkeeping_columns(table, numeric, keep=[*wanted, *spared(table)])
-        announce(path, {name: "row names" for name in row_names if name not in unwanted} | found)
-        table = table.drop(columns=list(found)) if found else table
+        aside |= bookkeeping_columns(table, numeric, keep=[*wanted, *spared(table)])
+    announce(path, aside)
+    table = table.drop(columns=list(aside), errors="ignore") if aside else table
+    for name in [name for name in source.doubts if name in table and name not in wanted]:
+        raise ValueError(f"{source.doubts[name]}; name {name!r} in --ignore or in --keep")
     if not quiet:
         warn_of_codes(path, table)
-    if value_labels and not numeric:  # a label, such as "Refused", may be given as a code too
-        labelled = statistical.with_labels(table, value_labels)
-        table = mark_gaps(labelled, [code for code in codes if "=" not in code])
+    if source.decimal and not numeric and not as_text:
+        check_first_record(path, table)
+    for name in table.columns.intersection([] if numeric else list(source.value_labels or ())):
+        table[name] = statistical.with_labels(table[name], source.value_labels[name], gaps[name])
     return table
+
+
+def read_source(
+    path: PathLike, numeric: bool, index: str | None, transpose: bool, **options: Any
+) -> Source:
+    """Return every column of a file, with a row for each sample."""
+    keep_empty = options.pop("keep_empty", False)
+    source = _read_any(path, numeric, index, transpose, **options)
+    if source.decimal and not keep_empty and source.table.shape[1] > 1:
+        source = source._replace(table=without_empty_rows(path, source.table))
+    return Source(_transposed(source.table, index), source.decimal) if transpose else source
 
 
 def _read_any(
     path: PathLike,
+    numeric: bool,
     index: str | None,
-    codes: Sequence[str],
-    transposed: bool,
+    transpose: bool,
     *,
     key: str | None = None,
     header: bool | None = None,
-    as_text: bool | Collection[Any] = False,
     ragged: bool = False,
     **text: Any,
-) -> tuple[pd.DataFrame, statistical.ValueLabels]:
+) -> Source:
     suffix = suffix_of(path)
-    if suffix not in SUFFIXES:
-        raise ValueError(
-            f"polyad does not read {suffix or 'suffixless'} files as tables; it reads "
-            f"{' '.join(SUFFIXES)}"
-        )
+    if suffix in delimited.SUFFIXES:
+        refuse_options("a text file", key=key)
+        read = partial(delimited.read_delimited, path, numeric=numeric, index=index, ragged=ragged)
+        try:
+            return read(header=header, **text)
+        except UnsureHeaderError as error:
+            if transpose and error.trend:  # then the row can only be the samples' labels
+                return read(header=True, **text)
+            raise
     if suffix in statistical.SUFFIXES:
         encoding = text.pop("encoding", None)
         refuse_options(f"a {suffix} file", key=key, header=header, **text)
         return statistical.read_coded(path, encoding)
-    if suffix in delimited.SUFFIXES:
-        refuse_options("a text file", key=key)
-        table = delimited.read_delimited(
-            path,
-            header=header,
-            index=index,
-            gaps=codes,
-            as_text=as_text,
-            ragged=ragged,
-            transposed=transposed,
-            **text,
-        )
-    elif suffix == ".xlsx":
+    if suffix == ".xlsx":
         decimal = text.pop("decimal", None)
         refuse_options("a spreadsheet", **text)
-        table = read_sheet(path, key, header, decimal)
-    elif suffix == ".parquet":
+        return read_sheet(path, key, header, decimal)
+    if suffix == ".parquet":
         refuse_options("a Parquet file", key=key, header=header, **text)
         optional_module("pyarrow", "formats", "a Parquet file")
         with parsing("Parquet file"):
-            table = pd.read_parquet(path).rename(columns=str)
-    else:
+            return Source(pd.read_parquet(path).rename(columns=str))
+    if suffix in named.SUFFIXES:
         refuse_options("an array", header=header, **text)
-        table = _read_matrix(path, key)
-    return table, {}
+        return Source(_read_matrix(path, key))
+    raise ValueError(
+        f"polyad does not read {suffix or 'suffixless'} files as tables; it reads "
+        f"{' '.join(SUFFIXES)}"
+    )
+
+
+def _typed(
+    table: pd.DataFrame, source: Source, gaps: ColumnCodes, case: str | None, as_text: bool
+) -> pd.DataFrame:
+    """Return the table with the gaps and the numbers that its text stands for."""
+
+    def convert(name: Any, cells: list[Any]) -> list[Any]:
+        cells = plain_cells(cells, name, gaps[name], source.decimal)
+        return typed_cells(cells, case) if source.decimal and not as_text else cells
+
+    table = table.copy(deep=False)
+    for name in text_columns(table) if source.decimal or source.value_labels is not None else ():
+        table[name] = recoded(table[name], partial(convert, name))
+    return table
 
 
 def _row_name_columns(table: pd.DataFrame, wanted: Collection[Any]) -> list[Any]:
@@ -220,14 +249,19 @@ def _row_name_columns(table: pd.DataFrame, wanted: Collection[Any]) -> list[Any]
     return [name for name in front if name not in wanted]
 
 
-def _transposed(table: pd.DataFrame) -> pd.DataFrame:
-    """Swap rows and columns. A first column of names gives the new header."""
-    first = table.columns[0] if table.shape[1] else None
-    if text_columns(table) == [first] or _UNNAMED.fullmatch(str(first)):
-        table = table.set_index(first)
+def _transposed(table: pd.DataFrame, index: str | None) -> pd.DataFrame:
+    """Swap rows and columns. The column `index`, or a first one of words, gives the new header."""
+    first = find_column(table, index) if index else next(iter(table.columns), None)
+    words = [name for name in text_columns(table)[:HEAD] if _has_only_words(table[name])]
+    if index or words == [first] or _UNNAMED.fullmatch(str(first)):
+        table = table.set_axis(table[first].tolist()).drop(columns=first)
     if table.index.has_duplicates:
         raise ValueError(f"two rows are named {table.index[table.index.duplicated()][0]!r}")
     return table.T.infer_objects().rename_axis(columns=None)
+
+
+def _has_only_words(column: pd.Series) -> bool:
+    return not any(cell in GAP_WORDS or is_number(cell) for cell in map(str, column))
 
 
 def _read_matrix(path: PathLike, key: str | None) -> pd.DataFrame:

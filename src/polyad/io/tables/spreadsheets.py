@@ -2,46 +2,39 @@
 
 import pandas as pd
 
-from polyad.io.cells import text_columns
-from polyad.io.extras import optional_module
-from polyad.io.files import HEAD, PathLike, choose, is_description, parsing
-from polyad.io.numerals import NUMBER
-from polyad.io.tables.layout import MISSING, find_decimal, find_layout
-from polyad.io.tables.tidying import tidied
+from polyad.io.files import (
+    HEAD,
+    PathLike,
+    choose,
+    is_description,
+    listing,
+    optional_module,
+    parsing,
+    warn_about,
+)
+from polyad.io.numerals import find_decimal
+from polyad.io.tables.layout import find_layout
+from polyad.io.tables.tidying import Source, text_rows, tidied
 
 
-def read_sheet(
-    path: PathLike, key: str | None, header: bool | None, decimal: str | None
-) -> pd.DataFrame:
+def read_sheet(path: PathLike, key: str | None, header: bool | None, decimal: str | None) -> Source:
     """Read the table on the sheet that `key` names, or on the only one that holds data."""
     sheet = sheet_cells(path, key)
-    layout = find_layout(as_text_rows(sheet[:HEAD]), header)
-    table = tidied(sheet[layout.skip :].infer_objects(), layout.names)
-    for name in text_columns(table):  # numbers that were pasted as text
-        cells = table[name].dropna().astype(str)
-        numbers = cells.str.contains(",").any() and all(map(NUMBER.fullmatch, cells))
-        if numbers and (decimal or find_decimal([cells.tolist()])) == ",":
-            table[name] = cells.str.replace(",", ".").astype(float)
-    return table
+    layout = find_layout(text_rows(sheet[:HEAD]), header)
+    cells = sheet[layout.skip :]
+    pasted = (cell for cell in cells[:HEAD].to_numpy().flat if isinstance(cell, str))
+    return tidied(path, cells.infer_objects(), layout, find_decimal(pasted, decimal))
 
 
 def sheet_cells(path: PathLike, key: str | None) -> pd.DataFrame:
     """Return every cell of a sheet, with its titles and empty rows."""
     optional_module("openpyxl", "formats", "a spreadsheet")
+    options = {"header": None, "dtype": object, "na_values": [""], "keep_default_na": False}
     with parsing("spreadsheet"):
-        sheets = pd.read_excel(
-            path,
-            sheet_name=None,
-            header=None,
-            dtype=object,
-            na_values=MISSING,
-            keep_default_na=False,
-            engine="openpyxl",
-        )
+        sheets = pd.read_excel(path, sheet_name=None, engine="openpyxl", **options)
     used = [name for name, cells in sheets.items() if cells.size]
-    return choose(sheets, [n for n in used if not is_description(n)] or used, key, "sheet")
-
-
-def as_text_rows(cells: pd.DataFrame) -> list[list[str]]:
-    """Return cells as a text file would spell them."""
-    return [[str(cell).strip() for cell in row] for row in cells.to_numpy(object, na_value="")]
+    likely = [name for name in used if not is_description(name)] or used
+    sheet = choose(sheets, likely, key, "sheet")
+    if key is None and (others := [name for name in used if name not in likely]):
+        warn_about(path, f"left out the sheet {listing(others)}; --key chooses a sheet")
+    return sheet

@@ -1,40 +1,35 @@
 """The files of Stata and SPSS, in which an answer is a code with a label."""
 
 import os
-from typing import Any, TypeAlias
+from collections import Counter
+from typing import Any
 
 import pandas as pd
 
 from polyad.io.cells import as_text
-from polyad.io.extras import optional_module
-from polyad.io.files import PathLike, parsing, suffix_of
-from polyad.io.tables.tidying import stripped
+from polyad.io.files import PathLike, optional_module, parsing, suffix_of
+from polyad.io.tables.tidying import Source, stripped
 
 SUFFIXES = (".dta", ".sav", ".zsav")
 
-ValueLabels: TypeAlias = dict[str, dict[Any, str]]
-"""The label of each code, by column."""
 
-
-def read_coded(path: PathLike, encoding: str | None) -> tuple[pd.DataFrame, ValueLabels]:
+def read_coded(path: PathLike, encoding: str | None) -> Source:
     """Return the codes and their labels. Values that the file declares missing are gaps."""
     stata = suffix_of(path) == ".dta"
-    kind = "Stata file" if stata else "SPSS file"
     pyreadstat = optional_module("pyreadstat", "formats", "a Stata or SPSS file")
     read = pyreadstat.read_dta if stata else pyreadstat.read_sav
-    with parsing(kind):
+    with parsing("Stata file" if stata else "SPSS file"):
         table, metadata = read(os.fspath(path), encoding=encoding)
-    return stripped(table.infer_objects()), metadata.variable_value_labels
+    return Source(stripped(table.infer_objects()), value_labels=metadata.variable_value_labels)
 
 
-def with_labels(table: pd.DataFrame, value_labels: ValueLabels) -> pd.DataFrame:
-    """Replace the codes that have a label by it. Two codes with one label stay apart."""
-    table = table.copy(deep=False)
-    for name in table.columns.intersection(list(value_labels)):
-        labels = pd.Series(value_labels[name], dtype=object)
-        shared = labels.duplicated(keep=False)
-        labels[shared] = [f"{label} ({code})" for code, label in labels[shared].items()]
-        if (labelled := table[name].isin(labels.index)).any():
-            codes = table[name].map(as_text, na_action="ignore").astype(object)
-            table[name] = codes.mask(labelled, table[name].map(labels))
-    return table
+def with_labels(column: pd.Series, labels: dict[Any, str], gaps: list[str]) -> pd.Series:
+    """Return categories in the order of their codes. Two codes with one label stay apart."""
+    codes = [code for code in sorted(column.dropna().unique()) if labels.get(code) not in gaps]
+    if not labels.keys() & set(column.unique()):
+        return column
+    names = [labels.get(code, as_text(code)) for code in codes]
+    uses = Counter(names)
+    names = [f"{n} ({as_text(c)})" if uses[n] > 1 else n for n, c in zip(names, codes, strict=True)]
+    places = pd.Index(codes).get_indexer(column)
+    return pd.Series(pd.Categorical.from_codes(places, names, ordered=True), column.index)

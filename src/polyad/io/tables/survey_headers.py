@@ -3,6 +3,9 @@
 import re
 from collections.abc import Sequence
 
+from polyad.io.files import letters_of
+from polyad.io.tables.evidence import Columns, Row
+
 _IMPORT_ID = re.compile(r"\{\s*.ImportId.")
 _RESTATED = {"startdate", "enddate", "recordeddate", "responseid"}
 """Columns that the second header row of a Qualtrics export names again, in words."""
@@ -10,47 +13,34 @@ _RESTATED = {"startdate", "enddate", "recordeddate", "responseid"}
 _LEGACY_NAME = re.compile(r"V\d+")
 """Older Qualtrics exports number their own columns, and name them in the second row."""
 
-_SURVEY_MONKEY = ["respondentid", "collectorid"]
-_NO_PART = ("", "Response", "Open-Ended Response")
+_NO_PART = {"Response", "Open-Ended Response"}
 """What SurveyMonkey writes under a question that has only one part."""
 
 
-def letters_of(name: object) -> str:
-    """Return a name in lower case without its spaces and punctuation."""
-    return "".join(filter(str.isalnum, str(name).casefold()))
+def is_question_row(row: Row, second: Row, columns: Columns) -> bool:
+    """Whether SurveyMonkey's questions stand in a row, and their parts in the second."""
+    is_marked = letters_of(row[0]) == "respondentid" or bool(_NO_PART.intersection(second))
+    fits = bool(row[0]) and any(row[1:]) and not second[0]
+    return is_marked and fits and not (all(row) and columns.is_record(second))
 
 
-def is_survey_monkey(row: Sequence[str]) -> bool:
-    """Whether a row is SurveyMonkey's header, which may have too many empty cells to look so."""
-    return [*map(letters_of, row[:2])] == _SURVEY_MONKEY
-
-
-def survey_header(names: Sequence[str], later: Sequence[Sequence[str]]) -> tuple[list[str], int]:
-    """Return the names of the columns, and how many of the `later` rows belong to the header."""
-    used = [i for i, row in enumerate(later) if any(row)][:2]
-    if not used:
-        return list(names), 0
-    second = later[used[0]]
-    if is_survey_monkey(names) and not second[0]:
-        return _with_parts(names, second), used[0] + 1
+def survey_header(names: Row, later: Sequence[Row], columns: Columns) -> tuple[list[str], int, int]:
+    """Return the columns' names, how many `later` rows are no data, and how many give no names."""
+    if not (used := [i for i, row in enumerate(later) if any(row)][:2]):
+        return list(names), 0, 0
+    second, extra = later[used[0]], used[0] + 1
+    pairs = list(zip(names, second, strict=False))
+    if is_question_row(names, second, columns):
+        joined, question = [], ""
+        for cell, part in pairs:  # a question stands only above its first part
+            question = cell or question
+            joined.append(f"{question}: {part}" if part and part not in _NO_PART else cell)
+        return [*joined, *names[len(pairs) :]], extra, 0
     for i in used:
         if any(map(_IMPORT_ID.match, later[i])):
-            return list(names), i + 1
+            return list(names), i + 1, i + 1
     if _LEGACY_NAME.fullmatch(names[0]) and letters_of(second[0]) == "responseid":
-        pairs = zip(names, second, strict=False)
-        return [cell if _LEGACY_NAME.fullmatch(name) else name for name, cell in pairs], used[0] + 1
-    restated = (  # a spreadsheet has the questions, but no import ids
-        name != cell and letters_of(name) == letters_of(cell)
-        for name, cell in zip(names, second, strict=False)
-        if letters_of(name) in _RESTATED
-    )
-    return list(names), used[0] + 1 if any(restated) else 0
-
-
-def _with_parts(questions: Sequence[str], parts: Sequence[str]) -> list[str]:
-    """Join each part to its question, which stands only above the first."""
-    names, question = [], ""
-    for cell, part in zip(questions, parts, strict=False):
-        question = cell or question
-        names.append(question if part in _NO_PART else f"{question}: {part}")
-    return names
+        return [cell if _LEGACY_NAME.fullmatch(name) else name for name, cell in pairs], extra, 0
+    # A spreadsheet has the questions, but no import ids.
+    restated = any(a != b and letters_of(a) in _RESTATED & {letters_of(b)} for a, b in pairs)
+    return list(names), extra * restated, extra * restated

@@ -1,6 +1,7 @@
 """A table with a row for each entry or event: some columns of labels, and one of values."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy.sparse import coo_array
 
 from polyad.algebra.namespace import HostArray
 from polyad.io.arrays.tns import sparse_from
-from polyad.io.cells import as_numbers, respelled, spelling_variants
+from polyad.io.cells import as_numbers, recoded, respelled, spelling_variants, typed_cells
 from polyad.io.files import (
     HEAD,
     PathLike,
@@ -21,11 +22,10 @@ from polyad.io.files import (
     refuse_options,
     warn_about,
 )
-from polyad.io.gap_codes import Codes, split_codes, warn_of_array_codes
+from polyad.io.gap_codes import Codes, mark_array_gaps, split_codes, warn_of_array_codes
+from polyad.io.numerals import NUMBER
 from polyad.io.tables.bookkeeping import announce, event_ids, remarks
 from polyad.io.tables.columns import find_column, find_columns
-from polyad.io.tables.gaps import mark_gaps
-from polyad.io.tables.layout import is_padded
 from polyad.io.tables.reader import SUFFIXES as TABLE_SUFFIXES
 from polyad.io.tables.reader import load_table
 from polyad.io.tensors.label_order import label_order
@@ -66,6 +66,9 @@ def read_long_table(
     """
     if absent not in (None, "missing", "zero"):
         raise ValueError(f"absent must be 'missing' or 'zero', not {absent!r}")
+    # A code that is a number is one of the values alone, since it may also be a label.
+    numbers = [code for code in split_codes(missing) if NUMBER.fullmatch(code)]
+    options["missing"] = [code for code in split_codes(missing) if code not in numbers]
     table = _rows_of(path, options)
     with naming(path):
         keep = (
@@ -74,18 +77,19 @@ def read_long_table(
         if value is None and table.columns[-1] in remarks(table):
             table = _set_aside(path, table, {table.columns[-1]: "free text"}, keep)
         if count:
-            refuse_options("--count", value=value, sum=add or None, missing=split_codes(missing))
+            refuse_options("--count", value=value, sum=add or None, missing=numbers)
             _doubt_tallies(path, table, keep)
             labels, values = table, np.ones(len(table))
         else:
             name = _value_column(table, value)
-            labels, values = table.drop(columns=name), _values(path, table[[name]], missing)
+            labels, values = table.drop(columns=name), _values(path, table[[name]], numbers)
         if count or add:
             ids = dict.fromkeys(event_ids(labels), "differs from row to row")
             labels, values = _with_labels(path, _set_aside(path, labels, ids, keep), values)
         if labels.shape[1] < 2:
             hint = "" if count else f" beside its values; {_EVENTS}"
             raise ValueError(f"a long table needs two or more columns of labels{hint}")
+        labels = labels.apply(_as_labels, case=case)
         labels = respelled(labels, spelling_variants(labels, case))
         codes, axes = zip(
             *(_axis(column, count or add) for _, column in labels.items()), strict=True
@@ -159,8 +163,8 @@ def _value_column(table: pd.DataFrame, value: str | None) -> Any:
     return last.name
 
 
-def _values(path: PathLike, column: pd.DataFrame, missing: Codes) -> HostArray:
-    values: HostArray = as_numbers(mark_gaps(column, split_codes(missing))).to_numpy()[:, 0]
+def _values(path: PathLike, column: pd.DataFrame, codes: list[str]) -> HostArray:
+    values = mark_array_gaps(as_numbers(column).to_numpy()[:, 0], codes)
     warn_of_array_codes(path, values)
     return values
 
@@ -178,7 +182,7 @@ def _check_cells(
 ) -> None:
     """Refuse cells that are listed twice, and unlisted ones of which nothing was said."""
     if (repeated := pd.DataFrame(np.transpose(codes)).duplicated().to_numpy()).any():
-        cell = ", ".join(f"{k}={v!r}" for k, v in labels.iloc[repeated.argmax()].items())
+        cell = ", ".join(f"{k}={v!r}" for k, v in labels[repeated].to_dict("records")[0].items())
         raise ValueError(
             f"the cell {cell} is listed more than once; keep one row for each, add up their "
             f"values of {name!r} with --sum, or, {_EVENTS}"
@@ -204,21 +208,19 @@ def _filled(codes: Any, values: HostArray, shape: tuple[int, ...], zeros: bool) 
     return data
 
 
+def _as_labels(column: pd.Series, case: str | None) -> pd.Series:
+    is_text = column.dtype.kind == "O" and not isinstance(column.dtype, pd.CategoricalDtype)
+    return recoded(column, partial(typed_cells, case=case)) if is_text else column
+
+
 def _axis(column: pd.Series, sort_text: bool) -> tuple[Any, Axis]:
-    codes, found = pd.factorize(column)
+    is_ordered = column.dtype.kind in "iuf" or getattr(column.dtype, "ordered", False)
+    codes, found = pd.factorize(column, sort=is_ordered)
     if (codes < 0).any():
         raise ValueError(
             f"row {codes.argmin() + 1} of the data has no label in the column {column.name!r}"
         )
     labels = np.asarray(found)
-    numbers = (
-        np.asarray(pd.to_numeric(labels, errors="coerce"))
-        if labels.dtype.kind in "Oiuf"
-        else labels[:0]
-    )
-    if len(numbers) and not np.isnan(numbers).any() and not any(map(is_padded, labels)):
-        labels, merged = np.unique(numbers, return_inverse=True)
-        codes = merged[codes]
-    elif sort_text and (order := label_order(labels, column.name)):
+    if sort_text and not is_ordered and (order := label_order(labels, column.name)):
         codes, labels = np.argsort(order)[codes], labels[order]
     return codes, Axis(str(column.name), labels)

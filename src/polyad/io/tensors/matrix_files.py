@@ -10,6 +10,7 @@ import numpy as np
 
 from polyad.algebra.namespace import HostArray
 from polyad.io.arrays import named
+from polyad.io.cells import GAP_WORDS
 from polyad.io.files import (
     PathLike,
     matching_files,
@@ -18,11 +19,11 @@ from polyad.io.files import (
     sample_names,
     suffix_of,
     warn_about,
+    warn_of_lines,
 )
 from polyad.io.gap_codes import mark_array_gaps, warn_of_array_codes
 from polyad.io.numerals import NUMBER
 from polyad.io.tables import delimited
-from polyad.io.tables.layout import MISSING
 from polyad.io.tensors.matrix_layout import Matrix, read_matrix_file
 from polyad.runtime.limits import require_memory
 from polyad.tensors.labelled import Axis, LabelledTensor
@@ -44,7 +45,7 @@ def read_matrix_files(
     paths = matching_files(pattern, (*SUFFIXES, *named.SUFFIXES))
     if os.path.isdir(pattern):  # where an array beside text files is likely a saved result
         paths = [path for path in paths if suffix_of(path) in SUFFIXES] or paths
-    gaps = {*MISSING, *(code for code in codes if not NUMBER.fullmatch(code))}
+    gaps = {*GAP_WORDS, *(code for code in codes if not NUMBER.fullmatch(code))}
     matrices: list[Matrix] = []
     for path in paths:
         with reading(path):
@@ -61,7 +62,11 @@ def read_matrix_files(
     if numbers := [code for code in codes if code not in gaps]:
         data = mark_array_gaps(data, numbers)
     warn_of_array_codes(pattern, data)
-    _, rows, columns = matrices[0]
+    _, rows, columns, notes = matrices[0]
+    warn_of_lines(f"{paths[0]} and the files like it", notes)
+    for path, matrix in zip(paths, matrices, strict=True):
+        if matrix.notes.keys() != notes.keys():
+            warn_of_lines(path, matrix.notes)
     for labels in (rows, columns):
         _doubt_names(paths[0], labels)
     names = np.array(sample_names(paths))
@@ -86,7 +91,7 @@ def _doubt_names(path: Path, labels: HostArray | None) -> None:
 
 def _check_grids(paths: Sequence[Path], matrices: Sequence[Matrix]) -> None:
     """Name a file whose labels differ from those that most files have."""
-    grids = [(matrix.values.shape, str(matrix[1:])) for matrix in matrices]
+    grids = [(matrix.values.shape, str(matrix[1:3])) for matrix in matrices]
     usual = grids.index(Counter(grids).most_common(1)[0][0])
     for path, matrix in zip(paths, matrices, strict=True):
         if difference := _difference(matrix, matrices[usual]):
@@ -99,7 +104,7 @@ def _check_grids(paths: Sequence[Path], matrices: Sequence[Matrix]) -> None:
 def _difference(matrix: Matrix, usual: Matrix) -> str | None:
     if matrix.values.shape != usual.values.shape:
         return f"its matrix has the shape {matrix.values.shape}, not {usual.values.shape}"
-    for name, own, other in zip(("row", "column"), matrix[1:], usual[1:], strict=True):
+    for name, own, other in zip(("row", "column"), matrix[1:3], usual[1:3], strict=True):
         if own is None or other is None:
             continue
         if "U" in (own.dtype.kind, other.dtype.kind) or len(own) == 1:

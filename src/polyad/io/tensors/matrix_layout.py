@@ -7,7 +7,7 @@ units and the Cary Eclipse's notes. The Cary repeats the first column before eve
 
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,10 +15,13 @@ import numpy as np
 
 from polyad.algebra.namespace import HostArray
 from polyad.io.files import refuse_options, suffix_of
-from polyad.io.numerals import NUMBER
+from polyad.io.numerals import NUMBER, find_decimal, is_number, with_points
 from polyad.io.tables import delimited
-from polyad.io.tables.layout import Cells, find_decimal, split_rows
-from polyad.io.tables.spreadsheets import as_text_rows, sheet_cells
+from polyad.io.tables.evidence import Row
+from polyad.io.tables.spreadsheets import sheet_cells
+from polyad.io.tables.tidying import text_rows
+
+Cells = Sequence[Row]
 
 _LINES_TRIED = 5
 """The separator is chosen on this many lines with the most digits: a header or two, and data."""
@@ -30,17 +33,21 @@ _LAST_NUMBER = re.compile(r"\d+([.,]\d+)?(?=\D*$)")
 
 
 class Matrix(NamedTuple):
-    """Values, with the labels of their rows and columns if they have any."""
+    """Values, the labels of their rows and columns if any, and the lines that were left out."""
 
     values: HostArray
     rows: HostArray | None = None
     columns: HostArray | None = None
+    notes: Mapping[int, Row] = {}
 
 
 def read_matrix_file(path: Path, gaps: set[str], header: bool | None, **options: Any) -> Matrix:
     """Return the matrix, with its wavelengths rising. `gaps` are the cells that mean a gap."""
     rows, decimal = _read_cells(path, **options)
-    return _find_matrix(rows, decimal, gaps, header)
+    block = _find_block(rows, gaps, header)
+    matrix, names = _find_matrix(rows, block, decimal, gaps, header)
+    used = {*block, names}
+    return matrix._replace(notes={i + 1: r for i, r in enumerate(rows) if any(r) and i not in used})
 
 
 def _read_cells(
@@ -55,7 +62,7 @@ def _read_cells(
     refuse_options("a set of matrix files", **others)
     if suffix_of(path) == ".xlsx":
         refuse_options("a spreadsheet", separator=separator, decimal=decimal, encoding=encoding)
-        return as_text_rows(sheet_cells(path, key)), "."
+        return text_rows(sheet_cells(path, key)), None
     refuse_options("a text file", key=key)
     # Notes have signs such as ° in the instrument's own encoding, and are not needed.
     lines = delimited.read_lines(path, encoding, errors="replace")
@@ -67,27 +74,29 @@ def _read_cells(
         counts = ((sum(bool(NUMBER.fullmatch(cell)) for cell in row), len(row)) for row in rows)
         return sum(numbers for numbers, cells in counts if numbers > _ROW_OF_NUMBERS * cells)
 
-    separator = delimited.checked_marks(separator, decimal) or max("\t;,| ", key=numbers_cut_by)
+    separator = delimited.checked_separator(separator) or max("\t;,| ", key=numbers_cut_by)
     return _split(lines, separator), decimal
 
 
 def _split(lines: Sequence[str], separator: str) -> Cells:
     """Split each line alone, so that a stray quotation mark in a note swallows no other."""
-    return [(split_rows([line], separator) or [[]])[0] for line in lines]
+    return [(delimited.split_rows([line], separator) or [[]])[0] for line in lines]
 
 
-def _find_matrix(rows: Cells, decimal: str | None, gaps: set[str], header: bool | None) -> Matrix:
-    block = _find_block(rows, gaps, header)
-    above = [row for row in reversed(rows[: block[0]]) if any(row)]
-    width = _width(rows[i] for i in block)
+def _find_matrix(
+    rows: Cells, block: list[int], decimal: str | None, gaps: set[str], header: bool | None
+) -> tuple[Matrix, int]:
+    """Return the matrix, and the place of its header."""
+    above = {i: rows[i] for i in reversed(range(block[0])) if any(rows[i])}
+    nearest, width = max(above, default=-1), _width(rows[i] for i in block)
     if header is False:
-        return Matrix(_numbers(rows, block, range(width), gaps, decimal))
+        return Matrix(_numbers(rows, block, range(width), gaps, decimal)), -1
     if width == 3 and (listed := _from_list(rows, block, gaps, decimal)):
-        return listed
+        return listed, nearest
     paired = _is_paired([rows[i] for i in block], width)
     places = range(1, width, 1 + paired)
-    columns = _column_labels(above, len(places))
-    if columns is None and not (above and _is_mostly_numbers(above[0], len(places))):
+    names, columns = _column_labels(above, len(places))
+    if columns is None and not (above and _is_mostly_numbers(above[nearest], len(places))):
         # A number in the corner, or no corner, makes the header look like data.
         columns, block = _wavelengths(rows[block[0]], len(places)), block[1:]
     if columns is None or not block:
@@ -98,7 +107,7 @@ def _find_matrix(rows: Cells, decimal: str | None, gaps: set[str], header: bool 
     values = _numbers(rows, block, places, gaps, decimal)
     labels = _row_labels([rows[i][0] for i in block])
     down, across = (_rising_order(axis) for axis in (labels, columns))
-    return Matrix(values[down][:, across], labels[down], columns[across])
+    return Matrix(values[down][:, across], labels[down], columns[across]), names
 
 
 def _from_list(rows: Cells, block: list[int], gaps: set[str], decimal: str | None) -> Matrix | None:
@@ -157,15 +166,15 @@ def _is_paired(rows: Cells, width: int) -> bool:
     return width > 2 and width % 2 == 0 and all(len(set(row[:width:2])) == 1 for row in rows)
 
 
-def _column_labels(above: Cells, count: int) -> HostArray | None:
+def _column_labels(above: dict[int, Row], count: int) -> tuple[int, HostArray | None]:
     """Return the nearest header that holds wavelengths, or else the nearest that holds names."""
-    for row in above:
+    for i, row in above.items():
         if (wavelengths := _wavelengths(row, count)) is not None:
-            return wavelengths
-    for row in above:
+            return i, wavelengths
+    for i, row in above.items():
         if len(set(names := _header_cells(row, count))) == count:
-            return _texts(names)
-    return None
+            return i, _texts(names)
+    return -1, None
 
 
 def _is_mostly_numbers(row: Sequence[str], count: int) -> bool:
@@ -221,24 +230,24 @@ def _rising_order(labels: HostArray) -> HostArray:
 
 
 def _numbers(
-    rows: Cells,
-    block: list[int],
-    places: range,
-    gaps: set[str],
-    decimal: str | None,
+    rows: Cells, block: list[int], places: range, gaps: set[str], decimal: str | None
 ) -> HostArray:
     """Return the cells at the given places of the block's rows, or name one that is no number."""
-    mark = decimal or find_decimal([rows[i] for i in block])
-    values = np.empty((len(block), len(places)))
-    for i, out in zip(block, values, strict=True):
-        if len(rows[i]) <= places[-1]:
-            raise ValueError(f"line {i + 1} has {len(rows[i])} cells, not {places[-1] + 1}")
-        cells = [rows[i][j] for j in places]
-        try:
-            out[:] = [np.nan if c in gaps else float(c.replace(mark, ".")) for c in cells]
-        except ValueError as error:
-            raise ValueError(
-                f"in line {i + 1}, {str(error).partition(': ')[2]} is not a number; if it stands "
-                "for a gap, name it with --missing"
-            ) from None
-    return values
+    if short := [i for i in block if len(rows[i]) <= places[-1]]:
+        raise ValueError(
+            f"line {short[0] + 1} has {len(rows[short[0]])} cells, not {places[-1] + 1}"
+        )
+    cells = [rows[i][j] for i in block for j in places]
+    filled = [cell for cell in cells if cell not in gaps]
+    values = np.full(len(cells), np.nan)
+    try:
+        plain = with_points(filled, find_decimal(filled, decimal))
+        values[[cell not in gaps for cell in cells]] = np.array(plain, float)
+    except ValueError:
+        if (word := next(itertools.filterfalse(is_number, filled), None)) is None:
+            raise
+        raise ValueError(
+            f"in line {block[cells.index(word) // len(places)] + 1}, {word!r} is not a number; if "
+            "it stands for a gap, name it with --missing"
+        ) from None
+    return values.reshape(len(block), -1)

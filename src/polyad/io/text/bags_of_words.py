@@ -13,10 +13,13 @@ import scipy.sparse
 from polyad.algebra.namespace import HostArray
 from polyad.io.files import (
     PathLike,
+    choose,
+    listing,
     numbered_lines,
     open_text,
     parsing,
     reading,
+    refuse_options,
     stem_of,
     warn_about,
 )
@@ -24,6 +27,8 @@ from polyad.runtime.limits import require_memory
 
 MATRIX_MARKET = (".mtx", ".mm")
 LDAC = (".ldac", ".lda-c")
+
+_GENES = "Gene Expression"
 
 _UCI_START = re.compile(r"(\d+\n){3}\d+\s+\d+\s+[\d.]+(\n|$)")
 _LDAC_LINE = re.compile(r"\d+(\s+\d+:[\d.eE+-]+)*")
@@ -90,10 +95,13 @@ def _ldac_pairs(number: int, line: str) -> HostArray:
     return np.array(line.replace(":", " ").split()[1:], float).reshape(-1, 2)
 
 
-def read_matrix_market(path: PathLike, encoding: str | None, transpose: bool) -> Corpus:
+def read_matrix_market(
+    path: PathLike, encoding: str | None, transpose: bool, key: str | None
+) -> Corpus:
     """Read a matrix with a row for each document, or a column if `transpose`.
 
-    One that has 10x's barcodes and genes beside it always has a column for each cell.
+    One that has 10x's barcodes and genes beside it always has a column for each cell. Of its
+    types of feature, the one that `key` names is read, or else the genes.
     """
     name = Path(path).name
     prefix = name[: name.rfind("matrix.mtx")] if "matrix.mtx" in name else None
@@ -105,15 +113,21 @@ def read_matrix_market(path: PathLike, encoding: str | None, transpose: bool) ->
     barcodes = _beside(path, f"{prefix}barcodes.tsv")
     genes = _beside(path, f"{prefix}features.tsv", f"{prefix}genes.tsv")
     if prefix is None or not barcodes or not genes:
+        refuse_options("a Matrix Market file", key=key)
         return _with_vocabulary(path, counts.T.tocsr() if transpose else counts, encoding)
     cells = pd.Index(_lines(barcodes, encoding), name="barcode")
-    words = _gene_names(_lines(genes, encoding))
-    if counts.shape != (len(words), len(cells)):
+    features = [line.split("\t") for line in _lines(genes, encoding)]
+    if counts.shape != (len(features), len(cells)):
         raise ValueError(
-            f"its shape is {counts.shape}, but {genes.name} has {len(words):,} lines and "
+            f"its shape is {counts.shape}, but {genes.name} has {len(features):,} lines and "
             f"{barcodes.name} has {len(cells):,}"
         )
-    return Corpus(counts.T.tocsr(), words, cells)
+    types = np.array([feature[2] if feature[2:] else _GENES for feature in features])
+    places = {str(kind): np.flatnonzero(types == kind) for kind in np.unique(types)}
+    kept = choose(places, [_GENES] if _GENES in places else [*places], key, "type of feature")
+    if key is None and (others := [kind for kind in places if places[kind] is not kept]):
+        warn_about(path, f"left out the features of type {listing(others)}; --key chooses a type")
+    return Corpus(counts[kept].T.tocsr(), _gene_names([features[j][:2] for j in kept]), cells)
 
 
 def matrix_in(folder: PathLike) -> Path | None:
@@ -124,9 +138,8 @@ def matrix_in(folder: PathLike) -> Path | None:
     return found[0] if found else None
 
 
-def _gene_names(lines: list[str]) -> HostArray:
+def _gene_names(cells: list[list[str]]) -> HostArray:
     """Return the genes' symbols. One that several genes share is followed by each gene's id."""
-    cells = [line.split("\t")[:2] for line in lines]
     shared = pd.Index([cell[-1] for cell in cells]).duplicated(keep=False)
     pairs = zip(cells, shared, strict=True)
     return np.array([f"{cell[-1]} ({cell[0]})" if twice else cell[-1] for cell, twice in pairs])

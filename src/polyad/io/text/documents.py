@@ -146,7 +146,7 @@ def _read_counts(path: PathLike, kind: str, options: dict[str, Any]) -> Corpus:
     if kind == "ldac":
         return bags_of_words.read_ldac(path, **_only(options, what, "encoding"))
     if kind == "matrix market":
-        own = _only(options, what, "encoding", "transpose")
+        own = _only(options, what, "encoding", "transpose", "key")
         return bags_of_words.read_matrix_market(path, **own)
     return _from_array(path, **_only(options, what, "key", "transpose"))
 

@@ -1,12 +1,13 @@
 """Read sequences of symbols or of measurements."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from polyad.algebra.namespace import HostArray
-from polyad.io.cells import as_categories, as_numbers, as_text, text_columns
+from polyad.io.cells import as_categories, as_numbers, recoded, text_columns, typed_cells
 from polyad.io.files import (
     HEAD,
     PLAIN_TEXT,
@@ -21,9 +22,10 @@ from polyad.io.files import (
 from polyad.io.gap_codes import Codes, split_codes
 from polyad.io.tables.bookkeeping import empty_columns, group_ids
 from polyad.io.tables.delimited import UnevenRowsError
-from polyad.io.tables.orientation import WIDE_HINT
 from polyad.io.tables.reader import load_table
 from polyad.io.text import fasta
+
+WIDE_HINT = "if each row is one sequence, use --wide"
 
 _LONGEST_SYMBOL = 20
 """Cells that mostly differ, and are mostly longer than this, hold sequences and not symbols."""
@@ -165,7 +167,7 @@ def _from_steps(
         return _sequence_columns(table)
 
     try:
-        frame = load_table(path, numeric=numeric, spared=spared, **options)
+        frame = load_table(path, numeric=numeric, case=case, spared=spared, **options)
     except UnevenRowsError as error:
         raise ValueError(f"{error}; {WIDE_HINT}") from None
     if not numeric and (found := _sequence_columns(frame)):
@@ -184,7 +186,9 @@ def _from_rows(
     def spared(table: pd.DataFrame) -> list[Any]:
         return _sequence_columns(table) + empty_columns(table)
 
-    frame = load_table(path, numeric=numeric, ragged=True, spared=spared, **options)
+    frame = load_table(
+        path, numeric=numeric, ragged=True, as_text=not numeric, spared=spared, **options
+    )
     if frame.index.has_duplicates:
         raise ValueError(f"two sequences are named {frame.index[frame.index.duplicated()][0]!r}")
     whole = list(frame.columns) if frame.shape[1] == 1 else _sequence_columns(frame)
@@ -199,19 +203,11 @@ def _from_rows(
     if numeric:
         cells = as_numbers(frame).to_numpy()
     else:  # as one column, since a symbol must be spelled alike at every step
-        column = _one_type(pd.Series(frame.to_numpy(object).ravel()))
+        column = recoded(pd.Series(frame.to_numpy(object).ravel()), partial(typed_cells, case=case))
         cells = as_categories(column.to_frame("symbol"), case).to_numpy().reshape(frame.shape)
     lengths = (pd.notna(cells) * np.arange(1, cells.shape[1] + 1)).max(axis=1)
     steps = zip(frame.index, cells, lengths, strict=True)
     return {name: pd.DataFrame(row[:length]) for name, row, length in steps}
-
-
-def _one_type(cells: pd.Series) -> pd.Series:
-    """Return cells as numbers if all are, else as text."""
-    numbers = pd.to_numeric(cells, errors="coerce")
-    if numbers.count() == cells.count():
-        return numbers
-    return cells.map(as_text, na_action="ignore")
 
 
 def _sequence_columns(frame: pd.DataFrame) -> list[Any]:

@@ -7,10 +7,9 @@ import pandas as pd
 
 from polyad.io.files import PathLike, open_text, reading, suffix_of, warn_about
 from polyad.io.tables import delimited
+from polyad.io.text.sequences import WIDE_HINT
 from polyad.models.registry import Entry
 from polyad.runtime.arguments import looks_transposed
-
-WIDE_HINT = "if each row is one sequence, use --wide"
 
 _STEP_NAME = re.compile(r"(?i)(t|time|step|trial|visit|wave|hour|day|week|month|year)[\W_]*\d+")
 _FEWEST_STEPS = 3
