@@ -27,7 +27,7 @@ def kernel(fastmath: bool = True) -> Callable[[Function], Function]:
     return compiled
 
 
-class _ForgivingCache(FunctionCache):
+class _ForgivingCache(FunctionCache):  # type: ignore[misc]
     """Numba's cache on disk. It only saves time, so a damaged file or a full disk is no error."""
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:

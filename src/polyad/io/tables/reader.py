@@ -169,8 +169,9 @@ def load_table(
         warn_of_codes(path, table)
     if source.decimal and not numeric and not as_text:
         check_first_record(path, table)
-    for name in table.columns.intersection([] if numeric else list(source.value_labels or ())):
-        table[name] = statistical.with_labels(table[name], source.value_labels[name], gaps[name])
+    for name, value_labels in ({} if numeric else source.value_labels or {}).items():
+        if name in table:
+            table[name] = statistical.with_labels(table[name], value_labels, gaps[name])
     return table
 
 
