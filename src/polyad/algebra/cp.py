@@ -183,6 +183,8 @@ def normalized(cp: CP) -> CP:
 
 def safely_normalized(cp: CP) -> CP:
     """As `normalized`, for a NumPy model whose columns may be too long or short to square."""
+    if is_complex(cp.weights):
+        cp = CP(np.abs(cp.weights), [cp.factors[0] * phases(cp.weights), *cp.factors[1:]])
     peaks = [np.abs(factor).max(axis=0) for factor in cp.factors]
     scaled = [f / np.where(peak, peak, 1.0) for f, peak in zip(cp.factors, peaks, strict=True)]
     mantissas, exponents = np.frexp([cp.weights, *peaks])

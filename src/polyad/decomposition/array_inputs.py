@@ -31,6 +31,7 @@ from polyad.decomposition.prepared import (
     check_numbers,
     checked_weights,
     floating,
+    from_container,
     power_of_two,
 )
 from polyad.decomposition.sparse_inputs import from_nonzeros, from_observed
@@ -77,8 +78,9 @@ def as_array(data: Any) -> Any:
     """Return a dense tensor as an array of numbers, in its own library if it has one."""
     if hasattr(data, "ndims") and hasattr(data, "full"):  # pyttb
         data = data.full().data if not hasattr(data, "data") else data.data
-    if not is_dask(data) and not array_api_compat.is_array_api_obj(data):
-        data = np.asarray(data)
+    is_array = is_dask(data) or array_api_compat.is_array_api_obj(data)
+    if not is_array or (isinstance(data, np.ndarray) and data.dtype == object):
+        data = from_container(data)
     check_numbers(data)
     if any(map(math.isnan, data.shape)):
         raise ValueError("the Dask array's shape is unknown; call its compute_chunk_sizes() first")
@@ -188,7 +190,7 @@ def checked_mask(mask: Any, shape: tuple[int, ...]) -> HostArray | None:
     """Return a mask as a boolean NumPy array of the tensor's shape."""
     if mask is None:
         return None
-    values = to_host(mask)
+    values = from_container(mask, "the mask")
     if values.shape != shape:
         raise ValueError(f"the mask has shape {values.shape}, but the tensor has shape {shape}")
     if values.dtype != bool and not np.isin(values, (0, 1)).all():

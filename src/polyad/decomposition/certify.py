@@ -7,6 +7,7 @@ import numpy as np
 from polyad.algebra.cp import CP, as_cp, on_host
 from polyad.algebra.namespace import to_host
 from polyad.certificates.certificate import Certificate
+from polyad.decomposition.array_inputs import as_array
 from polyad.decomposition.evidence import gather_evidence
 from polyad.decomposition.options import Posed, pose, start_run
 from polyad.decomposition.result import Decomposition, certificate_from
@@ -85,6 +86,7 @@ def restate(
     """
     model, status, rivals = as_cp(result, unknown=0), Status.CONVERGED, []
     options: dict[str, Any] = {"mask": mask, "weights": weights}
+    tensor = as_array(tensor) if isinstance(tensor, list) else tensor
     if isinstance(result, Decomposition):
         if mask is not None and hasattr(tensor, "where") and hasattr(tensor, "dims"):
             tensor, mask = tensor.where(mask), None  # so that it follows its tensor's labels

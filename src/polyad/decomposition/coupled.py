@@ -15,7 +15,7 @@ from polyad.decomposition.coupled_result import CoupledDecomposition, Coverage
 from polyad.decomposition.finishing import canonical_model
 from polyad.decomposition.inputs import prepare
 from polyad.decomposition.options import Posed, check_ridge, check_solver, start_run
-from polyad.decomposition.prepared import Input
+from polyad.decomposition.prepared import Input, from_container
 from polyad.decomposition.structure import mode_number, modes_of
 from polyad.runtime.arguments import check_count, check_flag, check_positive
 from polyad.runtime.progress import reporter
@@ -25,6 +25,7 @@ from polyad.solvers.constraints import Nonnegative
 from polyad.solvers.ridge import with_ridge
 from polyad.tensors.coupled import CoupledTensor
 from polyad.tensors.labelled import Axis, LabelledTensor, as_labelled, on_common_labels
+from polyad.tensors.weighted import slice_counts
 
 
 def decompose_coupled(
@@ -98,10 +99,7 @@ class _Block(NamedTuple):
     def coverage(self) -> Coverage:
         """Which samples the block has, and whether it has all of each."""
         tensor = self.data.tensor
-        ones = [np.ones((n, 1)) for n in tensor.shape]
-        length = tensor.shape[self.mode]
-        counts = np.broadcast_to(tensor.weights.contract(ones, self.mode), (length, 1))[:, 0]
-        seen = counts > 0.5
+        length, seen = tensor.shape[self.mode], slice_counts(tensor, self.mode) > 0
         return Coverage(
             seen, tensor.observed * length == int(seen.sum()) * math.prod(self.data.shape)
         )
@@ -151,7 +149,7 @@ def _with_labels(tensor: Any) -> Any:
     ]
     if type(tensor.index).__name__ == "RangeIndex":  # these are positions, not labels
         axes[0] = axes[0]._replace(labels=None)
-    return LabelledTensor(tensor.to_numpy(dtype=float, na_value=np.nan), tuple(axes))
+    return LabelledTensor(from_container(tensor), tuple(axes))
 
 
 def _joined(blocks: list[_Block], weights: Any) -> CoupledTensor:

@@ -17,6 +17,7 @@ from polyad.certificates.residual import (
 from polyad.decomposition.options import Posed
 from polyad.decomposition.result import Evidence
 from polyad.solvers.base import Fit, Problem, Run, Status
+from polyad.solvers.degeneracy import CANCELLING, cancellations, observed_gram
 from polyad.solvers.judge import is_exact
 from polyad.solvers.terms import congruences
 
@@ -25,7 +26,10 @@ SAME_COMPONENT = 0.95
 
 RIVALLED = "another optimum, which fits about as well, has other components in their place"
 
-_TESTED_ENTRIES = 2**12
+_AMONG_GAPS = "nearly all of the term lies where nothing was observed"
+_CANCELLING = "the fit is degenerate, and such terms grow while they cancel"
+
+TESTED_ENTRIES = 2**12
 """Along each mode. They show the departures from noise that matter, at little cost to any fit."""
 
 _MOST_ENTRIES = 2**18
@@ -55,11 +59,28 @@ def gather_evidence(posed: Posed, fit: Fit, run: Run) -> Evidence:
     if mode is not None:
         evidence = _with_sample_bars(evidence, posed, fit, [rival.cp for rival in rivals], run)
     lacking = np.flatnonzero(agreement(fit.cp, [rival.cp for rival in rivals]) < SAME_COMPONENT)
+    doubts = dict(evidence.doubts or {}) | dict.fromkeys(lacking.tolist(), RIVALLED)
     kept = rivals[: _RIVAL_NUMBERS // (sum(data.shape) * fit.cp.rank)]
     return evidence._replace(
-        doubts=dict(evidence.doubts or {}) | dict.fromkeys(lacking.tolist(), RIVALLED),
+        doubts=doubts | diverging_terms(problem, fit),
         rivals=tuple((data.widened(f.cp), problem.relative(f.error)) for f in kept),
     )
+
+
+def diverging_terms(problem: Problem, fit: Fit) -> dict[int, str]:
+    """Return, with the reason, the terms that the observed entries do not bound.
+
+    Every half of the samples gives such a term again, so that replication says nothing of it.
+    """
+    reasons: dict[int, str] = {}
+    if fit.status == Status.DEGENERATE:
+        cancelling = np.flatnonzero(cancellations(problem, fit.cp)[:-1] < CANCELLING)
+        reasons = dict.fromkeys(cancelling.tolist(), _CANCELLING)
+    if problem.tensor.observed < math.prod(problem.tensor.shape):
+        seen = np.abs(np.diag(observed_gram(problem, fit.cp)))
+        hidden = np.flatnonzero((seen < CANCELLING**2) & (fit.cp.weights != 0))
+        reasons |= dict.fromkeys(hidden.tolist(), _AMONG_GAPS)
+    return reasons
 
 
 def _of_the_data(posed: Posed, fit: Fit) -> Evidence:
@@ -86,7 +107,8 @@ def _of_the_data(posed: Posed, fit: Fit) -> Evidence:
 
 def _weights_of(posed: Posed) -> HostArray:
     """Return the caller's weights, of length 1 where they repeat; none if entries are listed."""
-    data, weights = posed.data, to_host(posed.problem.entries.entry_weights).real
+    data, tensor = posed.data, posed.problem.tensor
+    weights = to_host(getattr(tensor, "entry_weights", np.ones((1,) * tensor.order))).real
     if weights.ndim < len(data.shape):
         return np.empty(0)
     for mode, (n, rows) in enumerate(zip(data.shape, data.kept or (), strict=False)):
@@ -153,7 +175,7 @@ def _noise_caveat(problem: Problem, fit: Fit) -> str:
     if problem.objective.penalty or np.abs(fit.cp.weights).max() > _ON_THE_BOUND * largest:
         return "the ridge or the bound shrinks the terms by more than the error bars allow for"
     finding = "" if is_exact(problem, fit) else "the residual could not be tested"
-    for test in tests_of_residual(problem, fit, _TESTED_ENTRIES, quick=True):
+    for test in tests_of_residual(problem, fit, TESTED_ENTRIES, quick=True):
         if finding := "" if test.passed else test.finding:
             break
     return finding and (

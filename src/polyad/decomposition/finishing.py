@@ -8,13 +8,14 @@ import numpy as np
 
 from polyad.algebra.canonical import canonical
 from polyad.algebra.cp import CP, join_terms, on_host
-from polyad.algebra.namespace import HostArray, namespace
+from polyad.algebra.namespace import HostArray
 from polyad.decomposition.advice import advice_on, warnings_about
 from polyad.decomposition.evidence import gather_evidence
 from polyad.decomposition.options import Posed
 from polyad.decomposition.result import Decomposition, Scoring
 from polyad.solvers.base import Fit, Problem, Run
 from polyad.solvers.losses import Bernoulli
+from polyad.tensors.weighted import median_weight, unweighted
 
 _NEGLIGIBLE, _NEGLIGIBLE_UNDER_RIDGE = 1e-14, 1e-6
 """Shares of a typical weight under which a term is rounding, and one that a ridge is removing."""
@@ -56,17 +57,20 @@ def build_result(posed: Posed, fit: Fit, run: Run) -> Decomposition:
 
 def _scoring(posed: Posed, cp: CP, weights: HostArray | None) -> Scoring:
     data, problem = posed.data, posed.problem
-    loss, constant = problem.loss, None
+    loss, constant, weight = problem.loss, None, None
     if loss.is_reweighted:
         (constant,) = astuple(problem.adapted(cp).loss)
         constant *= data.scale ** (loss.degree / 2)
+    if constant and loss.degree and data.weight_scale:
+        typical = median_weight(problem.tensor)
+        constant, weight = constant / math.sqrt(typical), typical * data.weight_scale
     units = data.scale ** (loss.degree - 2 / len(data.shape)) if problem.objective.penalty else 0
     penalty = problem.objective.penalty * units * (data.weight_scale or 1)
     shared = None
     if weights is not None and weights.size:  # each sample's own gaps have a weight of 0
         heaviest = weights.max(axis=0, keepdims=True)
         shared = heaviest if np.all((weights == heaviest) | (weights == 0)) else None
-    return Scoring(loss.name, constant, penalty, shared)
+    return Scoring(loss.name, constant, penalty, shared, weight)
 
 
 def canonical_model(problem: Problem, cp: CP) -> CP:
@@ -94,9 +98,7 @@ def _relative_error(posed: Posed, fit: Fit) -> float:
     """Return the norm of the residual over that of the data, with each observed entry once."""
     problem, tensor = posed.problem, posed.problem.tensor
     if posed.data.weight_scale is not None:
-        entries = problem.entries
-        seen = namespace(entries.entry_weights).sign(entries.entry_weights)
-        tensor = entries.with_entries(entries.values, seen)
+        tensor = unweighted(tensor)
     elif problem.loss.is_least_squares:
         return problem.relative(fit.error)
 
@@ -112,6 +114,6 @@ def _mean_deviance(posed: Posed, fit: Fit) -> float:
     deviance = fit.error**2
     if problem.loss.is_reweighted:  # of the entries as they are, which the fit smoothed or drew in
         loss = problem.loss if problem.loss == Bernoulli() else problem.adapted(fit.cp).loss
-        deviance = float(problem.tensor.slice_losses(loss.deviance, fit.cp, 0).sum())
+        deviance = float(loss.slice_deviances(problem.tensor, fit.cp, 0).sum())
     units = math.prod([data.scale] * problem.loss.degree, start=data.weight_scale or 1.0)
     return deviance / problem.tensor.observed * units

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from numbers import Number
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from polyad.algebra.cp import CP, placed_like, safely_normalized
 from polyad.algebra.namespace import Array, HostArray, cast, like, namespace, to_host
+from polyad.runtime.blocks import unmasked
 from polyad.tensors.base import Tensor
 from polyad.tensors.labelled import Axis
 
@@ -141,6 +143,39 @@ def power_of_two(peak: float) -> float:
     return math.ldexp(1.0, math.frexp(peak)[1] - 1)
 
 
+def from_container(data: Any, name: str = "the tensor") -> HostArray:
+    """Return a table, a list of slices or any other array as NumPy's, with NaN for its gaps."""
+    if isinstance(data, np.ndarray) and data.dtype == object and data.ndim == 1:
+        data = list(data)
+    if isinstance(data, list | tuple) and any(hasattr(part, "__len__") for part in data):
+        return _stacked(data, name)
+    array = unmasked(data) if np.ma.isMaskedArray(data) else to_host(data)
+    if array.dtype != object:
+        return np.asarray(array)
+    import pandas as pd
+
+    array = np.where(pd.isna(array), np.nan, array)
+    kinds = set(map(type, array.flat))
+    if not all(issubclass(kind, Number | np.bool_) for kind in kinds):
+        return array
+    is_complex = any(issubclass(kind, complex | np.complexfloating) for kind in kinds)
+    return array.astype(complex if is_complex else float)
+
+
+def _stacked(parts: Sequence[Any], name: str) -> HostArray:
+    slices = [part if isinstance(part, str) else from_container(part, name) for part in parts]
+    for number, part in enumerate(slices):
+        if np.shape(part) != np.shape(slices[0]):
+            raise ValueError(
+                f"the slices of {name} differ in shape: slice 0 has {np.shape(slices[0])}, and "
+                f"slice {number} has {np.shape(part)}; cut them to one shape, or pad them with NaN"
+            )
+    columns = [list(part.columns) for part in parts if hasattr(part, "columns")]
+    if any(own != columns[0] and set(own) == set(columns[0]) for own in columns):
+        raise ValueError(f"the slices of {name} have their columns in different orders; sort them")
+    return np.array(slices)
+
+
 def check_numbers(data: Any) -> None:
     """Refuse an array of text, dates or objects."""
     xp = np if isinstance(data.dtype, np.dtype) else namespace(data)
@@ -160,7 +195,8 @@ def floating(data: Array) -> Array:
 
 def checked_weights(weights: Any, shape: tuple[int, ...]) -> HostArray:
     """Return weights as a float array of the tensor's order, of length 1 where they repeat."""
-    values = np.ma.filled(weights, 0) if np.ma.isMaskedArray(weights) else to_host(weights)
+    values = np.ma.filled(weights, 0) if np.ma.isMaskedArray(weights) else weights
+    values = from_container(values, "weights")
     if values.dtype.kind not in "biuf":
         raise TypeError(f"weights must be an array of real numbers, not of {values.dtype}")
     try:

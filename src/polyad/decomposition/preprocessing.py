@@ -17,7 +17,7 @@ from polyad.algebra.namespace import HostArray, like, namespace, to_host
 from polyad.decomposition.array_inputs import as_array, checked_mask
 from polyad.decomposition.inputs import is_implicit, unlabelled
 from polyad.decomposition.prepared import checked_weights, floating
-from polyad.decomposition.scatter import scatter_mask
+from polyad.decomposition.scatter import scatter_regions
 from polyad.decomposition.sparse_inputs import densified, is_sparse, listed_entries
 from polyad.decomposition.structure import check_groups, modes_of
 from polyad.runtime.blocks import is_dask, unmasked
@@ -42,6 +42,8 @@ class Preprocessing(NamedTuple):
     """The means across the samples, if `center` is 0."""
     scales: HostArray | None = None
     """The root mean square of each slice, unless `scale` is 0."""
+    dark: HostArray | None = None
+    """True where there is no light, so that a gap there is 0."""
 
     def applied(
         self, tensor: Any, mask: Any = None, weights: Any = None, absent: str = "zero"
@@ -53,6 +55,9 @@ class Preprocessing(NamedTuple):
         if is_sparse(data) and not is_listed and self._replace(scale=None, scales=None)._is_used:
             data = densified(data, "centring, or cutting out scatter,")
         entries = _List(data, is_listed) if is_sparse(data) else _Array(data)
+        if self.dark is not None and not is_sparse(weights):
+            given = np.ones(1) if weights is None else checked_weights(weights, entries.shape)
+            entries.fill(_known_zeros(entries.observed(), self.dark) & np.isfinite(given))
         entries.hide(checked_mask(mask, entries.shape), self.observed)
         if weights is not None and not is_sparse(weights):
             entries.hide(checked_weights(weights, entries.shape) != 0)
@@ -110,7 +115,7 @@ def plan_preprocessing(
     if is_implicit(tensor):
         raise ValueError("center, scale and scatter need measured entries, not a moment or a model")
     labelled = as_labelled(tensor)
-    order = len(tensor.shape) if hasattr(tensor, "shape") else np.ndim(tensor)
+    order = len((tensor if hasattr(tensor, "shape") else as_array(tensor)).shape)
     axes = labelled.axes if labelled else tuple(Axis(f"mode {j}") for j in range(order))
     steps = Preprocessing(
         None if center is None else modes_of([center], axes, "center")[0],
@@ -122,10 +127,18 @@ def plan_preprocessing(
     widths = scatter if isinstance(scatter, tuple | list) else (scatter, None)
     if len(widths) != 2:
         raise ValueError(f"scatter is a width in nm, or Rayleigh's and Raman's, not {scatter!r}")
-    observed = scatter_mask(tensor, widths[0], raman=widths[1])
-    if observed.strides[0] and len(observed) > 1:
+    observed, dark = scatter_regions(tensor, *widths)
+    if len(observed) > 1:
         raise ValueError("scatter needs the samples in the first mode, which holds wavelengths")
-    return steps._replace(observed=checked_weights(observed, observed.shape) > 0)
+    return steps._replace(observed=observed, dark=dark)
+
+
+def _known_zeros(observed: HostArray, dark: HostArray) -> HostArray:
+    """Flag the gaps in the dark corner, but not at a wavelength that a sample has nothing of."""
+    gaps = dark & ~observed
+    for mode in np.flatnonzero(np.array(dark.shape) > 1):
+        gaps = gaps & observed.any(axis=int(mode), keepdims=True)
+    return gaps
 
 
 def _check_compatible(
@@ -163,6 +176,12 @@ class _Array:
             self.values = self.values.astype(float)
         self.shape, self.rounding = tuple(data.shape), np.finfo(self.values.dtype).eps
 
+    def observed(self) -> HostArray:
+        return ~np.isnan(self.values)
+
+    def fill(self, gaps: HostArray) -> None:
+        self.values = np.where(gaps, 0, self.values)
+
     def hide(self, *masks: HostArray | None) -> None:
         for mask in masks:
             if mask is not None:
@@ -194,6 +213,18 @@ class _List:
         self._array = scipy.sparse.coo_array((values, tuple(coords)), self.shape, copy=True)
         self._array.sum_duplicates()
         self._is_listed, self.rounding = is_listed, np.finfo(values.dtype).eps
+
+    def observed(self) -> HostArray:
+        require_memory(math.prod(self.shape), f"scatter at shape {self.shape}", "mask it yourself")
+        flags = np.zeros(self.shape, bool)
+        flags[self._array.coords] = ~np.isnan(self._array.data)
+        return flags
+
+    def fill(self, gaps: HostArray) -> None:
+        array, kept = self._array, ~self._at_entries(gaps)
+        coords = np.hstack([np.array(array.coords)[:, kept], np.nonzero(gaps)])
+        values = np.pad(array.data[kept], (0, np.count_nonzero(gaps)))
+        self._array = type(array)((values, tuple(coords)), self.shape)
 
     def hide(self, *masks: HostArray | None) -> None:
         for mask in masks:

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from polyad.algebra.cp import CP, join_terms, normalized, on_host, placed_like
 from polyad.decomposition.resampling import align, search
 from polyad.runtime.limits import MAX_RANK
@@ -16,7 +18,14 @@ from polyad.solvers.degeneracy import converge
 from polyad.solvers.descent import alternates, descend
 from polyad.solvers.judge import is_exact
 from polyad.solvers.starts import cheap_start
-from polyad.solvers.terms import distinct_terms, prune, residual_terms
+from polyad.solvers.terms import (
+    distinct_terms,
+    has_spare_parameters,
+    multilinear_rank,
+    prune,
+    residual_terms,
+)
+from polyad.tensors.factored import FactoredTensor
 
 CLEAR_DROP = 3
 """The gains of terms that fit only noise are within a factor of two of each other, so a term that
@@ -56,12 +65,16 @@ class Trial(NamedTuple):
 
 
 class RankScan:
-    """The fits so far, by rank, and the statistics that compare them."""
+    """The fits so far, by rank, and the statistics that compare them. `problem` has rank 1."""
 
     def __init__(self, problem: Problem, run: Run) -> None:
         self.problem, self.run = problem, run.quiet()
         self.report = run.report
         self.trials: dict[int, Trial] = {}
+        self.offered: Sequence[int] = range(1, MAX_RANK + 1)
+        """The ranks to choose from. One below may be fitted too, to measure a last term's gain."""
+        self.independent = problem
+        """A problem whose shape and number of entries are those of the independent entries."""
 
     def at(self, rank: int) -> Problem:
         """Return the problem at a rank."""
@@ -75,7 +88,7 @@ class RankScan:
         return max(max(error, floor) ** 2, sys.float_info.min)
 
     def _mean_deviance(self, rank: int) -> float:
-        problem = self.at(rank)
+        problem = replace(self.independent, rank=rank)
         return self.deviance(rank) / max(problem.equations - problem.parameters, 1)
 
     @property
@@ -94,12 +107,12 @@ class RankScan:
         def misfit(rank: int) -> float:
             return math.log(self.variance(rank)) + self._mean_deviance(rank) / self.variance(rank)
 
-        count = self.problem.equations
+        count = self.independent.equations
         # A sparse tensor of counts has as many observations as events.
         is_counts = self.problem.loss.degree == 1
         events = self.problem.mean / self._least_variance if is_counts else 1.0
         price = math.log(max(count * min(events, 1), math.e))
-        return count * (misfit(rank) - misfit(0)) + self.at(rank).parameters * price
+        return count * (misfit(rank) - misfit(0)) + rank * self.independent.parameters * price
 
     def gain(self, rank: int) -> float:
         """Return what each term has gained since the next lower rank that was fitted."""
@@ -123,14 +136,49 @@ class RankScan:
         """The rank with the least criterion, 0 included."""
         return min([0, *sorted(self.trials)], key=self.criterion)
 
-    def needs_last_term(self, rank: int) -> bool:
-        """Check the rank against the one below, if that was not among those fitted."""
-        if rank - 1 in self.trials:
-            return True
-        self._shrink(rank - 1)
-        needed = self.criterion(rank) < self.criterion(rank - 1) and self.drop(rank) > CLEAR_DROP
-        del self.trials[rank - 1]
-        return needed
+    @property
+    def is_listed(self) -> bool:
+        """Whether the caller gave the ranks, which may then all be too low."""
+        return len(self.offered) < MAX_RANK
+
+    @property
+    def ranks(self) -> list[int]:
+        """The ranks that were offered and fitted, in order."""
+        return [rank for rank in sorted(self.trials) if rank in self.offered]
+
+    def fit_below(self, rank: int) -> bool:
+        """Fit one term fewer, so that the gain at a rank is its last term's. False if it was."""
+        if is_lacking := rank > 1 and rank - 1 not in self.trials:
+            self._shrink(rank - 1)
+        return is_lacking
+
+    def discount_dependent_entries(self) -> None:
+        """Count only independent entries, where the best fit shows that some repeat others.
+
+        Slices that were interpolated or repeated hold the noise of a smaller tensor. The error then
+        drops once there is a parameter for each entry of that one, and such a fit says nothing.
+        """
+        if not (best := self.best):
+            return
+        shape, core = self.problem.tensor.shape, self.core_shape(best)
+        is_overcomplete = best > sorted(core)[-2]
+        if not (is_overcomplete and has_spare_parameters(core, best)) or tuple(core) == shape:
+            return
+        blank = FactoredTensor(CP(np.ones(1), [np.ones((n, 1)) for n in core]))
+        self.independent = replace(self.problem, tensor=blank)
+        most = max(self._most_terms(), min(self.trials))
+        self.trials = {rank: trial for rank, trial in self.trials.items() if rank <= most}
+
+    def core_shape(self, rank: int) -> list[int]:
+        """Return the number of directions above the noise that a fit spans in each mode."""
+        problem = self.at(rank)
+        peak = sum(map(math.sqrt, problem.tensor.shape))
+        noise = peak * math.sqrt(self.variance(rank) / problem.fraction)
+        return multilinear_rank(problem, self.trials[rank].fit.cp, noise)
+
+    def _most_terms(self) -> int:
+        most = int(_MOST_LOAD * self.independent.equations / self.independent.parameters)
+        return min(max(most, 1), MAX_RANK)
 
     def improve(self, rank: int) -> float:
         """Search at a rank, keep the better fit, and return its relative error."""
@@ -143,6 +191,7 @@ class RankScan:
 
     def fit_listed(self, ranks: Sequence[int]) -> None:
         """Fit the given ranks upwards, then try each again from the one above."""
+        self.offered = ranks
         for rank in ranks:
             if not (self.trials and self.run.expired):
                 self._grow(rank)
@@ -157,8 +206,7 @@ class RankScan:
         """
         cheap = self.run.work + _CHEAP_WORK
         budget = self.run.work + _MOST_WORK + _WORK_AN_ENTRY * self.problem.tensor.work
-        most = int(_MOST_LOAD * self.problem.equations / self.at(1).parameters)
-        most, rank, idle = min(max(most, 1), MAX_RANK), 0, 0
+        most, rank, idle = self._most_terms(), 0, 0
         while rank < most and not (rank and (self.run.expired or self.run.work > budget)):
             rank = min(rank + max(rank // _RANKS_A_STEP, 1), most)
             self._grow(rank)

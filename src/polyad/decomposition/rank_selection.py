@@ -151,7 +151,7 @@ def choose_rank(
     rank, is_clear, reason, table = decide_rank(scan, posed, run)
     if run.expired:
         is_clear, reason = False, f"{reason} The time limit cut the comparison short."
-    fitted = rank or min(scan.trials)
+    fitted = rank or scan.ranks[0]
     rough = scan.trials[fitted].fit
     run.record("select rank", problem.relative(rough.error))
     posed = settle_ridge(posed._replace(problem=scan.at(fitted)), run)

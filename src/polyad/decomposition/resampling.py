@@ -131,7 +131,7 @@ class Samples:
 
     def losses(self, cp: CP) -> HostArray:
         """Return each sample's deviance from a model."""
-        return self.problem.tensor.slice_losses(self.problem.loss.deviance, cp, self.mode)
+        return self.problem.loss.slice_deviances(self.problem.tensor, cp, self.mode)
 
     def may_prefer(self, rival: CP, cp: CP) -> bool:
         """Whether other samples may well be fitted better by the rival (Vuong's test)."""

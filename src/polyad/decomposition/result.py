@@ -61,6 +61,8 @@ class Scoring(NamedTuple):
     penalty: float = 0.0
     weights: HostArray | None = None
     """The weights of the entries, if all samples had the same."""
+    typical_weight: float | None = None
+    """The weight at which `constant` is the threshold. None is the median of those scored."""
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)

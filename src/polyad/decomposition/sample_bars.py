@@ -39,6 +39,14 @@ _COLD_REFITS = 2
 _SAMPLES_A_TERM = 2
 """A half must hold this many samples for each term. Else the jackknife leaves out fewer."""
 
+_SKEW_ALLOWANCE = 8.0
+"""A symmetric interval falls short by a term in the squared skewness of the sum (Edgeworth). The
+samples that miss understate that skewness, so this multiple is set by simulation, for gamma and
+lognormal scores."""
+
+_EVEN = 1e-20
+"""Squares of unit scores that vary less than this are equal but for rounding."""
+
 
 class SampleBars(NamedTuple):
     """What the refits say of a model."""
@@ -82,11 +90,24 @@ def sample_bars(samples: Samples, cp: CP, rivals: list[CP], run: Run) -> SampleB
     columns[samples.mode] = np.hypot(columns[samples.mode], own_noise)
     gaps = [found.gaps for found in refits] + [_gaps(align(rival, cp).cp, cp) for rival in rivals]
     radii = np.max([np.array(columns), *gaps], axis=0)
-    terms = np.maximum(np.hypot(terms, own_noise), radii.max(axis=0))
+    weights = weights * _allowance_for_skew(cp.factors[samples.mode])
+    terms = np.max([np.hypot(terms, own_noise), weights, *radii], axis=0)
     reliable = np.delete(radii, samples.mode, axis=0).max(axis=0) <= WIDEST
     shared = [found.rival.congruence for found in refits if found.rival]
     bars = ErrorBars(weights * np.abs(cp.weights), list(radii), terms, reliable)
     return SampleBars(bars, entry_bars, np.min([np.ones(cp.rank), *shared], axis=0))
+
+
+def _allowance_for_skew(scores: HostArray) -> HostArray:
+    """Return the factor by which each weight's bar grows, given the `(n, R)` scores.
+
+    A squared weight is a sum of squared scores. Where those are skewed, samples that happen to lack
+    the largest give too small a weight and too small a spread at once.
+    """
+    squares = np.abs(scores) ** 2
+    excess = squares - squares.mean(axis=0)
+    skewness = (excess**3).sum(axis=0) / np.maximum((excess**2).sum(axis=0), _EVEN) ** 1.5
+    return np.asarray(1 + _SKEW_ALLOWANCE * np.maximum(skewness, 0) ** 2)
 
 
 def _subsets(

@@ -3,14 +3,16 @@
 Samples lie along the first mode. Each one's scores depend on that sample alone.
 """
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import nnls
+from scipy.special import chdtri
 
-from polyad.algebra.cp import CP, on_host
-from polyad.algebra.namespace import HostArray, like, to_host
-from polyad.algebra.products import column_norms
+from polyad.algebra.cp import CP, on_host, parameter_count
+from polyad.algebra.namespace import HostArray, epsilon, like, to_host
+from polyad.algebra.products import column_norms, grams, hadamard
 from polyad.decomposition.inputs import prepare
 from polyad.decomposition.prepared import Input
 from polyad.decomposition.result import Decomposition, Scoring
@@ -18,7 +20,7 @@ from polyad.decomposition.sparse_inputs import is_sparse
 from polyad.solvers.losses import LOSSES, Bernoulli, Huber, Loss
 from polyad.tensors.base import Tensor
 from polyad.tensors.labelled import as_labelled
-from polyad.tensors.weighted import entrywise
+from polyad.tensors.weighted import entrywise, median_weight, slice_counts
 
 _SINGULAR = 1e-12
 """An eigenvalue of a sample's normal matrix under this share of the largest is rounding."""
@@ -32,16 +34,56 @@ _LEAST_CURVATURE, _HALVINGS = 1e-6, 12
 _PRIOR_COUNT = 1e-3
 """Imagined events of each term in a sample, so that no rate is zero."""
 
+_CHANCE = 1e-4
+"""The share of sound samples whose noise alone is beyond what `misfit_ratios` allows for."""
+
+
+class Scored(NamedTuple):
+    """New samples, their `(samples, R)` scores with the weights included, and how well they fit."""
+
+    scores: HostArray
+    deviances: HostArray
+    """Each sample's weighted deviance, in the caller's units."""
+    counts: HostArray
+    """The number of its observed entries."""
+    is_weighted: bool
+
 
 def scores_for(
     result: Decomposition, cp: CP, tensor: Any, mask: Any = None, weights: Any = None
-) -> HostArray:
+) -> Scored:
     """Prepare new samples as those of a result were, and score them on its model `cp`."""
     _check_shape(tensor, cp)
     reading = {"mask": mask, "weights": weights, "absent": result.options.get("absent", "zero")}
     if result._preprocessing:
         tensor = result._preprocessing.applied(tensor, **reading)[0]
     return sample_scores(cp, tensor, result._scoring, 0 in result.nonnegative_modes, **reading)
+
+
+def misfit_ratios(result: Decomposition, scored: Scored) -> HostArray:
+    """Return each new sample's deviance over the most that chance gives one like those fitted.
+
+    A sample that is larger than those may misfit in proportion. A ratio is 0 where it is unknown.
+    """
+    (weights, factors), degree = on_host(result.cp), LOSSES[result._scoring.loss].degree
+    spare = 1 - parameter_count(result.cp.shape, result.cp.rank) / _observed(result)
+    if spare <= 0 or scored.is_weighted != (result._evidence.weights is not None):
+        return np.zeros(len(scored.scores))
+    gram = hadamard(grams([np.nan_to_num(factor) for factor in factors[1:]]))
+    fitted, new = (np.vecdot(s, s @ gram).real for s in (factors[0] * weights, scored.scores))
+    size = np.nanmean(fitted) or 1.0
+    rounding = epsilon(result.cp.weights) * (size / math.prod(result.cp.shape[1:])) ** (degree / 2)
+    # The fit's own residual is too small by `spare`, and a new one is about as much too large.
+    usual = max(result.loss / spare**2, rounding) * np.maximum(new / size, 1) ** (degree / 2)
+    freedom = np.maximum(scored.counts - result.cp.rank, 1)
+    return np.asarray(np.nan_to_num(scored.deviances / (usual * chdtri(freedom, _CHANCE))))
+
+
+def _observed(result: Decomposition) -> int:
+    evidence, cp = result._evidence, result.cp
+    if evidence.freedom is not None:
+        return max(evidence.freedom + parameter_count(cp.shape, cp.rank), 1)
+    return math.prod(cp.shape) if evidence.mask is None else int(evidence.mask.sum())
 
 
 def _check_shape(tensor: Any, cp: CP) -> None:
@@ -51,16 +93,14 @@ def _check_shape(tensor: Any, cp: CP) -> None:
 
 def sample_scores(
     cp: CP, tensor: Any, scoring: Scoring, nonnegative: bool, **reading: Any
-) -> HostArray:
-    """Return `(samples, R)` scores, weights included. `reading` is as for `prepare`."""
+) -> Scored:
+    """Score samples on the other modes of a model. `reading` is as for `prepare`."""
     _check_shape(tensor, cp)
     weights, fitted = on_host(cp)
     data = _read(tensor, fitted, scoring, **reading)
     rest = [np.nan_to_num(factor) * (weights != 0) for factor in fitted[1:]]
-    loss = LOSSES[scoring.loss]
-    if scoring.constant is not None:
-        is_huber = isinstance(loss, Huber)
-        loss = Huber(scoring.constant / data.scale) if is_huber else Bernoulli(scoring.constant)
+    loss = _loss(scoring, data)
+    units = math.prod([data.scale] * loss.degree, start=data.weight_scale or 1.0)
     ridges = (
         _ridges(cp, scoring.penalty) * data.scale ** (2 - loss.degree) / (data.weight_scale or 1)
     )
@@ -70,10 +110,26 @@ def sample_scores(
         scores = _reweighted(data.tensor, rest, ridges, nonnegative, loss)
     else:
         scores = _expected_counts(data.tensor, rest, ridges, _PRIOR_COUNT / data.scale)
-    ones = [like(np.ones((n, 1)), data.tensor.prototype) for n in data.shape]
-    seen = np.broadcast_to(to_host(data.tensor.weights.contract(ones, 0)).real, (len(scores), 1))
-    is_seen = seen > _SINGULAR * seen.max()
-    return np.asarray(np.where(is_seen, scores * data.scale, np.nan))
+    counts = slice_counts(data.tensor, 0)
+    return Scored(
+        np.where(counts[:, None] > 0, scores * data.scale, np.nan),
+        loss.slice_deviances(data.tensor, CP(np.ones(cp.rank), [scores, *rest]), 0) * units,
+        counts,
+        data.weight_scale is not None,
+    )
+
+
+def _loss(scoring: Scoring, data: Input) -> Loss:
+    """Return the loss of a fit, with its constant in the units of `data.tensor`."""
+    loss = LOSSES[scoring.loss]
+    if scoring.constant is None:
+        return loss
+    if not isinstance(loss, Huber):
+        return Bernoulli(scoring.constant)
+    weight = median_weight(data.tensor)
+    if scoring.typical_weight and data.weight_scale:
+        weight = scoring.typical_weight / data.weight_scale
+    return Huber(scoring.constant / data.scale * math.sqrt(weight))
 
 
 def _read(
@@ -125,14 +181,15 @@ def _reweighted(
     entries, ones = entrywise(tensor), np.ones(len(ridges))
 
     def costs(scores: HostArray) -> HostArray:
-        deviances = entries.slice_losses(loss.deviance, CP(ones, [scores, *rest]), 0)
+        deviances = loss.slice_deviances(entries, CP(ones, [scores, *rest]), 0)
         return np.asarray(deviances + scores**2 @ ridges)
 
     scores = np.zeros((tensor.shape[0], len(ridges)))
     for _ in range(_MOST_STEPS):
         model = entries.model_values(CP(ones, [scores, *rest]))
-        targets, weights = loss.quadratic(entries.values, model, _LEAST_CURVATURE)
-        weights = weights * entries.entry_weights
+        targets, weights = loss.quadratic(
+            entries.values, model, entries.entry_weights, _LEAST_CURVATURE
+        )
         squares = entries.with_entries(targets * (weights > 0), weights)
         step, before = _least_squares(squares, rest, ridges, nonnegative) - scores, costs(scores)
         for _ in range(_HALVINGS):

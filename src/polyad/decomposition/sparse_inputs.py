@@ -29,9 +29,16 @@ def listed_entries(data: Any) -> tuple[list[HostArray], HostArray, tuple[int, ..
     check_shape(shape)
     if hasattr(data, "subs"):
         coords = list(np.reshape(data.subs, (-1, len(shape))).T.astype(np.intp))
-        return coords, floating(np.ravel(data.vals)), shape
-    listed = data.asformat("coo")
-    return list(listed.coords), floating(listed.data), shape
+        values = np.ravel(data.vals)
+    else:
+        listed = data.asformat("coo")
+        coords, values = list(listed.coords), listed.data
+    if values.dtype == bool and len(values):  # True and True is True, as in SciPy
+        from polyad.tensors.sparse import sorted_and_summed  # loads Numba
+
+        coords, counts = sorted_and_summed(coords, values.astype(int), shape)
+        values = counts > 0
+    return coords, floating(values), shape
 
 
 def densified(data: Any, why: str) -> HostArray:

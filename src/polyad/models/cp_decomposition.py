@@ -1,23 +1,35 @@
 """A CP decomposition as a scikit-learn transformer."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
+import array_api_compat
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from polyad.algebra.cp import CP, on_host
-from polyad.algebra.namespace import HostArray
+from polyad.algebra.namespace import Array, HostArray, namespace, to_host
 from polyad.certificates.certificate import Certificate
 from polyad.decomposition.decompose import fit_tensor
+from polyad.decomposition.inputs import is_implicit
+from polyad.decomposition.prepared import from_container
 from polyad.decomposition.result import Scoring
-from polyad.decomposition.scoring import sample_scores, scores_for
+from polyad.decomposition.scoring import Scored, misfit_ratios, sample_scores, scores_for
+from polyad.decomposition.sparse_inputs import is_sparse
 from polyad.models.state import ABSENT, all_or_nothing, saved
 from polyad.runtime.arguments import check_count
+from polyad.runtime.blocks import is_dask
 from polyad.runtime.warnings import warn
-from polyad.tensors.labelled import Axis, aligned
+from polyad.tensors.labelled import Axis, aligned, as_labelled
+
+_STRANGE = 5.0
+"""Sound samples of measured data differ in their deviance by up to about this factor."""
+
+_NAMED = 10
+"""A warning names at most this many samples."""
 
 
 class CPDecomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -33,7 +45,8 @@ class CPDecomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         own size; otherwise new samples get the scales of the fitted ones.
     scatter : float or pair of floats, optional
         Leave out what `scatter_mask` hides at this width in nm, or at these two for Rayleigh and
-        Raman scatter. The tensor must be labelled with wavelengths.
+        Raman scatter. The tensor must be labelled with wavelengths. Gaps in the dark corner, where
+        the emission is far below the excitation, are taken as 0.
     sample_mode : mode, optional
         Give 0 for error bars that hold for a new draw of samples.
     loss, ridge, absent, nonnegative, constraints, symmetric, bound
@@ -117,10 +130,10 @@ class CPDecomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
 
     def fit_transform(
         self, X: Any, y: Any = None, *, mask: Any = None, weights: Any = None
-    ) -> HostArray:
+    ) -> Array:
         """Fit, and return the scores of the same samples."""
-        entries = {"mask": mask, "weights": weights}
-        return self.fit(X, **entries).transform(X, **entries)
+        X = self.fit(X, mask=mask, weights=weights)._checked(X, reset=False)
+        return _beside(self._scored(X, mask, weights).scores, X)
 
     @property
     def certificate_(self) -> Certificate:
@@ -137,15 +150,21 @@ class CPDecomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
     def _axes(self) -> tuple[Axis, ...]:
         return self.result_.axes if hasattr(self, "result_") else ()
 
-    def transform(self, X: Any, *, mask: Any = None, weights: Any = None) -> HostArray:
+    def transform(self, X: Any, *, mask: Any = None, weights: Any = None) -> Array:
         """Return each sample's `(k,)` scores, the components' weights included, from what it has.
 
         They minimise the fit's own loss, under its ridge. Entries keep the `weights` of the fit if
         all its samples had the same. A sample with nothing observed gets NaN. Labelled modes and
-        slices are matched by name.
+        slices are matched by name. A warning names the samples that the components do not explain.
         """
         check_is_fitted(self)
         X = self._checked(aligned(X, self._axes, first=1), reset=False)
+        scored = self._scored(X, mask, weights)
+        if hasattr(self, "result_") and self.cp_.shape == self.result_.cp.shape:
+            _warn_of_strangers(misfit_ratios(replace(self.result_, cp=self.cp_), scored), X)
+        return _beside(scored.scores, X)
+
+    def _scored(self, X: Any, mask: Any, weights: Any) -> Scored:
         if hasattr(self, "result_"):
             return scores_for(self.result_, self.cp_, X, mask, weights)
         modes = self.nonnegative  # the model was set by hand
@@ -154,26 +173,31 @@ class CPDecomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         reading = {"mask": mask, "weights": weights, "absent": self.absent}
         return sample_scores(self.cp_, X, Scoring(self.loss), is_positive, **reading)
 
-    def inverse_transform(self, X: Any) -> HostArray:
+    def inverse_transform(self, X: Any) -> Array:
         """Return the `(samples, ...)` tensor that `(samples, k)` scores give.
 
         It holds rates under `loss="poisson"`, and log-odds under "bernoulli". Centring and scaling
         are undone, except what each sample got from its own entries.
         """
         check_is_fitted(self)
-        is_complex = np.iscomplexobj(on_host(self.cp_).factors[0])
-        scores = np.atleast_2d(X) if is_complex else check_array(X, ensure_all_finite="allow-nan")
+        loadings, scores = on_host(self.cp_).factors[1:], to_host(X) if _is_placed(X) else X
+        if np.iscomplexobj(loadings[0]):
+            scores = np.atleast_2d(scores)
+        else:
+            scores = check_array(scores, ensure_all_finite="allow-nan")
         if scores.shape[1] != self.n_components_:
             raise ValueError(
                 f"X has {scores.shape[1]} columns, but there are {self.n_components_} components"
             )
-        cp = CP(np.ones(self.n_components_), [scores, *on_host(self.cp_).factors[1:]])
+        tensor = CP(np.ones(self.n_components_), [scores, *loadings]).to_tensor()
         steps = self.result_._preprocessing if hasattr(self, "result_") else None
-        return steps.undone(cp.to_tensor()) if steps else np.asarray(cp.to_tensor())
+        return _beside(steps.undone(tensor) if steps else tensor, X)
 
     def _checked(self, X: Any, reset: bool) -> Any:
-        """Give matrices and lists scikit-learn's checks; `decompose` checks other tensors."""
-        if len(getattr(X, "shape", ())) < 3:
+        """Give matrices on the host scikit-learn's checks; `decompose` checks other tensors."""
+        if isinstance(X, list | tuple) and not is_implicit(X):
+            X = from_container(X, "X")
+        if len(getattr(X, "shape", ())) < 3 and not (_is_placed(X) and X.ndim == 2):
             return validate_data(
                 self,
                 X,
@@ -184,8 +208,35 @@ class CPDecomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
             )
         if reset:
             self.n_features_in_ = X.shape[1]
+            vars(self).pop("feature_names_in_", None)
         return X
 
     @property
     def _n_features_out(self) -> int:
         return self.n_components_
+
+
+def _is_placed(X: Any) -> bool:
+    """Whether `X` is an array of a library with devices."""
+    is_array = array_api_compat.is_array_api_obj(X) and not isinstance(X, np.ndarray | np.generic)
+    return is_array and not (is_dask(X) or is_sparse(X))
+
+
+def _beside(values: HostArray, X: Any) -> Array:
+    """Return a result in the library and on the device of the input that it came from."""
+    if not _is_placed(X):
+        return values
+    return namespace(X).asarray(np.ascontiguousarray(values), device=array_api_compat.device(X))
+
+
+def _warn_of_strangers(ratios: HostArray, X: Any) -> None:
+    if not len(rows := np.flatnonzero(ratios > _STRANGE)):
+        return
+    axis = labelled.axes[0] if (labelled := as_labelled(X)) else Axis("sample")
+    named = ", ".join(map(axis.label, rows[:_NAMED])) + ", ..." * (len(rows) > _NAMED)
+    warn(
+        f"The components do not explain {len(rows)} of {len(ratios)} samples ({named}): the "
+        f"deviance is up to {ratios.max():,.0f} times that of the fitted samples. Such a sample "
+        "may hold something that those lack, and its scores may be far off. Fit a model that "
+        "includes it, with another component."
+    )

@@ -125,6 +125,8 @@ class AlternatingDescent(Iteration):
     `tol` times the objective.
     """
 
+    name = "als"
+
     def __init__(
         self,
         problem: Problem,

@@ -93,8 +93,7 @@ class Auto(Solver):
 
     def _in_stages(self, problem: Problem, run: Run) -> Fit:
         if problem.init is not None:
-            fit = descend_fully(problem, given_start(problem, problem.init, run), run)
-            return run.finish("gauss_newton", problem, fit)
+            return descend_fully(problem, given_start(problem, problem.init, run), run, logged=True)
         if not problem.loss.is_least_squares:
             return self._maximise_likelihood(problem, run)
         if _is_matrix(problem):
@@ -163,7 +162,8 @@ def _wide_core(problem: Problem, run: Run) -> Compressed:
 
 def _descended(problem: Problem, start: CP, steps: int, run: Run) -> Fit:
     with threads_for(problem):
-        fit = run.finish("gauss_newton", problem, converge(descend(problem, start, run), steps))
+        descent = descend(problem, start, run)
+        fit = run.finish(descent.name, problem, converge(descent, steps))
         return without_redundant_terms(problem, fit, run)
 
 
@@ -225,7 +225,7 @@ def _quick_fit(
         tol = SEARCH_TOLERANCE if alternates(problem) else FULL_TOLERANCE
         descent = descend(problem, first, run, tol=tol, damping=1e-4)
         fit = converge(descent.advance_while_falling(steps, 0.5), more)
-        fits.append(without_redundant_terms(problem, run.finish("gauss_newton", problem, fit), run))
+        fits.append(without_redundant_terms(problem, run.finish(descent.name, problem, fit), run))
         grade = judge(problem, fits[-1], run, whole)
         if grade == Judgement.PASSED:
             return fits[-1], True

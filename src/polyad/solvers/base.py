@@ -265,7 +265,7 @@ class Problem:
 
     def deviance(self, cp: CP) -> float:
         """Return the weighted sum of the losses of a NumPy model's entries."""
-        return float(self.tensor.slice_losses(self.loss.deviance, cp, 0).sum())
+        return float(self.loss.slice_deviances(self.tensor, cp, 0).sum())
 
     def adapted(self, cp: CP) -> "Problem":
         """Return the problem with the constants of its loss, such as a threshold, set for a fit."""
@@ -289,13 +289,14 @@ class Problem:
             here = self if self.loss.is_adapted else self.adapted(cp)
             entries = here.entries
             model = entries.model_values(cp)
-            targets, weights = here.loss.quadratic(entries.values, model, least_curvature)
-            weights = weights * entries.entry_weights
+            targets, weights = here.loss.quadratic(
+                entries.values, model, entries.entry_weights, least_curvature
+            )
         return replace(squares, tensor=entries.with_entries(targets * (weights > 0), weights))
 
     @cached_property
     def entries(self) -> WeightedTensor:
-        """The tensor as values with weights, for work that goes entry by entry."""
+        """The tensor as NumPy values with weights, for work that goes entry by entry."""
         return entrywise(self.tensor)
 
     @cached_property

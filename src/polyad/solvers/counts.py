@@ -57,6 +57,8 @@ class CountDescent(DevianceIteration):
     `deviance` is that before the last update, so it lags a little until `fit` is called.
     """
 
+    name = "em"
+
     def __init__(self, problem: Problem, start: CP, run: Run, tol: float) -> None:
         self.problem, self.run, self.tol = problem, run, tol
         tied = {mode for group in problem.tied_modes for mode in group}

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from polyad.algebra.cp import CP
-from polyad.algebra.namespace import in_double
+from polyad.algebra.namespace import HostArray, in_double, like
 from polyad.solvers.base import Fit, Problem, Status
 from polyad.solvers.iteration import Iteration
 
@@ -30,18 +30,32 @@ _DEAD = 1e-20
 
 
 def cancellation(problem: Problem, cp: CP) -> float:
-    """Return the least ratio of a group's sum to its parts, in norm. Unrelated terms give 1.
+    """Return the least ratio of a group's sum to its parts, in norm. Unrelated terms give 1."""
+    return float(cancellations(problem, cp).min())
 
-    The groups are the whole model, and each term with those that point nearly its way.
+
+def cancellations(problem: Problem, cp: CP) -> HostArray:
+    """Return that ratio for each term with those that point nearly its way, and last for them all.
+
+    The sums are over the observed entries, so a term that lies among the gaps has a low ratio too.
     """
-    weights = in_double(cp.weights) / problem.unit
-    gram = in_double(problem.tensor.term_gram(cp.factors)) / problem.fraction
+    weights, gram = in_double(cp.weights) / problem.unit, observed_gram(problem, cp)
     lengths = np.sqrt(np.abs(np.diag(gram)))
     near = np.abs(gram) >= _NEAR * np.outer(lengths, lengths)
     groups = np.vstack([near, np.ones(cp.rank)]) * weights
     sums = ((groups @ gram) * groups.conj()).sum(axis=1)
     parts = np.abs(groups) ** 2 @ problem.tensor.complete_squares(cp.factors)
-    return float(np.sqrt(np.min((np.abs(sums) + _DEAD) / (parts + _DEAD))))
+    return np.asarray(np.sqrt((np.abs(sums) + _DEAD) / (parts + _DEAD)))
+
+
+def observed_gram(problem: Problem, cp: CP) -> HostArray:
+    """Return the terms' inner products over the observed entries, scaled up to all entries.
+
+    Weights play no part: where the noise grows with the signal, every term lies where they are low.
+    """
+    mask = problem.tensor.weights.mask
+    factors = [like(factor, problem.tensor.prototype) for factor in cp.factors]
+    return in_double(mask.term_gram(factors)) * (math.prod(mask.shape) / mask.total)
 
 
 def with_degeneracy(problem: Problem, fit: Fit) -> Fit:

@@ -87,17 +87,25 @@ def descend_fully(
     steps: int = MOST_STEPS,
     damping: float = 1e-3,
     products: int = 12,
+    logged: bool = False,
 ) -> Fit:
-    """Converge to full accuracy. Where sweeps find the zeros, Gauss-Newton steps finish."""
+    """Converge to full accuracy. Where sweeps find the zeros, Gauss-Newton steps finish.
+
+    If `logged`, each method that runs is a stage.
+    """
+
+    def converged(descent: Iteration) -> Fit:
+        fit = converge(descent, steps)
+        return run.finish(descent.name, problem, fit) if logged else fit
+
     if not problem.loss.is_least_squares:
-        return converge(descend(problem, start, run, tol=tol, damping=damping), steps)
+        return converged(descend(problem, start, run, tol=tol, damping=damping))
     if alternates(problem):
         finishes = all(constraint.has_tangent for constraint in problem.constraints)
         rough = max(tol, SEARCH_TOLERANCE) if finishes else tol
-        fit = converge(AlternatingDescent(problem, start, run, tol=rough), steps)
+        fit = converged(AlternatingDescent(problem, start, run, tol=rough))
         if not finishes or fit.status == Status.TIME_LIMIT:
             return fit
         start = fit.cp
         tol = max(tol, _LARGE_TOLERANCE) if problem.equations > _LARGE else tol
-    descent = Descent(problem, start, run, tol=tol, damping=damping, products=products)
-    return converge(descent, steps)
+    return converged(Descent(problem, start, run, tol=tol, damping=damping, products=products))

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Self
+from typing import ClassVar, Self
 
 from polyad.algebra.cp import CP
 from polyad.solvers.base import Fit, Problem, Run, Status
@@ -17,6 +17,8 @@ _RESOLVED = 1e6
 class Iteration(ABC):
     """A descent on |T - model|²/2 + ridge·|factors|²/2, in units of `problem.unit`."""
 
+    name: ClassVar[str]
+    """What a result's stages call the method."""
     problem: Problem
     run: Run
     loss: float

@@ -55,6 +55,8 @@ class Descent(Iteration):
     zero, and stays so.
     """
 
+    name = "gauss_newton"
+
     def __init__(
         self,
         problem: Problem,

@@ -167,7 +167,8 @@ class WeightedLinearization:
         """Return a solver of (JᵀWJ + shift) x = rhs, preconditioned by each row's normal matrix."""
         layout, rank, size = self.layout, self.descent.shape[2], self.weights.work
         small = not restrict and not layout.symmetric and sum(layout.shape) * rank <= _DIRECT_SIZE
-        if small and (matrix := self.weights.matrix(self.factors)) is not None:
+        direct = small and not is_complex(self.descent)
+        if direct and (matrix := self.weights.matrix(self.factors)) is not None:
             return self._direct(matrix * self.gain + shift * eye(matrix.shape[0], matrix))
         identity = eye(rank, self.descent)
         inverses = [layout.xp.linalg.inv(block + shift * identity) for block in self._blocks()]

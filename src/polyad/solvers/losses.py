@@ -46,6 +46,10 @@ class Loss(ABC):
     def deviance(self, values: HostArray, model: HostArray) -> HostArray:
         """Return the deviance of each entry from the model's."""
 
+    def slice_deviances(self, tensor: Tensor, cp: CP, mode: int) -> HostArray:
+        """Return the weighted deviance of each slice along a mode from a NumPy model."""
+        return tensor.slice_losses(self.deviance, cp, mode)
+
     def mean(self, model: HostArray) -> HostArray:
         """Return the expected value of the entries."""
         return model
@@ -64,10 +68,10 @@ class Loss(ABC):
         return values
 
     def quadratic(
-        self, values: HostArray, model: HostArray, least_curvature: float
+        self, values: HostArray, model: HostArray, weights: HostArray, least_curvature: float
     ) -> tuple[HostArray, HostArray]:
         """Return the targets and weights of the squares that approximate the loss at `model`."""
-        return values, np.ones_like(values)
+        return values, weights
 
 
 @dataclass(frozen=True)
@@ -118,14 +122,14 @@ class Bernoulli(Loss):
         return Bernoulli(_PRIOR_ANSWERS / (answers + 2 * _PRIOR_ANSWERS)), tensor
 
     def first_targets(self, values: HostArray) -> HostArray:
-        return self.quadratic(values, np.zeros_like(values), 0.0)[0]
+        return self.quadratic(values, np.zeros_like(values), np.ones(1), 0.0)[0]
 
     def quadratic(
-        self, values: HostArray, model: HostArray, least_curvature: float
+        self, values: HostArray, model: HostArray, weights: HostArray, least_curvature: float
     ) -> tuple[HostArray, HostArray]:
         chance = self.mean(model)
         curvature = np.maximum(chance * (1 - chance), least_curvature)
-        return model + (self._smoothed(values) - chance) / curvature, curvature
+        return model + (self._smoothed(values) - chance) / curvature, curvature * weights
 
     def _smoothed(self, values: HostArray) -> HostArray:
         return (1 - 2 * self.smoothing) * values + self.smoothing
@@ -133,7 +137,10 @@ class Bernoulli(Loss):
 
 @dataclass(frozen=True)
 class Huber(Loss):
-    """Squares up to a `threshold`, and absolute values beyond, so that gross errors pull little."""
+    """Squares up to a `threshold`, and absolute values beyond, so that gross errors pull little.
+
+    A weight is an inverse variance, so the threshold is on the residual times the weight's root.
+    """
 
     name: ClassVar[str] = "huber"
     is_reweighted = True
@@ -144,6 +151,11 @@ class Huber(Loss):
         clipped = np.minimum(size, self.threshold)
         return np.asarray(clipped * (2 * size - clipped))
 
+    def slice_deviances(self, tensor: Tensor, cp: CP, mode: int) -> HostArray:
+        entries = entrywise(tensor)
+        residual = (entries.values - entries.model_values(cp)) * np.sqrt(entries.entry_weights)
+        return entries.slice_sums(self.deviance(residual, np.zeros(1)), mode)
+
     def adapted(self, tensor: Tensor, cp: CP) -> tuple[Loss, Tensor]:
         """Set the threshold from the median residual, and draw in the grossest errors.
 
@@ -151,16 +163,17 @@ class Huber(Loss):
         and Holland, 1977).
         """
         entries = entrywise(tensor)
-        model = entries.model_values(cp)
-        residual = entries.values - model
+        model, weights = entries.model_values(cp), entries.entry_weights
+        roots = np.sqrt(weights)
+        residual = (entries.values - model) * roots
         sizes = np.abs(entries.where_observed(residual))
         fitted = min(int(np.count_nonzero(cp.weights)) * sum(cp.shape), len(sizes) // 2)
         middle = (len(sizes) + fitted) // 2
         deviation = np.partition(sizes, middle)[middle] / _MEDIAN_DEVIATIONS
-        least = _LEAST_THRESHOLD * (np.abs(model).mean() or sizes.mean())
+        least = _LEAST_THRESHOLD * (np.abs(model * roots).mean() or sizes.mean())
         threshold = float(max(_HUBER_DEVIATIONS * deviation, least))
-        near = model + np.clip(residual, -_GROSS * threshold, _GROSS * threshold)
-        weights = entries.entry_weights
+        drawn_in = np.clip(residual, -_GROSS * threshold, _GROSS * threshold)
+        near = model + drawn_in / np.where(weights > 0, roots, 1)
         return Huber(threshold), entries.with_entries(near * (weights > 0), weights)
 
     def first_targets(self, values: HostArray) -> HostArray:
@@ -168,9 +181,10 @@ class Huber(Loss):
         return np.asarray(np.clip(values, -limit, limit))
 
     def quadratic(
-        self, values: HostArray, model: HostArray, least_curvature: float
+        self, values: HostArray, model: HostArray, weights: HostArray, least_curvature: float
     ) -> tuple[HostArray, HostArray]:
-        return values, self.threshold / np.maximum(np.abs(values - model), self.threshold)
+        sizes = np.abs(values - model) * np.sqrt(weights)
+        return values, weights * self.threshold / np.maximum(sizes, self.threshold)
 
 
 LOSSES = {loss.name: loss for loss in (Gaussian(), Poisson(), Bernoulli(), Huber())}

@@ -22,6 +22,8 @@ LeastSquares = Callable[[Problem, CP, float], Iteration]
 class ReweightedDescent(DevianceIteration):
     """Each step is one of least squares, on the squares that approximate the loss at the model."""
 
+    name = "reweight"
+
     def __init__(
         self, problem: Problem, start: CP, run: Run, inner: LeastSquares, tol: float, damping: float
     ) -> None:

@@ -145,6 +145,8 @@ class _Search:
         self.fits: list[Fit] = []
         self.grade, self.starts, self.repeats = Judgement.DOUBTFUL, 0, 0
         self.best: Fit | None = None
+        is_counts = not (problem.loss.is_least_squares or problem.loss.is_reweighted)
+        self.growth = "grow and merge" if is_counts else "grow and prune"
         self.has_gained = self.has_ties = self.has_raced = False
         self.is_cornered = False
         """Whether neither a race nor regrowing has beaten the best fit. That is worth a repeat."""
@@ -163,7 +165,7 @@ class _Search:
             if suits_race(problem) and turn % (2 if problem.constraints else _RACE_TURNS) == 0:
                 yield _Attempt("race", lambda: race(problem, self.run))
             else:
-                yield _Attempt("grow and prune", self._fresh_start)
+                yield _Attempt(self.growth, self._fresh_start)
             # Among few terms, a second try at mending the same fit finds what the first did.
             if self.has_gained or not is_mended or problem.rank > _FEW_TERMS:
                 yield self._regrowth()
@@ -177,7 +179,7 @@ class _Search:
             return self._grown(_QUENCH, dynamics.settle(rounds))
 
         yield _Attempt("Langevin", lambda: quenched(_FIRST_SPELL))
-        yield _Attempt("grow and prune", self._fresh_start)
+        yield _Attempt(self.growth, self._fresh_start)
         yield self._regrowth()
         for _ in range(math.ceil(_LATER_SPELLS * self.budget)):
             yield _Attempt("Langevin", lambda: quenched(_LATER_SPELL), is_fresh=False)
@@ -242,7 +244,7 @@ class _Search:
 
     def _regrowth(self) -> _Attempt:
         cp = self.best.cp if self.best else None
-        return _Attempt("grow and prune", lambda: self._grown(_REGROW, cp), is_fresh=False)
+        return _Attempt(self.growth, lambda: self._grown(_REGROW, cp), is_fresh=False)
 
     def _grown(self, schedule: Schedule, start: CP | None) -> Outcome:
         problem = self.problem

@@ -35,6 +35,9 @@ class DenseWeights(Weights):
     def contract(self, factors: Sequence[Array], mode: int) -> Array:
         return self._tensor.mttkrp(factors, mode)
 
+    def _signs(self) -> Weights:
+        return DenseWeights(namespace(self.array).sign(self.array))
+
     def row_grams(self, factors: Sequence[Array]) -> list[Array]:
         packed = self._tensor.mttkrps([pair_products(factor) for factor in factors])
         return [unpack_pairs(rows, factors[0].shape[1]) for rows in packed]
@@ -57,10 +60,8 @@ class DenseWeights(Weights):
         return size < min(_MOST_COUPLINGS, cost * rank * self.work) and not is_complex(factors[0])
 
     def matrix(self, factors: Sequence[Array]) -> Array | None:
-        if is_complex(factors[0]):
-            return None
         xp, (normals, blocks) = namespace(factors[0]), self.blocks(factors)
-        blocks |= {(b, a): block.T for (a, b), block in blocks.items()}
+        blocks |= {(b, a): conj(block).T for (a, b), block in blocks.items()}
         for a, rows in enumerate(normals):
             own = eye(self.shape[a], rows)[:, None, :, None] * rows[:, :, None, :]
             blocks[a, a] = xp.reshape(own, (self.shape[a] * rows.shape[1], -1))
@@ -86,7 +87,7 @@ class DenseWeights(Weights):
             block = xp.permute_dims(unpack_pairs(packed * scale, rank), (0, 2, 1, 3))
             block = xp.reshape(block, (self.shape[a], rank, -1))
             block *= xp.reshape(xp.tile(factors[a], (1, self.shape[b])), (self.shape[a], 1, -1))
-            block *= xp.repeat(factors[b].T, rank, axis=1)
+            block *= xp.repeat(conj(factors[b]).T, rank, axis=1)
             couplings[a, b] = xp.reshape(block, (self.shape[a] * rank, -1))
         return [unpack_pairs(normals[a], rank) for a in range(order)], couplings
 
@@ -113,6 +114,10 @@ class SharedWeights(Weights):
 
     def lengthened(self, shape: Sequence[int]) -> Weights:
         return SharedWeights(self._slice.array, self.mode, shape[self.mode])
+
+    def _signs(self) -> Weights:
+        pattern = self._slice.array
+        return SharedWeights(namespace(pattern).sign(pattern), self.mode, self.shape[self.mode])
 
     def _split(self, factors: Sequence[Array]) -> tuple[Array, list[Array]]:
         return factors[self.mode], [f for j, f in enumerate(factors) if j != self.mode]

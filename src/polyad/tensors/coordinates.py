@@ -134,6 +134,9 @@ class ListedWeights(Weights):
         self.count, self.total = int(np.count_nonzero(values)), float(values.sum())
         self.work = ENTRY_COST * coordinates.count
 
+    def _signs(self) -> Weights:
+        return ListedWeights(self.coordinates, np.sign(self.values))
+
     def contract(self, factors: Sequence[Array], mode: int) -> Array:
         return self.coordinates.mttkrp(self.values, factors, mode)
 

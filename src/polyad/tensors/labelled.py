@@ -1,13 +1,17 @@
 """Names for the modes of a tensor and for their slices."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from polyad.algebra.namespace import HostArray
+from polyad.algebra.namespace import HostArray, to_host
 from polyad.runtime.blocks import unmasked
+
+_NUMBER = re.compile(r"\s*[+-]?\d+(\.\d*)?\s*")
 
 
 class Axis(NamedTuple):
@@ -86,15 +90,16 @@ def on_common_labels(
     given = [axis.labels for axis in axes if axis.labels is not None]
     if len(given) < len(axes):
         return list(tensors)
-    union = list(dict.fromkeys(label for labels in given for label in labels))
-    if len(union) == sum(len(set(labels)) for labels in given):
+    keys, union = _comparable(*given), dict[Any, Any]()
+    for key, label in zip(chain(*keys), chain(*given), strict=True):
+        union.setdefault(key, label)
+    if len(union) == sum(len(set(own)) for own in keys):
+        first, second = (repr(labels[:1].tolist()[0]) for labels in given[:2])
         raise ValueError(
-            f"the blocks have no label of {axes[0].name} in common, such as {axes[0].label(0)} "
-            f"and {axes[1].label(0)}"
+            f"the blocks have no label of {axes[0].name} in common, such as {first} and {second}"
         )
-    labels = np.array(
-        union, np.result_type(*given) if len({g.dtype.kind for g in given}) == 1 else object
-    )
+    is_one_kind = len({labels.dtype.kind for labels in given}) == 1
+    labels = np.array([*union.values()], np.result_type(*given) if is_one_kind else object)
     matched = []
     for tensor, mode, axis in zip(tensors, modes, axes, strict=True):
         data, wanted = tensor.data, axis._replace(labels=labels)
@@ -109,11 +114,37 @@ def on_common_labels(
     return matched
 
 
+def _comparable(*labels: HostArray) -> list[list[Any]]:
+    """Return a key for each label. Beside numbers, a text that spells one stands for that number.
+
+    One file's reader keeps an id or a wavelength as text where another's makes it a number.
+    """
+    keys = [[_plain(label) for label in own] for own in labels]
+    if not any(isinstance(key, int | float) for key in chain(*keys)):
+        return keys
+    return [[_as_number(key) if isinstance(key, str) else key for key in own] for own in keys]
+
+
+def _plain(label: Any) -> Any:
+    if isinstance(label, np.floating):  # by its digits, so that float32 meets float64
+        return float(str(label))
+    if isinstance(label, np.integer):
+        return int(label)
+    return label.decode(errors="replace") if isinstance(label, bytes) else label
+
+
+def _as_number(text: str) -> int | float | str:
+    if not _NUMBER.fullmatch(text):
+        return text
+    return float(text) if "." in text else int(text)
+
+
 def _reindexed(data: Any, mode: int, new: Axis, old: Axis) -> Any:
     if new.labels is None or old.labels is None or np.array_equal(new.labels, old.labels):
         return data
-    place = {label: position for position, label in enumerate(old.labels)}
-    positions = np.array([place.get(label, -1) for label in new.labels])
+    given, wanted = _comparable(new.labels, old.labels)
+    place = {key: position for position, key in enumerate(wanted)}
+    positions = np.array([place.get(key, -1) for key in given])
     if (positions < 0).any():
         raise ValueError(
             f"{new.name} has the label {new.label(int(positions.argmin()))}, which the model's "
@@ -127,6 +158,7 @@ def _reindexed(data: Any, mode: int, new: Axis, old: Axis) -> Any:
 
         coords = [positions[index] if j == mode else index for j, index in enumerate(data.coords)]
         return scipy.sparse.coo_array((data.data, tuple(coords)), shape)
-    full = np.full(shape, np.nan, np.result_type(data.dtype, float))
-    np.moveaxis(full, mode, 0)[positions] = np.moveaxis(np.asarray(unmasked(data)), mode, 0)
+    values = to_host(unmasked(data))
+    full = np.full(shape, np.nan, np.result_type(values.dtype, float))
+    np.moveaxis(full, mode, 0)[positions] = np.moveaxis(values, mode, 0)
     return full

@@ -134,7 +134,10 @@ class WeightedList(WeightedTensor):
 
     def slice_losses(self, loss: EntryLoss, cp: CP, mode: int) -> HostArray:
         losses = loss(self.values, self.model_values(cp)) * self.entry_weights
-        return np.bincount(self.coordinates.index(mode), losses, self.shape[mode])
+        return self.slice_sums(losses, mode)
+
+    def slice_sums(self, array: HostArray, mode: int) -> HostArray:
+        return np.bincount(self.coordinates.index(mode), array, self.shape[mode])
 
     def change_under(self, axes: Sequence[int]) -> float:
         """Compare the entries whose mirror images are listed too."""

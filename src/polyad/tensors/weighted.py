@@ -10,7 +10,16 @@ import numpy as np
 
 from polyad.algebra.caching import cached_property
 from polyad.algebra.cp import CP
-from polyad.algebra.namespace import Array, HostArray, in_c_order, inner, namespace, take, to_host
+from polyad.algebra.namespace import (
+    Array,
+    HostArray,
+    in_c_order,
+    inner,
+    like,
+    namespace,
+    take,
+    to_host,
+)
 from polyad.runtime.blocks import Rows
 from polyad.tensors.array_weights import WORTH_A_PATTERN, DenseWeights, SharedWeights
 from polyad.tensors.base import Compression, EntryLoss, Tensor, spread_sample
@@ -48,6 +57,10 @@ class WeightedTensor(Tensor):
     @abstractmethod
     def with_entries(self, values: Array, entry_weights: Array) -> Self:
         """Return a tensor of the same layout with other values and weights."""
+
+    @abstractmethod
+    def slice_sums(self, array: HostArray, mode: int) -> HostArray:
+        """Return the sum in each slice along a mode of a NumPy array in the layout of `values`."""
 
     @abstractmethod
     def _holding(self, values: Array) -> Tensor:
@@ -157,6 +170,9 @@ class WeightedArray(WeightedTensor):
 
     def slice_losses(self, loss: EntryLoss, cp: CP, mode: int) -> HostArray:
         return array_slice_losses(self.values, self._full_weights, loss, cp, mode)
+
+    def slice_sums(self, array: HostArray, mode: int) -> HostArray:
+        return np.asarray(array.sum(axis=tuple(j for j in range(self.order) if j != mode)))
 
     def leading_entries(self) -> tuple[Array, Array]:
         return self.values, self._full_weights
@@ -280,12 +296,38 @@ class WeightedArray(WeightedTensor):
 def entrywise(tensor: Tensor) -> WeightedTensor:
     """Return a tensor as NumPy values with weights. Any other kind is formed in full."""
     if isinstance(tensor, WeightedTensor):
-        return tensor
+        if namespace(tensor.values) is np:
+            return tensor
+        return tensor.with_entries(to_host(tensor.values), to_host(tensor.entry_weights))
     values = to_host(tensor.entries() if tensor.array is None else tensor.array)
     values = np.ascontiguousarray(values, np.result_type(values, float))
     if tensor.is_weighted:  # a blocked one, with NaN in its gaps
         return WeightedArray(np.nan_to_num(values), 1.0 - np.isnan(values), tensor.precision)
     return WeightedArray(values, np.ones((1,) * tensor.order), tensor.precision)
+
+
+def unweighted(tensor: Tensor) -> Tensor:
+    """Return a tensor with the same gaps, in which each observed entry counts once."""
+    if not isinstance(tensor, WeightedTensor) or tensor.weights.total == tensor.observed:
+        return tensor
+    weights = tensor.entry_weights
+    return tensor.with_entries(tensor.values, namespace(weights).sign(weights))
+
+
+def slice_counts(tensor: Tensor, mode: int) -> HostArray:
+    """Return the number of observed entries in each slice along a mode."""
+    length = tensor.shape[mode]
+    if tensor.weights.mask.is_unit:
+        return np.full(length, tensor.observed / length)
+    ones = [like(np.ones((n, 1)), tensor.prototype) for n in tensor.shape]
+    counts = to_host(tensor.weights.mask.contract(ones, mode)).real
+    return np.broadcast_to(counts, (length, 1))[:, 0].round()
+
+
+def median_weight(tensor: Tensor) -> float:
+    """Return the weight of a typical observed entry."""
+    weights = entrywise(tensor).entry_weights
+    return float(np.median(weights[weights > 0]))
 
 
 def _impute(

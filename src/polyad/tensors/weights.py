@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
+from polyad.algebra.caching import cached_property
 from polyad.algebra.namespace import Array, conj, namespace
 from polyad.algebra.products import grams, hadamard, pair_products, unpack_pairs
 
@@ -35,6 +36,17 @@ class Weights(ABC):
     @abstractmethod
     def gramian(self, factors: Sequence[Array]) -> Gramian:
         """Return JᵀWJ at these factors, as a function."""
+
+    @cached_property
+    def mask(self) -> "Weights":
+        """Weights of 1 wherever these are not 0."""
+        if self.total == self.count:
+            return self
+        return UnitWeights(self.shape) if self.count == math.prod(self.shape) else self._signs()
+
+    def _signs(self) -> "Weights":
+        """Return `mask`, for a kind that can hold other weights than 0 and 1."""
+        raise NotImplementedError
 
     def row_gram(self, factors: Sequence[Array], mode: int) -> Array:
         """Return the `(n_mode, R, R)` normal matrices of a factor's rows, or one for them all."""
@@ -103,6 +115,9 @@ class WeightsWithGaps(Weights):
         self.shape = pattern.shape
         self.count, self.total = pattern.count - gaps.count, pattern.total - gaps.total
         self.work = pattern.work + gaps.work
+
+    def _signs(self) -> Weights:
+        return WeightsWithGaps(self.pattern.mask, self.gaps.mask)
 
     def contract(self, factors: Sequence[Array], mode: int) -> Array:
         return self.pattern.contract(factors, mode) - self.gaps.contract(factors, mode)

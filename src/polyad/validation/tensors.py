@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 
 from polyad.algebra.cp import CP, select_terms
-from polyad.algebra.namespace import HostArray, namespace
+from polyad.algebra.namespace import HostArray
 from polyad.decomposition.certify import restate
 from polyad.decomposition.evidence import (
     RIVALLED,
     SAME_COMPONENT,
     agreement,
     close_rivals,
+    diverging_terms,
     in_numpy,
 )
 from polyad.decomposition.options import Posed
@@ -22,6 +23,7 @@ from polyad.decomposition.resampling import Samples, each, rows_of, search
 from polyad.decomposition.result import Decomposition
 from polyad.solvers.base import Fit, Problem, Run
 from polyad.solvers.search import distinct_fits
+from polyad.tensors.weighted import slice_counts
 from polyad.validation.report import Rival, Validation, check_table, component_table, sample_table
 from polyad.validation.tensor_checks import checks_of_fit
 
@@ -62,6 +64,7 @@ def validate_decomposition(
     reasons |= dict.fromkeys(np.flatnonzero(split_half < SAME_COMPONENT).tolist(), _NOT_REPLICATED)
     if isinstance(result, Decomposition):
         reasons |= result.certificate.why_unstable
+    reasons |= diverging_terms(problem, fit)
     sizes = np.abs(fit.cp.weights / np.abs(fit.cp.weights).max()) ** 2
     is_squares = problem.loss.is_least_squares
     return Validation(
@@ -115,15 +118,7 @@ def _samples(posed: Posed, cp: CP, mode: int) -> pd.DataFrame:
 
 def _mean_deviances(problem: Problem, cp: CP, mode: int) -> HostArray:
     """Return the mean weighted deviance in each slice along a mode; NaN where nothing was seen."""
-    tensor = problem.tensor
-    counts = np.full(tensor.shape[mode], tensor.observed / tensor.shape[mode])
-    if tensor.is_weighted:
-        counted = tensor
-        if tensor.weights.total != tensor.observed:
-            entries = problem.entries
-            seen = namespace(entries.entry_weights).sign(entries.entry_weights)
-            counted = entries.with_entries(entries.values, seen)
-        counts = counted.slice_losses(lambda values, _: np.ones(values.shape), cp, mode)
+    counts = slice_counts(problem.tensor, mode)
     losses = np.maximum(Samples(problem, mode).losses(cp), 0)
     return np.asarray(losses / np.where(counts > 0, counts, np.nan))
 
