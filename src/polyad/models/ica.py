@@ -60,6 +60,8 @@ class OvercompleteICA(SourceModel):
     _parameters = ("variances_", "kurtosis_", "mixing_", "mean_", "noise_variance_")
     _per_component: ClassVar = {"variances_": "variance", "kurtosis_": "kurtosis"}
     _whitener = saved("_whitener", "whitener")
+    _noisy = saved("noisy", "noisy", False)
+    _on_lines = saved("on_lines", "on_lines", False)
 
     def __init__(
         self,
@@ -99,7 +101,13 @@ class OvercompleteICA(SourceModel):
         if whitener is None:
             signal = (fields["mixing"] * fields["variances"]) @ fields["mixing"].T
             whitener = whitening(signal + fields["noise"] * np.eye(len(signal)))[0]
-        return IndependentSources(**fields, whitener=whitener, sparse=self._is_sparse)
+        return IndependentSources(
+            **fields,
+            whitener=whitener,
+            sparse=self._is_sparse,
+            noisy=self._noisy,
+            on_lines=self._on_lines,
+        )
 
     def _width(self) -> int:
         return len(self.mixing_)

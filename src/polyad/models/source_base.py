@@ -3,15 +3,17 @@
 from typing import Any, Self
 
 import numpy as np
+from array_api_compat import is_array_api_obj, is_numpy_array
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_array
 
-from polyad.algebra.namespace import HostArray
+from polyad.algebra.namespace import Array, HostArray, cast, like, namespace, writable_kind
 from polyad.data.signals import Signals
 from polyad.models.base import LatentModel, checked_array
 from polyad.models.reading import ONE_AT_A_TIME, read_samples
 from polyad.models.state import all_or_nothing, saved
 from polyad.runtime.arguments import check_channels_in_columns
+from polyad.runtime.blocks import is_dask
 
 
 class SourceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel):  # type: ignore[misc]
@@ -33,15 +35,24 @@ class SourceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel
         """Add a batch to the cumulant. The result is the moment estimate of all batches so far."""
         return self._fit_batch(X)
 
-    def inverse_transform(self, X: Any) -> HostArray:
-        """Return the `(n, d)` samples that `(n, k)` coefficients give."""
-        model = self._current()
-        with ONE_AT_A_TIME:
-            sources = check_array(X, accept_sparse=True)
-        if sources.shape[1] != model.n_components:
+    def inverse_transform(self, X: Any) -> Array:
+        """Return the `(n, d)` samples that `(n, k)` coefficients give, on their device."""
+        model, sources = self._current(), writable_kind(X)
+        if (
+            on_device := is_array_api_obj(sources)
+            and not is_numpy_array(sources)
+            and not is_dask(X)
+        ):
+            sources = cast(sources, namespace(sources).float64)
+        else:
+            with ONE_AT_A_TIME:
+                sources = check_array(sources, accept_sparse=True)
+        if sources.ndim != 2 or sources.shape[1] != model.n_components:
             raise ValueError(
-                f"X has {sources.shape[1]} columns, but there are {model.n_components} components"
+                f"X has {sources.shape[-1]} columns, but there are {model.n_components} components"
             )
+        if on_device:
+            return sources @ like(model.mixing.T, sources) + like(model.mean, sources)
         return np.asarray(sources @ model.mixing.T + model.mean)
 
     def sample(

@@ -92,7 +92,12 @@ class DictionaryMethod(SourcesMethod):
     rough_start = True
 
     def model(
-        self, fields: dict[str, Any], columns: Columns, data: Samples | None, run: Fitting
+        self,
+        found: Directions,
+        fields: dict[str, Any],
+        columns: Columns,
+        data: Samples | None,
+        run: Fitting,
     ) -> Dictionary:
         atoms, lengths = unit_columns(fields["mixing"][columns.kept])
         activity = 3 / (3 + np.maximum(fields["kurtosis"], 0))  # that of Gaussian coefficients

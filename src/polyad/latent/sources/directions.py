@@ -1,5 +1,6 @@
 """What the directions of a whitened cumulant say of their sources."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,14 +9,18 @@ from scipy.optimize import linear_sum_assignment, nnls
 from polyad.algebra.canonical import column_signs
 from polyad.algebra.cp import CP, placed_like
 from polyad.algebra.monomials import monomial_count
-from polyad.algebra.namespace import Array, HostArray, like, to_host
+from polyad.algebra.namespace import Array, HostArray, like, namespace, to_host
 from polyad.algebra.products import leading_eigenpairs, unit_columns
+from polyad.data.table import COUNTING_BLOCK
 from polyad.latent.selection import replication_rows
 from polyad.moments.hermite import cumulant_tensor, power_sums
 from polyad.runtime.blocks import Rows
 from polyad.solvers.base import Problem
 from polyad.solvers.terms import reweighted
 from polyad.tensors.base import Tensor
+
+FORMED = 48
+"""Past this many dimensions the cumulant stays implicit."""
 
 _GAUSSIAN_VARIANCE = 24
 """That of the fourth Hermite polynomial, and so of one sample's cumulant along a unit vector."""
@@ -29,13 +34,26 @@ _REPLICATED, _DEVIATIONS = 0.5, 5
 
 
 class Directions(NamedTuple):
-    """Unit `(m, k)` vectors in whitened coordinates, the cumulant there, and the two maps."""
+    """Unit `(m, k)` vectors in whitened coordinates, the cumulant there, and the two maps.
+
+    Attributes
+    ----------
+    on_lines : bool
+        Whether loud samples lie along the vectors, which identifies them by itself.
+    correlated : bool
+        Whether the sources are correlated, beyond what noise could explain.
+    evidence : array of shape (k,) or None
+        The significances, if a refinement has measured them better than the cumulant can.
+    """
 
     vectors: HostArray
     cumulant: Tensor
     forward: HostArray
     backward: HostArray
     count: float  # type: ignore[assignment]
+    on_lines: bool = False
+    correlated: bool = False
+    evidence: HostArray | None = None
 
     def weights(self) -> HostArray:
         """Return each direction's least-squares weight in the cumulant."""
@@ -46,6 +64,21 @@ class Directions(NamedTuple):
         """Return the norm of what the directions, at their best weights, leave of the cumulant."""
         model = CP(self.weights(), [self.vectors] * 4)
         return self.cumulant.distance(placed_like(model, self.cumulant.prototype))
+
+    def misfit_of_pairs(self, other: Tensor) -> float:
+        """Fit a term a⊗a⊗b⊗b for each two directions, and return what they leave of `other`.
+
+        Such terms make up the cumulant of sources that depend on each other in loudness alone.
+        """
+        vectors, (i, j) = self.vectors, np.triu_indices(self.vectors.shape[1])
+        cosines = vectors.T @ vectors
+        straight = cosines[np.ix_(i, i)] * cosines[np.ix_(j, j)]
+        crossed = cosines[np.ix_(i, j)] * cosines[np.ix_(j, i)]
+        gram = (straight**2 + crossed**2 + 4 * straight * crossed) / 6  # of the symmetrised terms
+        factors = [vectors[:, i], vectors[:, i], vectors[:, j], vectors[:, j]]
+        own, theirs = (to_host(tensor.evaluate(factors)) for tensor in (self.cumulant, other))
+        weights = np.linalg.solve(gram + 1e-10 * np.eye(len(gram)), own)
+        return math.sqrt(max(other.norm**2 - weights @ (2 * theirs - gram @ weights), 0))
 
     def variances(self) -> tuple[HostArray, float]:
         """Return each source's variance along its direction, and the noise's before whitening.
@@ -60,12 +93,33 @@ class Directions(NamedTuple):
         fitted = nnls(root, target, maxiter=100 * len(root))[0]
         return np.maximum(fitted[:k], _LEAST_VARIANCE / k), float(fitted[k:].sum() / scale)
 
+    def explains_covariance(self) -> bool:
+        """Whether every source has a variance. Directions that fit dependence do not."""
+        return bool(self.variances()[0].min() > _LEAST_VARIANCE / self.vectors.shape[1])
+
     def significance(self, weights: HostArray) -> HostArray:
         """Return each weight over the largest that a search of Gaussian noise would turn up."""
+        if self.evidence is not None:
+            return self.evidence
         gram = (self.vectors.T @ self.vectors) ** 4 + 1e-12 * np.eye(len(weights))
         errors = np.sqrt(_GAUSSIAN_VARIANCE / self.count * np.diag(np.linalg.inv(gram)))
-        # The spectral norm of a random symmetric tensor of order 4, and two deviations more.
-        return np.asarray(np.abs(weights) / errors / (2 + 1.8 * np.sqrt(len(self.vectors))))
+        return np.asarray(np.abs(weights) / errors / by_chance(len(self.vectors)))
+
+
+def sampling_error(white: Rows) -> float:
+    """Return a bound on the norm of the sampling error in the cumulant of white rows."""
+
+    def on_block(block: Array) -> float:
+        energy = to_host(namespace(block).vecdot(block, block)).astype(float)
+        return float(np.sum((energy * energy) ** 2))
+
+    return math.sqrt(white.total(on_block, COUNTING_BLOCK)) / white.count
+
+
+def by_chance(size: int) -> float:
+    """Return how many deviations a search of Gaussian noise reaches in this many dimensions."""
+    # The spectral norm of a random symmetric tensor of order 4, and two deviations more.
+    return float(2 + 1.8 * size**0.5)
 
 
 def hides_noise(vectors: HostArray, noise: HostArray, count: float) -> bool:
@@ -84,7 +138,7 @@ def _gram(vectors: HostArray, noise: HostArray) -> HostArray:
     return np.asarray(gram + 1e-10 * np.eye(len(gram)))
 
 
-def count_sources(white: Array) -> tuple[int, list[dict[str, Any]]]:
+def count_directions(white: Array) -> tuple[int, list[dict[str, Any]]]:
     """Count the eigenvectors of one half's flattened cumulant that hold up in the other's."""
     half, size = white.shape[0] // 2, white.shape[1]
     first, second = (

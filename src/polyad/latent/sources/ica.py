@@ -7,27 +7,23 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import gammaln
 
-from polyad.algebra.namespace import Array, HostArray, cast, like, namespace, to_host
+from polyad.algebra.namespace import Array, HostArray, like, namespace
 from polyad.algebra.products import unit_columns
 from polyad.data.columns import Columns, standardized, whitening
 from polyad.data.samples import Samples
-from polyad.latent.base import Fitting, Stage
+from polyad.latent.base import Fitting
+from polyad.latent.sources.counting import count_sources
 from polyad.latent.sources.directions import Directions, hides_noise
 from polyad.latent.sources.lines import along_lines
 from polyad.latent.sources.method import SourcesMethod, white_rows
 from polyad.latent.sources.model import Sources
-from polyad.moments.base import block_rows
+from polyad.latent.sources.outliers import without_outliers
+from polyad.latent.sources.square import refine_square, without_surplus
 from polyad.runtime.blocks import Rows
 
-_LONGEST_MOVE = 0.2
-"""The most that a step mixes one source into another. Newton's model holds no further."""
-_SPEED_UP, _SLOW_DOWN = 1.2, 0.5
-_ORTHOGONAL_STEPS, _SHIFT = 60, 0.3
-"""Power steps on the cumulant, shifted by this share of each weight so that they cannot cycle."""
-_SCORE_RIDGE = 1e-4
-"""For a source of two values, the three score functions coincide."""
-_LEAST_CURVATURE = 0.01
-"""Two Gaussian sources have none."""
+_EXPLAINED, _UNSTABLE = 0.85, 0.3
+"""Sources that give less of a direction's variance than the first leave noise, or are correlated.
+Below the second, the directions crowd, and an exact solution is unstable."""
 _REWEIGHTINGS, _LEAST_WEIGHT = 25, 1e-6
 _UNIFORM, _COIN, _HEAVIEST = -1.2, -2.0, 1e3
 """The excess kurtosis of those two laws, and the most that is drawn."""
@@ -35,10 +31,24 @@ _UNIFORM, _COIN, _HEAVIEST = -1.2, -2.0, 1e3
 
 @dataclass(frozen=True, eq=False)
 class IndependentSources(Sources):
-    """`whitener` maps the kept columns to white ones. `sparse` asks for the MAP estimate."""
+    """Sources, and how they are estimated from rows.
+
+    Attributes
+    ----------
+    whitener : array
+        Maps the kept columns to white ones.
+    sparse : bool
+        Asks for the MAP estimate, where there are more sources than sensors.
+    noisy : bool
+        Whether the sources leave so much of the covariance that an exact solution would amplify it.
+    on_lines : bool
+        Whether loud samples lie along the directions.
+    """
 
     whitener: HostArray
     sparse: bool
+    noisy: bool
+    on_lines: bool
 
     def parameters(self) -> dict[str, Any]:
         return {"mixing": self.mixing, **super().parameters()}
@@ -46,12 +56,16 @@ class IndependentSources(Sources):
     def transform(self, rows: Rows) -> Array:
         deviations = np.sqrt(self.variances)
         white = (self.whitener.T @ self.mixing[self.kept]) * deviations
-        sparse, inverse = self.sparse and white.shape[1] > len(white), np.linalg.pinv(white).T
+        sparse = self.sparse and white.shape[1] > len(white)
+        # In white coordinates the least mean squared error, Aᵀ C⁻¹ x, needs no inverse.
+        inverse = white if self.noisy else np.linalg.pinv(white).T
+        values, vectors = np.linalg.eigh(white @ white.T)
+        noise = self.noisy * (vectors * np.maximum(1 - values, 0)) @ vectors.T
 
         def on_block(block: Array) -> Array:
-            sources = (
-                _least_l1(block, like(white, block)) if sparse else block @ like(inverse, block)
-            )
+            sources = block @ like(inverse, block)
+            if sparse:
+                sources = _least_l1(block, sources, like(white, block), like(noise, block))
             return sources * like(deviations, block)
 
         white_rows = standardized(rows, self.mean, self.kept, self.whitener)
@@ -60,6 +74,19 @@ class IndependentSources(Sources):
     def draw_sources(self, count: int, rng: np.random.Generator) -> HostArray:
         columns = [_with_kurtosis(kurtosis, count, rng) for kurtosis in self.kurtosis]
         return np.asarray(np.column_stack(columns) * np.sqrt(self.variances))
+
+    @property
+    def rests_on_cumulant(self) -> bool:
+        return not self.on_lines
+
+    def theorem(self) -> str | None:
+        if not self.on_lines:
+            return None
+        return (
+            "loud samples lie along these directions, and independent sources that are not "
+            "Gaussian fix their directions (Eriksson and Koivunen, 2004); variances_ and kurtosis_ "
+            "are fitted to the moments, and have no such proof"
+        )
 
     def proof_gap(self) -> str | None:
         directions = unit_columns(self.whitener.T @ self.mixing[self.kept])[0]
@@ -77,96 +104,60 @@ class ICAMethod(SourcesMethod):
 
     sparse: bool = False
 
+    def choose(self, data: Samples, run: Fitting) -> tuple[int, list[dict[str, Any]]]:
+        return count_sources(without_outliers(data), run)
+
     def model(
-        self, fields: dict[str, Any], columns: Columns, data: Any, run: Fitting
+        self, found: Directions, fields: dict[str, Any], columns: Columns, data: Any, run: Fitting
     ) -> IndependentSources:
         return IndependentSources(
-            **fields, whitener=whitening(columns.inner)[0], sparse=self.sparse
+            **fields,
+            whitener=whitening(columns.inner)[0],
+            sparse=self.sparse,
+            noisy=_is_noisy(found),
+            on_lines=found.on_lines,
         )
 
     def refined(
         self, data: Samples, columns: Columns, directions: Directions, run: Fitting
     ) -> Directions:
-        """Solve the likelihood equations E[ψ_i(y_i) y_j] = 0 by quasi-Newton steps."""
         size, k = directions.vectors.shape
         if size == 1:
             return directions
         rows = white_rows(data, columns, directions.forward)
         if k > size:
-            return along_lines(directions, rows, self.max_iter, self.tol, run)
-        # The sources of a white mixture are orthogonal; what they leave is taken to be Gaussian.
-        left, _, right = np.linalg.svd(_orthogonal_fit(directions))
-        unmixing = np.vstack([(left[:, :k] @ right).T, left[:, k:].T])
-        rate, before, steps, converged = 1.0, np.inf, 0, False
-        while steps < self.max_iter and not converged:
-            move = _newton_move(rows, unmixing, k)
-            length = float(np.mean(move[:k] ** 2) * size)
-            rate, before = (
-                min(1.0, _SPEED_UP * rate) if length < before else _SLOW_DOWN * rate,
-                length,
-            )
-            unmixing = unmixing - rate * np.clip(move, -_LONGEST_MOVE, _LONGEST_MOVE) @ unmixing
-            unmixing = unit_columns(unmixing.T)[0].T
-            run.say(f"refining: the sources moved by {length**0.5:.2g}")
-            steps, converged = steps + 1, length * rate**2 < self.tol
-        run.stages.append(Stage("maximum likelihood", converged, steps))
-        return directions._replace(vectors=unit_columns(np.linalg.inv(unmixing)[:, :k])[0])
+            lined = along_lines(directions, rows, self.max_iter, self.tol, run)
+            if lined.on_lines:
+                return lined
+            return without_surplus(directions, rows, self.max_iter, self.tol, run)
+        return refine_square(directions, rows, self.max_iter, self.tol, run)
 
 
-def _orthogonal_fit(found: Directions) -> HostArray:
-    """Refit the directions to the cumulant as orthogonal ones.
+def _is_noisy(found: Directions) -> bool:
+    """Whether to solve x = A s exactly would do much worse than the least mean squared error."""
+    size, k = found.vectors.shape
+    variances, noise = found.variances()
+    # The share of the data's variance that the sources give, in their weakest direction.
+    factor = found.vectors * np.sqrt(variances) if k > size else found.vectors
+    left, values, _ = np.linalg.svd(factor, full_matrices=False)
+    chance = min(2 * (min(k, size) / found.count) ** 0.5, _UNSTABLE)
+    if found.correlated or values[-1] ** 2 > _EXPLAINED - chance:
+        return False
+    amplified = noise * np.linalg.norm(found.forward @ left / values.clip(1e-9), 2) ** 2
+    return bool(values[-1] ** 2 < _UNSTABLE or amplified > 1 - _EXPLAINED)
 
-    Real sources are not quite independent, and free directions then crowd round the strongest.
+
+def _least_l1(block: Array, sources: Array, mixing: Array, noise: Array) -> Array:
+    """Move sources to the least absolute sum that gives each row, to within Gaussian noise.
+
+    This is reweighted least squares.
     """
-    directions, tensor = found.vectors, found.cumulant
-    for _ in range(_ORTHOGONAL_STEPS if tensor.norm else 1):
-        left, _, right = np.linalg.svd(directions, full_matrices=False)
-        orthogonal = left @ right
-        images = to_host(tensor.mttkrp([like(orthogonal, tensor.prototype)] * 4, 0))
-        values = (images * orthogonal).sum(axis=0)
-        directions = images * np.sign(values) + (_SHIFT * np.abs(values) + 1e-12) * orthogonal
-    return np.asarray(orthogonal)
-
-
-def _newton_move(rows: Rows, unmixing: HostArray, k: int) -> HostArray:
-    """Return the relative change of the unmixing matrix, for white rows.
-
-    Each source's score function ψ is the best combination of y, tanh 2y and y³ (Pham and Garat),
-    so no density has to be chosen. Near the solution the pairs of sources decouple.
-    """
-    placed = like(unmixing, rows.select(np.zeros(1, dtype=int)))
-
-    def on_block(block: Array) -> tuple[Array, ...]:
-        xp, y = namespace(block), placed @ block.T
-        bent, squares = xp.tanh(2 * y), y * y
-        bases = xp.stack([y, bent, squares * y], axis=1)
-        slopes = xp.stack([xp.ones_like(y), 2 - 2 * bent * bent, 3 * squares], axis=1)
-        return tuple(
-            cast(s, xp.float64) for s in (bases @ y.T, bases @ bases.mT, xp.sum(slopes, axis=2))
-        )
-
-    crossed, gram, slopes = (
-        to_host(s) / rows.count for s in rows.total(on_block, block_rows(4 * len(unmixing)))
-    )
-    mix = np.linalg.solve(gram + _SCORE_RIDGE * np.eye(3), slopes[..., None])[..., 0]
-    mix[k:] = 1, 0, 0
-    gradient = np.einsum("ib,ibj->ij", mix, crossed)
-    information = (mix * slopes).sum(axis=1)
-    np.fill_diagonal(gradient, 0)
-    information = np.maximum(information, 1) + _LEAST_CURVATURE
-    return np.asarray(
-        (information * gradient - gradient.T) / (np.outer(information, information) - 1)
-    )
-
-
-def _least_l1(block: Array, mixing: Array) -> Array:
-    """Return the sources of least absolute sum that give each row, by reweighted least squares."""
     xp = namespace(block)
-    sources = block @ xp.linalg.pinv(mixing).T
     floor = _LEAST_WEIGHT * xp.max(xp.abs(sources), axis=1, keepdims=True) + 1e-30
     for _ in range(_REWEIGHTINGS):
         weighted = mixing * (xp.abs(sources) + floor)[:, None, :]
-        sources = (weighted.mT @ xp.linalg.solve(weighted @ mixing.T, block[..., None]))[..., 0]
+        covariance = weighted @ mixing.T + noise
+        sources = (weighted.mT @ xp.linalg.solve(covariance, block[..., None]))[..., 0]
     return sources
 
 

@@ -6,15 +6,18 @@ and a uniform one for the rest.
 """
 
 import math
+from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
+from scipy.optimize import linear_sum_assignment
+from scipy.special import logsumexp, softmax
 
 from polyad.algebra.namespace import HostArray, to_host
 from polyad.algebra.products import unit_columns
 from polyad.latent.base import Fitting, Stage
-from polyad.latent.sources.directions import Directions
+from polyad.latent.sources.directions import Directions, sampling_error
 from polyad.runtime.blocks import Rows
 from polyad.runtime.threads import serial_blas
 
@@ -30,6 +33,13 @@ _ROWS, _LOUD_ROWS, _LOUD_ROWS_A_LINE = 200_000, 10_000, 300
 _LOUDEST = 0.998
 """Rows are drawn by their energy, up to this quantile of it, since one must not make a line."""
 _FIRST_WIDTH, _WIDTH_CHANGE = 0.1, 0.05
+_CANDIDATES, _CANDIDATE_WIDTH, _CANDIDATE_SHARE = 100, 0.01, 0.1
+"""A new line starts at the best of this many rows."""
+_APART, _LEAST_SHARE = 4.0, 0.1
+"""A line is a source this many deviations from others, at this much of an even share."""
+_EVEN = 1 / 3
+"""White sources have similar shares. Two voices on one pitch make a line with less than this."""
+_COUNTING_STEPS, _COUNTING_TOLERANCE = 60, 1e-5
 _ONE_SIDED = 0.7
 """A source is skewed if the signs of the rows along its line have a larger mean."""
 
@@ -46,38 +56,104 @@ def along_lines(
     sources: Directions, white: Rows, max_iter: int, tol: float, run: Fitting
 ) -> Directions:
     """Return the sources moved onto tight lines, or as they were if the data shows none."""
-    size, k = sources.vectors.shape
-    kurtosis = sources.weights() / sources.variances()[0] ** 2
-    if kurtosis.min() <= 0 or np.median(kurtosis) < _SPARSE:
+    k = sources.vectors.shape[1]
+    if (units := _loud_units(sources, white, run)) is None:
         return sources
-    sample = to_host(white.sample(_ROWS, run.rng)).astype(float)
-    energy = np.einsum("ij,ij->i", sample, sample)
-    odds = np.minimum(energy, np.quantile(energy, _LOUDEST)) + 1e-300
-    loud = run.rng.choice(len(sample), max(_LOUD_ROWS, _LOUD_ROWS_A_LINE * k), p=odds / odds.sum())
-    units = unit_columns(sample[loud].T)[0].T
-    lines = Lines(sources.vectors, np.full(k, _FIRST_WIDTH), np.full(k, 1 / (k + 1)))
-    with serial_blas():
-        for steps in range(1, max_iter + 1):
-            before, lines = lines, _step(lines, units)
-            spread = (size - 1) * lines.widths.max()
-            move = size * float(np.mean((lines.directions - before.directions) ** 2))
-            settled = move < tol and np.allclose(lines.widths, before.widths, rtol=_WIDTH_CHANGE)
-            if settled or (steps > _TRIAL_STEPS and spread > _HOPELESS):
-                break
-    if spread > _TIGHT or _is_one_sided(lines, units):
+    # The cumulant's directions may be anywhere: that of two sensors does not fix three sources.
+    given = Lines(sources.vectors, np.full(k, _FIRST_WIDTH), np.full(k, 1 / (k + 1)))
+    fits = [_settled(given, units, max_iter, tol)]
+    if not _are_sources(fits[0][0], units):
+        grown = next(islice(_growing(units, run), k - 1, None), None)
+        fits = [_settled(_in_order_of(given, grown), units, max_iter, tol)] if grown else []
+    if not fits or not _are_sources(fits[0][0], units):
         return sources
     # Lines have a small bias. So they may differ from the cumulant only by what its sampling error
     # allows, and the estimate still converges as the data grows.
-    moved = sources._replace(vectors=lines.directions)
-    noise = math.sqrt(np.mean(energy**4) / white.count)
-    if moved.misfit() > math.hypot(sources.misfit(), 2 * noise):
+    moved = sources._replace(vectors=fits[0][0].directions, on_lines=True)
+    if moved.misfit() > math.hypot(sources.misfit(), 2 * sampling_error(white)):
         return sources
-    run.stages.append(Stage("search for lines", settled, steps))
+    run.stages.append(fits[0][1])
     return moved
 
 
-def _step(lines: Lines, units: HostArray) -> Lines:
-    """Take one step of EM on `(n, m)` unit rows, with Tyler's weights for the scatter."""
+def count_lines(sources: Directions, white: Rows, run: Fitting) -> int:
+    """Return how many tight lines the rows show. The `sources` tell whether they are sparse."""
+    count = 0
+    if (units := _loud_units(sources, white, run)) is not None:
+        for lines in _growing(units, run):
+            if _are_sources(lines, units) and lines.shares.min() > _EVEN * np.median(lines.shares):
+                count = len(lines.widths)
+            elif len(lines.widths) > max(count, units.shape[1]) + 1:
+                break
+    return count
+
+
+def _loud_units(sources: Directions, white: Rows, run: Fitting) -> HostArray | None:
+    """Return the directions of rows that are drawn by their energy, if the sources are sparse."""
+    size, k = sources.vectors.shape
+    sample = to_host(white.sample(_ROWS, run.rng)).astype(float)
+    energy = np.einsum("ij,ij->i", sample, sample)
+    # The typical kurtosis of k sources of equal strength that would give this fourth moment.
+    kurtosis = (np.mean(energy**2) - size * (size + 2)) * k / size**2
+    if size == 1 or kurtosis < _SPARSE:
+        return None
+    odds = np.minimum(energy, np.quantile(energy, _LOUDEST)) + 1e-300
+    loud = run.rng.choice(len(sample), max(_LOUD_ROWS, _LOUD_ROWS_A_LINE * k), p=odds / odds.sum())
+    return np.asarray(unit_columns(sample[loud].T)[0].T)
+
+
+def _growing(units: HostArray, run: Fitting) -> Iterator[Lines]:
+    """Yield one line, then two and so on, until they are hopelessly wide."""
+    size = units.shape[1]
+    lines = Lines(np.empty((size, 0)), np.empty(0), np.empty(0))
+    while (size - 1) * lines.widths.min(initial=np.inf) < _HOPELESS or not len(lines.widths):
+        picked = units[run.rng.choice(len(units), _CANDIDATES)].T
+        trials = Lines(
+            picked, np.full(_CANDIDATES, _CANDIDATE_WIDTH), np.full(_CANDIDATES, _CANDIDATE_SHARE)
+        )
+        now = logsumexp(_log_odds(lines, units)[0], axis=1, keepdims=True)
+        best = np.logaddexp(now, _log_odds(trials, units)[0][:, :-1]).sum(axis=0).argmax()
+        lines = Lines(
+            np.c_[lines.directions, picked[:, best]],
+            np.r_[lines.widths, _CANDIDATE_WIDTH],
+            np.r_[(1 - _CANDIDATE_SHARE) * lines.shares, _CANDIDATE_SHARE],
+        )
+        lines = _settled(lines, units, _COUNTING_STEPS, _COUNTING_TOLERANCE)[0]
+        yield lines
+
+
+def _settled(lines: Lines, units: HostArray, max_iter: int, tol: float) -> tuple[Lines, Stage]:
+    """Run EM until the lines stay where they are, or will clearly not get tight."""
+    size = units.shape[1]
+    with serial_blas():
+        for steps in range(1, max_iter + 1):
+            before, lines = lines, _step(lines, units)
+            move = size * float(np.mean((lines.directions - before.directions) ** 2))
+            settled = move < tol and np.allclose(lines.widths, before.widths, rtol=_WIDTH_CHANGE)
+            if settled or (steps > _TRIAL_STEPS and (size - 1) * lines.widths.max() > _HOPELESS):
+                break
+    return lines, Stage("search for lines", settled, steps)
+
+
+def _are_sources(lines: Lines, units: HostArray) -> bool:
+    """Whether every line is tight, well used and apart from the others."""
+    spreads, k = (units.shape[1] - 1) * lines.widths, len(lines.widths)
+    sines = 1 - (lines.directions.T @ lines.directions) ** 2 + np.eye(k)
+    return bool(
+        spreads.max() <= _TIGHT
+        and k * lines.shares.min() > _LEAST_SHARE
+        and np.all(sines > _APART**2 * lines.widths)
+        and not _is_one_sided(lines, units)
+    )
+
+
+def _in_order_of(given: Lines, lines: Lines) -> Lines:
+    order = linear_sum_assignment(np.abs(given.directions.T @ lines.directions), maximize=True)[1]
+    return Lines(*(part[..., order] for part in lines))
+
+
+def _log_odds(lines: Lines, units: HostArray) -> tuple[HostArray, HostArray, HostArray]:
+    """Return log-densities with a last column for the uniform law, cosines and distances."""
     size = units.shape[1]
     cosines = units @ lines.directions
     distances = cosines**2 + np.maximum(1 - cosines**2, 0) / lines.widths
@@ -85,7 +161,14 @@ def _step(lines: Lines, units: HostArray) -> Lines:
         (size - 1) * np.log(lines.widths) + size * np.log(distances)
     )
     rest = math.log(max(1 - lines.shares.sum(), 1e-12))
-    posteriors = softmax(np.column_stack([odds, np.full(len(units), rest)]), axis=1)[:, :-1]
+    return np.column_stack([odds, np.full(len(units), rest)]), cosines, distances
+
+
+def _step(lines: Lines, units: HostArray) -> Lines:
+    """Take one step of EM on `(n, m)` unit rows, with Tyler's weights for the scatter."""
+    size = units.shape[1]
+    odds, cosines, distances = _log_odds(lines, units)
+    posteriors = softmax(odds, axis=1)[:, :-1]
     weights = posteriors / distances + 1e-100
     along = (weights * cosines**2).sum(axis=0)
     widths = np.clip((weights.sum(axis=0) / along - 1) / (size - 1), 1e-8, 1)

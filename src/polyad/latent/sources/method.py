@@ -18,8 +18,9 @@ from polyad.data.columns import (
 )
 from polyad.data.samples import Samples
 from polyad.latent.base import Fitted, Fitting, Method
-from polyad.latent.sources.directions import Directions, arrangement, count_sources
+from polyad.latent.sources.directions import FORMED, Directions, arrangement, count_directions
 from polyad.latent.sources.model import Sources
+from polyad.latent.sources.outliers import without_outliers
 from polyad.latent.spectral.batches import SampleSums
 from polyad.latent.spectral.decomposing import climbed, decompose_moment, logged
 from polyad.latent.spectral.views import BYTES_AN_ENTRY
@@ -31,8 +32,6 @@ from polyad.solvers.base import Problem, Run, solve
 from polyad.solvers.starts import greedy_terms
 from polyad.tensors.dense import DenseTensor
 
-_FORMED = 48
-"""Past this many dimensions the cumulant stays implicit."""
 _ALL_DIRECTIONS, _SPARE = 32, 8
 """Of more columns than the first, only k principal directions and the second are kept."""
 _CHOICE_ROWS = 1_000_000
@@ -53,18 +52,25 @@ class SourcesMethod(Method):
 
     @abstractmethod
     def model(
-        self, fields: dict[str, Any], columns: Columns, data: Samples | None, run: Fitting
+        self,
+        found: Directions,
+        fields: dict[str, Any],
+        columns: Columns,
+        data: Samples | None,
+        run: Fitting,
     ) -> Sources:
         """Return the model with these fields of `Sources`, and its own."""
 
     def fit(self, data: Samples, k: int, run: Fitting) -> Fitted:
         if data.rows.count < 2:
             raise ValueError(f"n_samples={data.rows.count} is too few for a cumulant")
+        data = without_outliers(data, k)
         columns = data.columns()
         start = self.init if data.labels is None else _labelled_directions(data, columns, k)
         return self._fit(data, columns, k, run, start, True)
 
     def refit(self, data: Samples, start: Sources, run: Fitting) -> Fitted:
+        data = without_outliers(data, start.n_components)
         return self._fit(
             data, data.columns(kept=start.kept), start.n_components, run, start.mixing.T, False
         )
@@ -74,8 +80,8 @@ class SourcesMethod(Method):
 
     def choose(self, data: Samples, run: Fitting) -> tuple[int, list[dict[str, Any]]]:
         columns = data.columns()
-        white = white_rows(data, columns, whitening(columns.inner, _FORMED)[0])
-        return count_sources(white.sample(_CHOICE_ROWS, run.rng))
+        white = white_rows(data, columns, whitening(columns.inner, FORMED)[0])
+        return count_directions(white.sample(_CHOICE_ROWS, run.rng))
 
     def add_batch(self, sums: SampleSums | None, data: Samples, k: int, run: Fitting) -> SampleSums:
         size = k + _SPARE
@@ -97,28 +103,33 @@ class SourcesMethod(Method):
         cumulant = DenseTensor(cumulant_tensor(sums.along(columns, forward)))
         blank = Directions(np.empty(0), cumulant, forward, backward, sums.count)
         found = _decomposed(blank, columns, k, run, self.init, sharpen=True, rough=False)
-        return run.fitted(self.model(_fields(found, columns, self.init), columns, None, run))
+        return run.fitted(self.model(found, _fields(found, columns, self.init), columns, None, run))
 
     def _fit(
         self, data: Samples, columns: Columns, k: int, run: Fitting, start: Any, sharpen: bool
     ) -> Fitted:
-        forward, backward = _white_frame(columns, k)
-        estimator = Cumulant(white_rows(data, columns, forward))
         run.say("summing the cumulant")
-        tensor = (
-            DenseTensor(to_host(estimator.formed())) if forward.shape[1] <= _FORMED else estimator
-        )
-        blank = Directions(np.empty(0), tensor, forward, backward, data.count)
+        blank = blank_directions(data, columns, *_white_frame(columns, k))[0]
         found = _decomposed(
             blank, columns, k, run, start, sharpen, self.refine and self.rough_start
         )
         found = self.refined(data, columns, found, run) if self.refine else found
-        return run.fitted(self.model(_fields(found, columns, start), columns, data, run))
+        return run.fitted(self.model(found, _fields(found, columns, start), columns, data, run))
 
 
 def white_rows(data: Samples, columns: Columns, forward: HostArray) -> Rows:
     """Return the rows in whitened coordinates."""
     return in_single_precision(standardized(data.rows, columns.mean, columns.kept, forward))
+
+
+def blank_directions(
+    data: Samples, columns: Columns, forward: HostArray, backward: HostArray
+) -> tuple[Directions, Rows]:
+    """Return the cumulant in a white frame, with no directions yet, and the white rows."""
+    rows = white_rows(data, columns, forward)
+    implicit = Cumulant(rows)
+    tensor = DenseTensor(to_host(implicit.formed())) if forward.shape[1] <= FORMED else implicit
+    return Directions(np.empty(0), tensor, forward, backward, data.count), rows
 
 
 def _white_frame(columns: Columns, k: int) -> tuple[HostArray, HostArray]:

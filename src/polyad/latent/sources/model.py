@@ -1,5 +1,6 @@
 """Samples that are sums of k fixed directions, with independent coefficients."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -66,7 +67,12 @@ class Sources(Model):
 
     @property
     def strengths(self) -> HostArray:
-        return self.kurtosis
+        return self.significance / math.sqrt(self.count)  # steadier than a kurtosis
+
+    @property
+    def rests_on_cumulant(self) -> bool:
+        """Whether nothing but the cumulant identifies the directions."""
+        return True
 
     @property
     def replicate_size(self) -> int:
@@ -114,13 +120,15 @@ class Sources(Model):
 
     def faults(self) -> Iterable[str]:
         k, size = len(self.variances), self.dimension
-        if k * size > monomial_count(size, 4):
+        if self.rests_on_cumulant and k * size > monomial_count(size, 4):
             yield (
                 f"The cumulant of {size} columns cannot identify {k} components. Use at most "
                 f"{monomial_count(size, 4) // size}, or more columns."
             )
         weak = np.flatnonzero(self.significance < 1).tolist()
-        if len(weak) > (1 < k <= size):  # whitening fixes the last direction of a square mixture
+        if self.rests_on_cumulant and len(weak) > (
+            1 < k <= size
+        ):  # whitening fixes the last direction of a square mixture
             yield Fault(
                 f"The sources of {name_components(weak)} cannot be told from Gaussian ones, so "
                 "they cannot be identified. Use fewer components, or more samples.",

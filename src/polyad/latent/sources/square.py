@@ -1,0 +1,150 @@
+"""Refine no more sources than sensors, and never return worse directions than the cumulant's."""
+
+import math
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from polyad.algebra.namespace import Array, HostArray, like, namespace, to_host
+from polyad.algebra.products import unit_columns
+from polyad.latent.base import Fitting
+from polyad.latent.sources.directions import FORMED, Directions, by_chance, sampling_error
+from polyad.latent.sources.scores import Refined, solve_scores, unmixing_of
+from polyad.moments.base import block_rows
+from polyad.runtime.blocks import Rows
+
+_POWER_STEPS, _SHIFT = 60, 0.3
+"""Power steps on the cumulant, shifted by this share of each weight so that they cannot cycle."""
+_FAINT = 1.25
+"""Below this significance, an unmixed row is nearly all noise and its score is no guide."""
+_OVERFIT = 1.25
+"""Fitted scores make noise look up to this much more significant than a search alone would."""
+_NOISE, _GAP = 1.5, 3.0
+"""Directions below this significance are noise, if the next is this many times further up."""
+_PAIRS = 3.0
+"""Terms for pairs cut the misfit of dependent sources by more, and of too few sources by less."""
+_DEPENDENT = 0.05
+"""The correlation of two sources' powers, beyond its sampling error, that biases the cumulant."""
+
+
+def refine_square(
+    found: Directions, rows: Rows, max_iter: int, tol: float, run: Fitting
+) -> Directions:
+    """Return the directions that the scores give on white rows, unless the cumulant's are surer."""
+    refined = by_scores(found, rows, max_iter, tol, run)
+    if _cumulant_is_better(found, refined, rows):
+        return found
+    run.stages.append(refined.stage)
+    moved = found._replace(vectors=refined.vectors, correlated=refined.assumes_no_noise)
+    evidence = np.maximum(refined.significance / _OVERFIT, moved.significance(moved.weights()))
+    return moved._replace(evidence=evidence)
+
+
+def without_surplus(
+    found: Directions, rows: Rows, max_iter: int, tol: float, run: Fitting
+) -> Directions:
+    """Refine as many directions as there are sensors, if the data shows no more sources.
+
+    Surplus terms would fit the dependence of real sources, and pull the others off. They are left
+    at random instead, with no evidence for them.
+    """
+    size, k = found.vectors.shape
+    if size > FORMED:
+        return found
+    square = found._replace(vectors=_orthogonal_fit(found, np.eye(size), np.eye(size))[0])
+    strengths = np.sort(square.significance(square.weights()))
+    is_partly_noise = np.any((strengths[:-1] < _NOISE) & (strengths[1:] > _GAP * _NOISE))
+    left = square.misfit_of_pairs(found.cumulant)
+    is_dependent = _PAIRS * left < square.misfit()
+    if not (is_partly_noise or is_dependent) or left > _NOISE * sampling_error(rows):
+        return found
+    square = refine_square(square, rows, max_iter, tol, run)
+    spare = unit_columns(run.rng.standard_normal((size, k - size)))[0]
+    vectors = np.c_[square.vectors, spare]
+    evidence = np.r_[square.significance(square.weights()), np.zeros(k - size)]
+    order = linear_sum_assignment(np.abs(found.vectors.T @ vectors), maximize=True)[1]
+    return found._replace(vectors=vectors[:, order], evidence=evidence[order])
+
+
+def by_scores(found: Directions, rows: Rows, max_iter: int, tol: float, run: Fitting) -> Refined:
+    """Solve the score equations under noise or, where the sources are correlated, without."""
+    start = _start(found)
+    refined = solve_scores(rows, start, found.forward.T @ found.forward, max_iter, tol, run)
+    if refined.scores.exceeds_noise(rows.count):
+        # Taking that correlation for noise would bend the directions to increase it.
+        return solve_scores(rows, start, None, max_iter, tol, run)
+    return refined
+
+
+def _start(found: Directions) -> HostArray:
+    """Return orthogonal directions, within the principal subspace if that does about as well.
+
+    Under round noise the sources span that subspace, and a search outside it finds only noise.
+    """
+    size, k = found.vectors.shape
+    free, weights = _orthogonal_fit(found, found.vectors, np.eye(size))
+    if k == size:
+        return free
+    principal = np.linalg.eigh(found.forward.T @ found.forward)[1][:, :k]
+    inside, own = _orthogonal_fit(found, free, principal)
+    chance = 24 / found.count * by_chance(size) ** 2
+    return inside if own @ own + k * chance >= weights @ weights else free
+
+
+def _orthogonal_fit(
+    found: Directions, directions: HostArray, basis: HostArray
+) -> tuple[HostArray, HostArray]:
+    """Refit directions to the cumulant as orthogonal ones within a basis. Return their weights too.
+
+    Real sources are not quite independent, and free directions then crowd round the strongest.
+    """
+    tensor = found.cumulant
+    for _ in range(_POWER_STEPS if tensor.norm else 1):
+        left, _, right = np.linalg.svd(basis.T @ directions, full_matrices=False)
+        orthogonal = basis @ left @ right
+        images = to_host(tensor.mttkrp([like(orthogonal, tensor.prototype)] * 4, 0))
+        weights = (images * orthogonal).sum(axis=0)
+        directions = images * np.sign(weights) + (_SHIFT * np.abs(weights) + 1e-12) * orthogonal
+    return orthogonal, weights
+
+
+def _cumulant_is_better(found: Directions, refined: Refined, rows: Rows) -> bool:
+    """Compare the two estimates' errors.
+
+    To unmix two sources that lie close together is to amplify the noise, and the cumulant does not
+    unmix. But its errors mean nothing unless independent sources explain it.
+    """
+    weights = found.weights()
+    weakest = refined.significance.min()
+    sees_more = weakest < min(_FAINT, found.significance(weights).min())
+    if not sees_more and _cumulant_errors(found, weights, rows).sum() >= refined.errors.sum():
+        return False
+    fits = found.explains_covariance() and found.misfit() < sampling_error(rows)
+    return fits and _dependence(found, refined) < _DEPENDENT + 4 / math.sqrt(rows.count)
+
+
+def _dependence(found: Directions, refined: Refined) -> float:
+    """Return the largest correlation between two clear sources' powers, less a Gaussian's."""
+    unmixing = unmixing_of(refined.vectors)[: len(refined.errors)][refined.significance > _FAINT]
+    if (k := len(unmixing)) < 2:
+        return 0.0
+    first, second = (
+        like(unmixing[at].T, found.cumulant.prototype) for at in np.indices((k, k)).reshape(2, -1)
+    )
+    cumulants = to_host(found.cumulant.evaluate([first, first, second, second])).reshape(k, k)
+    variances = np.maximum(np.diag(cumulants) + 2, 1)
+    return float(np.abs(np.triu(cumulants, 1) / np.sqrt(np.outer(variances, variances))).max())
+
+
+def _cumulant_errors(found: Directions, weights: HostArray, rows: Rows) -> HostArray:
+    """Return each direction's expected squared error, to first order."""
+    size, k = found.vectors.shape
+
+    def on_block(block: Array) -> HostArray:
+        y = block @ like(found.vectors, block)
+        hermite = y * (y * y - 3)
+        return to_host(namespace(y).vecdot(hermite, hermite, axis=-2)).astype(float)
+
+    variances = rows.total(on_block, block_rows(size)) * (size - 1) / math.pow(rows.count, 2)
+    crowding = np.diag(np.linalg.inv((found.vectors.T @ found.vectors) ** 3 + 1e-9 * np.eye(k)))
+    return np.asarray(variances * crowding / (weights**2 + 1e-100))
