@@ -69,7 +69,7 @@ def test_a_10x_folder_has_a_row_for_each_cell(file, tmp_path):
     ("name", "text", "message"),
     [
         ("docword.txt", f"2\n3\n5\n{ENTRIES}", "promises 5"),
-        ("docword.txt", f"2\n2\n4\n{ENTRIES}", "entry 2 is not among"),
+        ("docword.txt", f"2\n2\n4\n{ENTRIES}", "line 5 .* limit of 2"),
         ("docword.txt", f"{10**14}\n3\n4\n{ENTRIES}", "GB of memory"),
         ("d.ldac", "2 0:3 2:1\n3 1:2 2:6\n", "line 2"),
         ("d.mm", f"{MATRIX_MARKET}2 3 5\n{ENTRIES}", "cut short"),

@@ -3,6 +3,7 @@
 import glob
 import gzip
 import importlib
+import itertools
 import os
 import re
 import secrets
@@ -23,6 +24,8 @@ PLAIN_TEXT = (".txt", ".dat", ".data")
 
 HEAD = 1000
 """The first rows, from which a file is judged."""
+
+_FEWEST_LINES, _HEAD_CHARACTERS = 30, 10**6
 
 _DESCRIPTIONS = {
     *("readme", "notes", "about", "info", "codebook", "metadata", "legend", "instructions"),
@@ -50,14 +53,9 @@ def is_gzipped(path: PathLike) -> bool:
     return str(path).lower().endswith(".gz")
 
 
-def is_pattern(path: PathLike) -> bool:
-    """Whether a name has wildcards, and is not that of a file or folder."""
-    return not os.path.exists(path) and any(mark in str(path) for mark in "*?[")
-
-
 def is_many(path: PathLike) -> bool:
-    """Whether a name is a folder's or a pattern."""
-    return os.path.isdir(path) or is_pattern(path)
+    """Whether a name is a folder's, or a pattern: it has wildcards, and is no file's."""
+    return os.path.isdir(path) if os.path.exists(path) else any(m in str(path) for m in "*?[")
 
 
 def is_description(name: object) -> bool:
@@ -113,26 +111,32 @@ def open_text(path: PathLike, encoding: str | None = None, errors: str = "strict
     return file
 
 
-def numbered_lines(path: PathLike, encoding: str | None) -> dict[int, str]:
-    """Return the stripped lines that are not empty, by number."""
-    with open_text(path, encoding) as file:
-        lines = {
-            n: normalize("NFC", line.strip()) for n, line in enumerate(file, 1) if line.strip()
-        }
-    if not lines:
-        raise ValueError("the file is empty")
-    if "\0" in next(iter(lines.values())):  # UTF-16 can pass for UTF-8 with null characters
+def read_lines(
+    path: PathLike, encoding: str | None, whole: bool = True, errors: str = "strict"
+) -> list[str]:
+    """Return the lines of a text file, or its head: fewer than `HEAD` if they are very long."""
+    with open_text(path, encoding, errors) as file:
+        lines = list(itertools.islice(file, None if whole else _FEWEST_LINES))
+        lines += file.readlines(_HEAD_CHARACTERS)[: HEAD - _FEWEST_LINES]
+    if "".join(lines[:2]).count("\0") > 1:  # UTF-16 can pass for UTF-8 with null characters
         raise UnicodeError
     return lines
+
+
+def numbered_lines(path: PathLike, encoding: str | None) -> dict[int, str]:
+    """Return the stripped lines that are not empty, by number."""
+    lines = enumerate(map(str.strip, read_lines(path, encoding)), 1)
+    if filled := {number: normalize("NFC", line) for number, line in lines if line}:
+        return filled
+    raise ValueError("the file is empty")
 
 
 @contextmanager
 def reading(path: PathLike) -> Iterator[None]:
     """Turn what goes wrong in reading a file into a `ValueError` that names it."""
     if not Path(path).is_file():
-        raise FileNotFoundError(
-            f"{path} is not a file" if Path(path).exists() else f"{path} does not exist"
-        )
+        problem = "is not a file" if Path(path).exists() else "does not exist"
+        raise FileNotFoundError(f"{path} {problem}")
     with naming(path):
         yield
 
@@ -204,14 +208,9 @@ def choose(found: Mapping[str, Any], likely: list[str], key: str | None, what: s
         return found[likely[0]]
     if key is not None and key in found:
         return found[key]
-    listed = ", ".join(
-        f"{printable(name)} {getattr(value, 'shape', '')}".strip() for name, value in found.items()
-    )
-    problem = (
-        f"there is no {key!r}"
-        if key
-        else f"there {'are several' if likely else 'is no'} {what}{'s' * bool(likely)}"
-    )
+    shapes = (f"{printable(name)} {getattr(found[name], 'shape', '')}".strip() for name in found)
+    listed, problem = ", ".join(shapes), f"there is no {repr(key) if key else what}"
+    problem = f"there is more than one {what}" if likely and not key else problem
     raise ValueError(f"{problem}; choose with --key from: {listed or 'nothing'}")
 
 
@@ -219,6 +218,13 @@ def refuse_options(kind: str, **options: Any) -> None:
     """Refuse the options that were given, since they mean nothing for this kind of file."""
     if given := [name for name, value in options.items() if value not in (None, (), [])]:
         raise ValueError(f"--{given[0].replace('_', '-')} does not apply to {kind}")
+
+
+def only_options(options: Mapping[str, Any], kind: str, *served: str) -> list[Any]:
+    """Return the options that a kind of file takes, in this order, and refuse the others."""
+    taken = {*served, "set_aside"}  # which the command line always gives
+    refuse_options(kind, **{name: value for name, value in options.items() if name not in taken})
+    return [options.get(name) for name in served]
 
 
 @contextmanager

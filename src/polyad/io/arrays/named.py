@@ -14,6 +14,8 @@ from polyad.io.files import PathLike, choose, parsing, suffix_of
 from polyad.runtime.limits import MAX_ORDER
 from polyad.tensors.labelled import Axis, LabelledTensor
 
+Axes = tuple[Axis, ...]
+
 SUFFIXES = (".npy", ".npz", ".mat")
 
 LARGE_FILE = 2**28
@@ -30,13 +32,15 @@ def read_array_tensor(path: PathLike, key: str | None) -> Any:
     return LabelledTensor(data, axes) if labelled else data
 
 
-def read_matrix(path: PathLike, key: str | None) -> tuple[Any, tuple[Axis, ...]]:
-    """Return the dense or sparse matrix that `key` names, or the only one, and its two axes."""
+def read_matrix(path: PathLike, key: str | None, sparse: bool = False) -> tuple[Any, Axes]:
+    """Return the matrix that `key` names, or the only one, and its two axes."""
     found = _read_arrays(path, key)
     likely = _numeric_names(found, 2, 2) or _numeric_names(found, 1, 1)
     matrix = choose(found, likely, _resolved(found, key), "matrix")
     if isinstance(matrix, CP) or len(matrix.shape) not in (1, 2):
         raise ValueError(f"samples must be a matrix, not of shape {matrix.shape}")
+    if scipy.sparse.issparse(matrix) and not sparse:
+        raise ValueError("samples must be a dense matrix, not a sparse one")
     return _with_axes(found, matrix.reshape(-1, 1) if len(matrix.shape) == 1 else matrix)
 
 
@@ -89,7 +93,7 @@ def _numeric_names(found: dict[str, Any], least: int, most: int = MAX_ORDER) -> 
     ]
 
 
-def _with_axes(found: dict[str, Any], tensor: Any) -> tuple[Any, tuple[Axis, ...]]:
+def _with_axes(found: dict[str, Any], tensor: Any) -> tuple[Any, Axes]:
     if isinstance(tensor, LabelledTensor):
         return tensor.data, tensor.axes
     return tensor, tuple(_axis(found, tensor.shape, mode) for mode in range(len(tensor.shape)))

@@ -5,7 +5,7 @@ import io
 import math
 import re
 from collections.abc import Iterator
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, TypeAlias
 
 import numpy as np
 import scipy.sparse
@@ -16,6 +16,8 @@ from polyad.io.files import PathLike, is_gzipped, open_text, replacing, suffix_o
 from polyad.runtime.limits import MAX_LENGTH, check_shape
 from polyad.tensors.labelled import LabelledTensor
 
+_Lines: TypeAlias = Iterator[tuple[int, list[str]]]
+
 _SHAPE = re.compile(r"#\s*shape((?:\s+[0-9]+)+)\s*$")
 
 
@@ -24,27 +26,24 @@ def read_tensor_text(path: PathLike, zero_based: bool, encoding: str | None) -> 
     with open_text(path, encoding) as file:
         shape = _SHAPE.match(file.readline())
         file.seek(0)
-        lines = _lines(file)
+        lines = word_lines(file)
         kind = next(lines, (0, [""]))[1][0].lower()
         if kind == "matrix":
             raise ValueError("MATLAB and pyttb order a 'matrix' differently; export it as a tensor")
         if kind not in ("tensor", "sptensor", "ktensor"):
             stated = tuple(map(int, shape[1].split())) if shape else None
-            return _nonzeros(path, 0, stated, None, zero_based, encoding)
+            return read_nonzeros(file, 0, stated, None, zero_based)
         (order,), _ = _sizes(lines, 1, "the order")
         sizes, line = _sizes(lines, order, "the lengths of the modes")
         check_shape(sizes)
         if kind == "sptensor":
             (count,), line = _sizes(lines, 1, "the number of nonzeros")
-            return _nonzeros(path, line, sizes, count, zero_based, encoding)
+            return read_nonzeros(file, line, sizes, count, zero_based)
         if kind == "ktensor":
             return _ktensor(lines, sizes)
         values = np.array(file.read().split(), dtype=float)
         if values.size != math.prod(sizes):
-            raise ValueError(
-                f"the shape {sizes} needs {math.prod(sizes):,} values, but there are "
-                f"{values.size:,}"
-            )
+            raise ValueError(f"its shape is {sizes}, but there are {values.size:,} values")
         return values.reshape(sizes, order="F")
 
 
@@ -56,23 +55,21 @@ def sparse_from(subscripts: HostArray, values: HostArray, shape: Any) -> Any:
     return scipy.sparse.coo_array((np.ravel(values), tuple(coords)), shape)
 
 
-def _lines(file: IO[str]) -> Iterator[tuple[int, list[str]]]:
+def word_lines(file: IO[str]) -> _Lines:
     """Yield the number and the words of each line that has any."""
     for number, line in enumerate(iter(file.readline, ""), 1):
         if words := line.partition("#")[0].split():
             yield number, words
 
 
-def _sizes(
-    lines: Iterator[tuple[int, list[str]]], count: int, what: str
-) -> tuple[tuple[int, ...], int]:
+def _sizes(lines: _Lines, count: int, what: str) -> tuple[tuple[int, ...], int]:
     number, words = next(lines, (0, []))
     if len(words) != count or not all(word.isdecimal() for word in words) or not words:
         raise ValueError(f"{f'line {number}' if number else 'the next line'} should give {what}")
     return tuple(map(int, words)), number
 
 
-def _ktensor(lines: Iterator[tuple[int, list[str]]], sizes: tuple[int, ...]) -> CP:
+def _ktensor(lines: _Lines, sizes: tuple[int, ...]) -> CP:
     (rank,), _ = _sizes(lines, 1, "the rank")
     words = [word for _, found in lines for word in found]
     # Each factor begins with four words: "matrix", its order 2, its rows and its columns.
@@ -81,58 +78,41 @@ def _ktensor(lines: Iterator[tuple[int, list[str]]], sizes: tuple[int, ...]) -> 
     factors, at = [], rank
     for n in sizes:
         if words[at : at + 4] != ["matrix", "2", str(n), str(rank)]:
-            raise ValueError(
-                f"expected a matrix of {n} rows and {rank} columns, not {words[at : at + 4]}"
-            )
+            raise ValueError(f"expected a matrix of shape {n, rank}, not {words[at : at + 4]}")
         factors.append(np.array(words[at + 4 : at + 4 + n * rank], dtype=float).reshape(n, rank))
         at += 4 + n * rank
     return CP(np.array(words[:rank], dtype=float), factors)
 
 
-def _nonzeros(
-    path: PathLike,
-    skip: int,
-    shape: tuple[int, ...] | None,
-    count: int | None,
-    zero_based: bool,
-    encoding: str | None,
+def read_nonzeros(
+    file: IO[str], skip: int, shape: tuple[int, ...] | None, count: int | None, zero_based: bool
 ) -> Any:
+    """Return the sparse array of the lines after the first `skip`: indices, and then a value."""
+
+    def entries() -> _Lines:
+        file.seek(0)
+        return (line for line in word_lines(file) if line[0] > skip)
+
+    if (first := next(entries(), None)) is None and shape is None:
+        raise ValueError("the file lists no entries, and gives no shape")
+    limits = shape or (MAX_LENGTH,) * max(len(first[1]) - 1 if first else 0, 2)
     try:
-        with open_text(path, encoding) as file:
-            has_entries = any(number > skip for number, _ in _lines(file))
-            file.seek(0)
-            table = np.loadtxt(file, skiprows=skip, ndmin=2) if has_entries else np.empty(0)
-    except UnicodeError:
-        raise
+        file.seek(0)
+        table = (
+            np.loadtxt(file, skiprows=skip, ndmin=2) if first else np.empty((0, len(limits) + 1))
+        )
+        index = table[:, :-1] - (not zero_based)
+        is_inside = index.shape[1] == len(limits) and ((index >= 0) & (index < limits)).all()
+        if not (is_inside and np.isfinite(table).all()) or (index % 1).any():
+            raise ValueError("each line should hold whole-number indices and then a value")
     except ValueError:
-        raise _first_fault(path, skip, shape, zero_based, encoding) from None
+        for number, words in entries():  # read again, slowly, to name the line that is wrong
+            if fault := _fault(words, limits, zero_based):
+                raise ValueError(f"line {number} ({' '.join(words)[:60]!r}) {fault}") from None
+        raise
     if count is not None and len(table) != count:
         raise ValueError(f"the header promises {count:,} nonzeros, but there are {len(table):,}")
-    if not len(table):
-        if shape is None:
-            raise ValueError("the file lists no entries, and gives no shape")
-        return sparse_from(np.empty(0), np.empty(0), shape)
-    index = table[:, :-1] - (not zero_based)
-    order = len(shape) if shape else max(index.shape[1], 2)
-    if (
-        index.shape[1] != order
-        or not np.isfinite(table).all()
-        or ((index < 0) | (index != np.round(index)) | (index >= (shape or MAX_LENGTH))).any()
-    ):
-        raise _first_fault(path, skip, shape, zero_based, encoding)
     return sparse_from(index, table[:, -1], shape or index.max(axis=0) + 1)
-
-
-def _first_fault(
-    path: PathLike, skip: int, shape: tuple[int, ...] | None, zero_based: bool, encoding: str | None
-) -> ValueError:
-    """Read again, slowly, to name the line that is wrong."""
-    with open_text(path, encoding) as file:
-        for number, words in (line for line in _lines(file) if line[0] > skip):
-            shape = shape or (MAX_LENGTH,) * max(len(words) - 1, 2)
-            if fault := _fault(words, shape, zero_based):
-                return ValueError(f"line {number} ({' '.join(words)[:60]!r}) {fault}")
-    return ValueError("each line should hold whole-number indices and then a value")
 
 
 def _fault(words: list[str], shape: tuple[int, ...], zero_based: bool) -> str | None:
@@ -146,10 +126,7 @@ def _fault(words: list[str], shape: tuple[int, ...], zero_based: bool) -> str | 
         if index == 0 and not zero_based:
             return "has an index 0, but indices count from 1; use --zero-based for such a file"
         if index != round(index) or not 0 <= index - (not zero_based) < length:
-            return (
-                f"has the index {index:g}, which is not a whole number within the limit of "
-                f"{length:,}"
-            )
+            return f"has the index {index:g}, not a whole number within the limit of {length:,}"
     return None
 
 
@@ -207,15 +184,11 @@ def _write(tensor: Any, file: IO[str], headed: bool) -> None:
         for factor in map(to_host, tensor.factors):
             header("matrix", factor.shape)
             rows(factor)
-    elif headed and not hasattr(tensor, "asformat"):
+    elif not (is_sparse := hasattr(tensor, "asformat")) and headed:
         header("tensor", to_host(tensor).shape)
         rows(to_host(tensor).ravel(order="F"))
     else:
-        listed = (
-            tensor.asformat("coo")
-            if hasattr(tensor, "asformat")
-            else scipy.sparse.coo_array(to_host(tensor))
-        )
+        listed = tensor.asformat("coo") if is_sparse else scipy.sparse.coo_array(to_host(tensor))
         index = np.column_stack(tuple(listed.coords)) + 1
         if headed:
             header("sptensor", listed.shape)

@@ -41,26 +41,21 @@ _FEWEST_SURVEY_FIELDS = 4
 
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|row_?names?|seqn|(case|resp|respondent|participant|subject|patient|user)_?id)"
-    r"|^(respondent|participant|subject|patient))$|[a-z]I[dD]$"
+    r"|^(respondent|participant|subject|patient|case|serial))$|[a-z]I[dD]$"
 )
-_SERIAL_NAME = re.compile(r"(?i)(^|[\W_])(case|serial)$")
-"""A name that means an id only if hardly any value repeats."""
 _STEP_NAME = re.compile(
     r"(?i)(^|[\W_])(t|time\w*|m?s|sec(ond)?s?|min(ute)?s?|(hour|day|week|month|year|step)s?|date"
     r"|index|row|no|nr|number|sample|frame|trial|record|obs|case|serial)($|[\W_])"
 )
+"""Names under which numbers that rise in even steps measure nothing."""
+_TIME_NAME = re.compile(r"(?i)(^|[\W_])(date|datetime|time_?stamp)($|[\W_])")
 _REMARKS_NAME = re.compile(r"(?i)(remarks?|comments?|notes)")
-_TIME_NAME = re.compile(r"timestamp|^(date)?time$|^date$")
-_DATE_NAME = re.compile(r"(?i)(^|[\W_])(date|datetime|timestamp)($|[\W_])")
 _TIME = re.compile(
     r"\d{1,4}([-/.])(\d{1,2}|[A-Za-z]{3})\1\d{1,4}([ T,].*)?|\d{1,2}:\d\d:\d\d.*"
     r"|(\d{1,2} [A-Z][a-z]{2,8}|[A-Z][a-z]{2,8} \d{1,2},) \d{4}.*"
 )
 _CODE = re.compile(r"\d{1,3}(\.\d{1,3}){3}|\d{3,}")
 """An IP address, or digits that stayed text because of their leading zeros or their length."""
-
-_EARLIEST_SERIAL_DATE = 10_000
-"""Spreadsheets and Stata count a date in days, and every date since 1988 is above this."""
 
 _UNIX_TIMES = ((1e9, 2.2e9), (1e12, 2.2e12))
 """The years from 2001 to 2039, in seconds and in milliseconds."""
@@ -115,14 +110,15 @@ def event_ids(events: pd.DataFrame) -> list[Any]:
     return found if events.shape[1] - len(found) >= 2 else []
 
 
-def announce(path: PathLike, found: dict[Any, str]) -> None:
-    """Warn that columns were set aside, if any were."""
+def without_columns(path: PathLike, table: pd.DataFrame, found: dict[Any, str]) -> pd.DataFrame:
+    """Set columns aside, with a warning that says what each holds."""
     groups = [
         f"{listing(name for name in found if found[name] == kind)} ({kind})"
         for kind in dict.fromkeys(found.values())
     ]
     if groups:
         warn_about(path, f"set aside {'; '.join(groups)}. To use such a column, name it in --keep")
+    return table.drop(columns=list(found), errors="ignore") if found else table
 
 
 def _survey_fields(names: pd.Index) -> dict[Any, str]:
@@ -138,11 +134,8 @@ def _suspects(sample: pd.DataFrame, numeric: bool) -> list[Any]:
         return list(sample.columns)
     top = numbers.head(_FEWEST).to_numpy(float, na_value=np.nan)
     rising = (top[1:] >= top[:-1]).all(axis=0) & (top[-1] > top[0])
-    patterns = (_ID_NAME, _SERIAL_NAME, _DATE_NAME)
-    cleared = {
-        name for name in numbers.columns[~rising] if not any(p.search(str(name)) for p in patterns)
-    }
-    return [name for name in sample.columns if name not in cleared]
+    cleared = {n for n in numbers.columns[~rising] if not _ID_NAME.search(str(n))}
+    return [n for n in sample.columns if n not in cleared or _TIME_NAME.search(str(n))]
 
 
 def _kind(name: Any, column: pd.Series, numeric: bool) -> str | None:
@@ -170,14 +163,14 @@ def _kind(name: Any, column: pd.Series, numeric: bool) -> str | None:
 def _kind_of_numbers(name: Any, values: HostArray, numeric: bool) -> str | None:
     if len(values) < _FEWEST or not np.isfinite(values).all():
         return None
-    if _are_times(name, values):
+    is_clock = letters_of(name) == "time" or any(a < values[0] < b for a, b in _UNIX_TIMES)
+    if _TIME_NAME.search(str(name)) or (is_clock and (np.diff(values) >= 0).all()):
         return "times"
     step = (values[-1] - values[0]) / (len(values) - 1)
     line = values[0] + step * np.arange(len(values))
     if np.abs(values - line).max() < _ROUNDING * step:
-        if step == 1 and values[0] in (0, 1):
-            return "row numbers"
-        if name == 0 or _STEP_NAME.search(str(name)) or _ID_NAME.search(str(name)):
+        is_named = _STEP_NAME.search(str(name)) or _ID_NAME.search(str(name))
+        if is_named or name == 0 or (step == 1 and values[0] in (0, 1)):
             return "row numbers or times"
         if numeric:
             raise ValueError(
@@ -189,17 +182,7 @@ def _kind_of_numbers(name: Any, values: HostArray, numeric: bool) -> str | None:
     counts = np.unique(values, return_counts=True)[1]
     if _ID_NAME.search(str(name)):  # several rows may be of one person
         return "ids" if counts.max() <= len(values) / _FEWEST else None
-    nearly_distinct = len(counts) > _NEARLY_ALL * len(values)
-    return "ids" if nearly_distinct and (not numeric or _SERIAL_NAME.search(str(name))) else None
-
-
-def _are_times(name: Any, values: HostArray) -> bool:
-    steps = np.diff(values)
-    return bool(
-        (_TIME_NAME.search(letters_of(name)) and (steps > 0).all())
-        or (_DATE_NAME.search(str(name)) and values.min() > _EARLIEST_SERIAL_DATE)
-        or ((steps >= 0).all() and any(a < values[0] < values[-1] < b for a, b in _UNIX_TIMES))
-    )
+    return "ids" if len(counts) > _NEARLY_ALL * len(values) and not numeric else None
 
 
 def _mostly(cells: pd.Index, pattern: re.Pattern[str]) -> bool:

@@ -39,6 +39,12 @@ def chosen_columns(table: Any, columns: Sequence[str], ignore: Sequence[str]) ->
     return [name for name in find_columns(table, columns) or table.columns if name not in dropped]
 
 
+def check_same_columns(names: Any, first: Any) -> None:
+    """Refuse a file of a set whose columns are not those of the first."""
+    if set(names) != set(first):
+        raise ValueError(f"it has the columns {listing(names)}, and the first {listing(first)}")
+
+
 def _matches(table: Any, name: str) -> list[Any]:
     if name in table.columns:
         return [name]

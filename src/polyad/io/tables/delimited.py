@@ -12,18 +12,24 @@ from typing import Any
 import pandas as pd
 
 from polyad.io.cells import GAP_WORDS, text_columns
-from polyad.io.files import HEAD, PLAIN_TEXT, PathLike, is_gzipped, letters_of, open_text, suffix_of
+from polyad.io.files import (
+    HEAD,
+    PLAIN_TEXT,
+    PathLike,
+    is_gzipped,
+    letters_of,
+    only_options,
+    read_lines,
+    suffix_of,
+)
 from polyad.io.numerals import NUMBER, find_decimal, is_number, is_padded
-from polyad.io.tables.evidence import Row
+from polyad.io.tables.evidence import Row, UnsureHeaderError
 from polyad.io.tables.layout import Layout, find_layout, ragged_layout
 from polyad.io.tables.tidying import Source, empty_rows, tidied
 
 SUFFIXES = (".csv", ".tsv", ".tab", *PLAIN_TEXT)
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
-
-_FEWEST_LINES, _HEAD_CHARACTERS = 30, 10**6
-"""Of a table with very long rows fewer are looked at, so that its layout is found quickly."""
 
 _MANY_COLUMNS = 1000
 """With more columns, pandas spends longer on each as an object than on its cells."""
@@ -34,21 +40,20 @@ class UnevenRowsError(ValueError):
 
 
 def read_delimited(
-    path: PathLike,
-    *,
-    header: bool | None = None,
-    separator: str | None = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
-    numeric: bool = False,
-    index: str | None = None,
-    ragged: bool = False,
+    path: PathLike, numeric: bool, index: str | None, ragged: bool, transposed: bool, **options: Any
 ) -> Source:
     """Read a text file. A `ragged` one has rows of any length."""
-    lines = read_lines(path, encoding, None if ragged else HEAD)
+    served = ("header", "separator", "decimal", "encoding")
+    header, separator, decimal, encoding = only_options(options, "a text file", *served)
+    lines = read_lines(path, encoding, whole=ragged)
     separator = checked_separator(separator) or _find_separator(lines, path, decimal, ragged)
     rows = split_rows(lines, separator)
-    layout = (ragged_layout if ragged else find_layout)(rows, header)
+    try:
+        layout = (ragged_layout if ragged else find_layout)(rows, header)
+    except UnsureHeaderError as error:
+        if not (transposed and error.trend):  # there, sorted numbers are the samples' labels
+            raise
+        layout = find_layout(rows, header=True)
     body = [row for row in rows[layout.skip :] if any(row)]
     if separator == " " and not ragged and (short := [r for r in body if len(r) < layout.width]):
         raise UnevenRowsError(f"the row {' '.join(short[0])[:60]!r} lacks a cell; write NA for it")
@@ -75,18 +80,6 @@ def checked_separator(separator: str | None) -> str | None:
     if separator is not None and len(separator) != 1:
         raise ValueError("the separator must be one character, 'tab' or 'space'")
     return separator
-
-
-def read_lines(
-    path: PathLike, encoding: str | None, limit: int | None = None, errors: str = "strict"
-) -> list[str]:
-    """Return the lines of a text file, or the first so many."""
-    with open_text(path, encoding, errors) as file:
-        lines = list(itertools.islice(file, limit and _FEWEST_LINES))
-        lines += itertools.islice(file.readlines(_HEAD_CHARACTERS), limit and limit - len(lines))
-    if any("\0" in line for line in lines[:2]):  # UTF-16 can pass for UTF-8 with null characters
-        raise UnicodeError
-    return lines
 
 
 def split_rows(lines: Sequence[str], separator: str) -> list[list[str]]:

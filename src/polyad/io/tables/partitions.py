@@ -20,7 +20,6 @@ from polyad.io.cells import (
 )
 from polyad.io.files import (
     is_many,
-    listing,
     matching_files,
     optional_module,
     parsing,
@@ -28,10 +27,10 @@ from polyad.io.files import (
     refuse_options,
     suffix_of,
 )
-from polyad.io.gap_codes import Codes, split_codes
+from polyad.io.gap_codes import split_codes
 from polyad.io.tables import delimited
-from polyad.io.tables.bookkeeping import announce, bookkeeping_columns, empty_columns
-from polyad.io.tables.columns import chosen_columns, find_columns
+from polyad.io.tables.bookkeeping import bookkeeping_columns, empty_columns, without_columns
+from polyad.io.tables.columns import check_same_columns, chosen_columns, find_columns
 from polyad.io.tables.gaps import ColumnCodes, codes_by_column, mark_gaps, warn_of_codes
 from polyad.io.tables.reader import load_table
 
@@ -57,9 +56,8 @@ def read_partitions(pattern: str, numeric: bool, **options: Any) -> Any:
     """
     frames = optional_module("dask.dataframe", "dask", "reading in partitions")
     paths = [path.absolute() for path in _files(pattern)]
-    if all(suffix_of(path) == ".parquet" for path in paths):
-        return _read_parquet(frames, paths, numeric, **options)
-    return _read_tables(frames, paths, numeric, **options)
+    read = _read_parquet if all(suffix_of(path) == ".parquet" for path in paths) else _read_tables
+    return read(frames, paths, numeric, **options)
 
 
 def _files(pattern: str) -> list[Path]:
@@ -110,18 +108,10 @@ def _meanings(paths: Sequence[Path], case: str | None, options: dict[str, Any]) 
     return dict(found)
 
 
-def _read_parquet(
-    frames: Any,
-    paths: Sequence[Path],
-    numeric: bool,
-    columns: Sequence[str] = (),
-    ignore: Sequence[str] = (),
-    missing: Codes = (),
-    set_aside: bool = False,
-    keep: Sequence[str] = (),
-    **others: Any,
-) -> Any:
-    refuse_options("Parquet files", **others)
+def _read_parquet(frames: Any, paths: Sequence[Path], numeric: bool, **options: Any) -> Any:
+    served = ("columns", "ignore", "keep", "missing", "set_aside")
+    columns, ignore, keep, missing, set_aside = (options.pop(name, ()) for name in served)
+    refuse_options("Parquet files", **options)
     schema = _common_schema(paths)
     frame = frames.read_parquet(
         list(map(str, paths)), blocksize=_PARQUET_BLOCK, dataset={"schema": schema}
@@ -132,8 +122,7 @@ def _read_parquet(
     first = mark_gaps(frame.partitions[0].compute(), codes)
     kept += empty_columns(first)
     found = bookkeeping_columns(first, numeric, kept) if set_aside and not columns else {}
-    announce(paths[0], found)
-    first = first.drop(columns=list(found))
+    first = without_columns(paths[0], first, found)
     warn_of_codes(paths[0], first)
     frame = frame[list(first.columns)]
     meta = _tidy_partition(first, codes, numeric).head(0)
@@ -156,14 +145,10 @@ def _common_schema(paths: Sequence[Path]) -> Any:
                 schema = parquet.read_schema(path)
             names = [name for name in schema.names if not name.startswith("__")]
             first = first or names
-            if set(names) != set(first):
-                raise ValueError(
-                    f"it has the columns {listing(names)}, but {paths[0].name} has {listing(first)}"
-                )
+            check_same_columns(names, first)
             try:
-                common = pyarrow.unify_schemas(
-                    [common or schema, schema], promote_options="permissive"
-                )
+                schemas = [common or schema, schema]
+                common = pyarrow.unify_schemas(schemas, promote_options="permissive")
             except pyarrow.ArrowException as error:
                 raise ValueError(f"its types differ from the earlier files' ({error})") from None
     return common

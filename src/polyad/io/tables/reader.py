@@ -2,11 +2,10 @@
 
 import itertools
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Literal
 
-import numpy as np
 import pandas as pd
 
 from polyad.io.arrays import named
@@ -22,18 +21,17 @@ from polyad.io.cells import (
 from polyad.io.files import (
     HEAD,
     PathLike,
+    only_options,
     optional_module,
     parsing,
     reading,
-    refuse_options,
     suffix_of,
 )
 from polyad.io.gap_codes import Codes, split_codes
 from polyad.io.numerals import is_number
 from polyad.io.tables import delimited, statistical
-from polyad.io.tables.bookkeeping import announce, bookkeeping_columns
+from polyad.io.tables.bookkeeping import bookkeeping_columns, without_columns
 from polyad.io.tables.columns import chosen_columns, find_column, find_columns
-from polyad.io.tables.evidence import UnsureHeaderError
 from polyad.io.tables.gaps import ColumnCodes, codes_by_column, mark_gaps, warn_of_codes
 from polyad.io.tables.spreadsheets import read_sheet
 from polyad.io.tables.tidying import Source, check_first_record, without_empty_rows
@@ -144,89 +142,57 @@ def load_table(
     an empty row between others is a record.
     """
     source = read_source(path, numeric, index, transpose, **options)
-    table, codes = source.table, split_codes(missing)
+    table, gaps = source.table, codes_by_column(source.table, split_codes(missing))
     wanted = find_columns(table, columns) + find_columns(table, keep)
-    row_names = _row_name_columns(table, wanted)
+    front = itertools.takewhile(lambda name: _UNNAMED.fullmatch(str(name)), table.columns)
+    row_names = [name for name in front if name not in wanted]  # as pandas and R write them
     label = find_column(table, index) if index and not transpose else next(iter(row_names), None)
-    gaps = codes_by_column(table, codes)
     if label is not None:
         labels = _typed(table[[label]], source, gaps, None, as_text)[label]
         table = table.set_axis(pd.Index(labels).rename(label if index else None))
     chosen = [name for name in chosen_columns(table, columns, ignore) if name != label]
     aside = {name: "row names" for name in row_names if name in chosen}
-    table = table[[name for name in chosen if name not in aside]]
-    if table.empty:
+    if (table := table[[name for name in chosen if name not in aside]]).empty:
         raise ValueError("the table has no data")
     table = mark_gaps(_typed(table, source, gaps, "fold" if numeric else case, as_text), gaps)
     check(table)
     if set_aside and not columns and suffix_of(path) not in named.SUFFIXES:
         aside |= bookkeeping_columns(table, numeric, keep=[*wanted, *spared(table)])
-    announce(path, aside)
-    table = table.drop(columns=list(aside), errors="ignore") if aside else table
-    for name in [name for name in source.doubts if name in table and name not in wanted]:
+    table = without_columns(path, table, aside)
+    if name := next((n for n in source.doubts if n in table and n not in wanted), None):
         raise ValueError(f"{source.doubts[name]}; name {name!r} in --ignore or in --keep")
     if not quiet:
         warn_of_codes(path, table)
     if source.decimal and not numeric and not as_text:
         check_first_record(path, table)
-    for name, value_labels in ({} if numeric else source.value_labels or {}).items():
-        if name in table:
-            table[name] = statistical.with_labels(table[name], value_labels, gaps[name])
-    return table
+    return table if numeric else statistical.with_labels(table, source.value_labels or {}, gaps)
 
 
 def read_source(
     path: PathLike, numeric: bool, index: str | None, transpose: bool, **options: Any
 ) -> Source:
     """Return every column of a file, with a row for each sample."""
-    keep_empty = options.pop("keep_empty", False)
-    source = _read_any(path, numeric, index, transpose, **options)
+    suffix = suffix_of(path)
+    keep_empty, ragged = options.pop("keep_empty", False), options.pop("ragged", False)
+    served = partial(only_options, options, f"a {suffix} file")
+    if suffix in delimited.SUFFIXES:
+        source = delimited.read_delimited(path, numeric, index, ragged, transpose, **options)
+    elif suffix == ".xlsx":
+        source = read_sheet(path, *served("key", "header", "decimal"))
+    elif suffix in statistical.SUFFIXES:
+        source = statistical.read_coded(path, *served("encoding"))
+    elif suffix in named.SUFFIXES:
+        source = Source(_read_matrix(path, *served("key")))
+    elif suffix == ".parquet":
+        served()
+        optional_module("pyarrow", "formats", "a Parquet file")
+        with parsing("Parquet file"):
+            source = Source(pd.read_parquet(path).rename(columns=str))
+    else:
+        raise ValueError(f"a table must be in a file that ends in one of {' '.join(SUFFIXES)}")
     if source.decimal and not keep_empty and source.table.shape[1] > 1:
         source = source._replace(table=without_empty_rows(path, source.table))
     return Source(_transposed(source.table, index), source.decimal) if transpose else source
-
-
-def _read_any(
-    path: PathLike,
-    numeric: bool,
-    index: str | None,
-    transpose: bool,
-    *,
-    key: str | None = None,
-    header: bool | None = None,
-    ragged: bool = False,
-    **text: Any,
-) -> Source:
-    suffix = suffix_of(path)
-    if suffix in delimited.SUFFIXES:
-        refuse_options("a text file", key=key)
-        read = partial(delimited.read_delimited, path, numeric=numeric, index=index, ragged=ragged)
-        try:
-            return read(header=header, **text)
-        except UnsureHeaderError as error:
-            if transpose and error.trend:  # then the row can only be the samples' labels
-                return read(header=True, **text)
-            raise
-    if suffix in statistical.SUFFIXES:
-        encoding = text.pop("encoding", None)
-        refuse_options(f"a {suffix} file", key=key, header=header, **text)
-        return statistical.read_coded(path, encoding)
-    if suffix == ".xlsx":
-        decimal = text.pop("decimal", None)
-        refuse_options("a spreadsheet", **text)
-        return read_sheet(path, key, header, decimal)
-    if suffix == ".parquet":
-        refuse_options("a Parquet file", key=key, header=header, **text)
-        optional_module("pyarrow", "formats", "a Parquet file")
-        with parsing("Parquet file"):
-            return Source(pd.read_parquet(path).rename(columns=str))
-    if suffix in named.SUFFIXES:
-        refuse_options("an array", header=header, **text)
-        return Source(_read_matrix(path, key))
-    raise ValueError(
-        f"polyad does not read {suffix or 'suffixless'} files as tables; it reads "
-        f"{' '.join(SUFFIXES)}"
-    )
 
 
 def _typed(
@@ -244,16 +210,13 @@ def _typed(
     return table
 
 
-def _row_name_columns(table: pd.DataFrame, wanted: Collection[Any]) -> list[Any]:
-    """Return the nameless columns in front, where pandas and R write the names of the rows."""
-    front = itertools.takewhile(lambda name: _UNNAMED.fullmatch(str(name)), table.columns)
-    return [name for name in front if name not in wanted]
-
-
 def _transposed(table: pd.DataFrame, index: str | None) -> pd.DataFrame:
     """Swap rows and columns. The column `index`, or a first one of words, gives the new header."""
     first = find_column(table, index) if index else next(iter(table.columns), None)
-    words = [name for name in text_columns(table)[:HEAD] if _has_only_words(table[name])]
+    texts = {name: set(map(str, table[name])) for name in text_columns(table)[:HEAD]}
+    words = [
+        n for n, cells in texts.items() if not (cells & GAP_WORDS or any(map(is_number, cells)))
+    ]
     if index or words == [first] or _UNNAMED.fullmatch(str(first)):
         table = table.set_axis(table[first].tolist()).drop(columns=first)
     if table.index.has_duplicates:
@@ -261,14 +224,8 @@ def _transposed(table: pd.DataFrame, index: str | None) -> pd.DataFrame:
     return table.T.infer_objects().rename_axis(columns=None)
 
 
-def _has_only_words(column: pd.Series) -> bool:
-    return not any(cell in GAP_WORDS or is_number(cell) for cell in map(str, column))
-
-
 def _read_matrix(path: PathLike, key: str | None) -> pd.DataFrame:
     matrix, (rows, columns) = named.read_matrix(path, key)
-    if not isinstance(matrix, np.ndarray):
-        raise ValueError("samples must be a dense matrix, not a sparse one")
     index = None if rows.labels is None else pd.Index(rows.labels, name=rows.name)
     names = None if columns.labels is None else columns.labels.astype(str)
     return pd.DataFrame(matrix, index, names, copy=False)

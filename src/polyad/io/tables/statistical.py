@@ -1,7 +1,7 @@
 """The files of Stata and SPSS, in which an answer is a code with a label."""
 
 import os
-from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
@@ -23,13 +23,14 @@ def read_coded(path: PathLike, encoding: str | None) -> Source:
     return Source(stripped(table.infer_objects()), value_labels=metadata.variable_value_labels)
 
 
-def with_labels(column: pd.Series, labels: dict[Any, str], gaps: list[str]) -> pd.Series:
-    """Return categories in the order of their codes. Two codes with one label stay apart."""
-    codes = [code for code in sorted(column.dropna().unique()) if labels.get(code) not in gaps]
-    if not labels.keys() & set(column.unique()):
-        return column
-    names = [labels.get(code, as_text(code)) for code in codes]
-    uses = Counter(names)
-    names = [f"{n} ({as_text(c)})" if uses[n] > 1 else n for n, c in zip(names, codes, strict=True)]
-    places = pd.Index(codes).get_indexer(column)
-    return pd.Series(pd.Categorical.from_codes(places, names, ordered=True), column.index)
+def with_labels(table: pd.DataFrame, value_labels: Mapping[Any, Any], gaps: Any) -> pd.DataFrame:
+    """Make categories of labelled codes, in the codes' order. `gaps` may name labels too."""
+    for name, labels in value_labels.items():
+        if name in table and table[name].isin(labels).any():
+            codes = sorted(c for c in set(table[name].dropna()) if labels.get(c) not in gaps[name])
+            names = pd.Series([labels.get(code, as_text(code)) for code in codes], dtype=object)
+            apart = [f"{label} ({as_text(c)})" for label, c in zip(names, codes, strict=True)]
+            names = names.mask(names.duplicated(keep=False), apart)  # codes that share a label
+            places = pd.Index(codes).get_indexer(table[name])
+            table[name] = pd.Categorical.from_codes(places, names, ordered=True)
+    return table

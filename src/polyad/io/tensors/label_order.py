@@ -26,24 +26,17 @@ _WEEKDAYS = {name: place for place, day in enumerate(_WEEK) for name in (day, da
 def label_order(labels: HostArray, column: Any) -> list[int] | None:
     """Return the places of dates, weekdays or numbered names in rising order; else None."""
     texts = [str(label) for label in labels]
-    if orders := {tuple(_order(dates)) for dates in _readings_as_dates(texts)}:
-        if len(orders) == 1:
-            return list(orders.pop())
+    fitting = [f for f in _DATE_FORMATS if pd.notna(pd.to_datetime(texts[0], "coerce", format=f))]
+    readings = (pd.to_datetime(texts, "coerce", format=form) for form in fitting)
+    keys: list[Any] = [dates for dates in readings if not dates.hasnans]
+    if all(text.casefold() in _WEEKDAYS for text in texts):
+        keys = [[_WEEKDAYS[text.casefold()] for text in texts]]
+    elif not keys and all(map(_SORTABLE.fullmatch, texts)):
+        keys = [[*map(natural_order, texts)]]
+    orders = {tuple(sorted(range(len(texts)), key=key.__getitem__)) for key in keys}
+    if len(orders) > 1:
         warn(
             f"the dates of {column!r}, such as {texts[0]!r}, may have the day or the month first, "
             "so they keep the file's order; write them with the year first to have them sorted"
         )
-        return None
-    if all(text.casefold() in _WEEKDAYS for text in texts):
-        return _order([_WEEKDAYS[text.casefold()] for text in texts])
-    return _order([*map(natural_order, texts)]) if all(map(_SORTABLE.fullmatch, texts)) else None
-
-
-def _readings_as_dates(texts: list[str]) -> list[Any]:
-    fitting = [f for f in _DATE_FORMATS if pd.notna(pd.to_datetime(texts[0], "coerce", format=f))]
-    readings = (pd.to_datetime(texts, "coerce", format=form) for form in fitting)
-    return [dates for dates in readings if not dates.hasnans]
-
-
-def _order(keys: Any) -> list[int]:
-    return sorted(range(len(keys)), key=keys.__getitem__)
+    return list(orders.pop()) if len(orders) == 1 else None

@@ -24,8 +24,8 @@ from polyad.io.files import (
 )
 from polyad.io.gap_codes import Codes, mark_array_gaps, split_codes, warn_of_array_codes
 from polyad.io.numerals import NUMBER
-from polyad.io.tables.bookkeeping import announce, event_ids, remarks
-from polyad.io.tables.columns import find_column, find_columns
+from polyad.io.tables.bookkeeping import event_ids, remarks, without_columns
+from polyad.io.tables.columns import check_same_columns, find_column, find_columns
 from polyad.io.tables.reader import SUFFIXES as TABLE_SUFFIXES
 from polyad.io.tables.reader import load_table
 from polyad.io.tensors.label_order import label_order
@@ -71,11 +71,9 @@ def read_long_table(
     options["missing"] = [code for code in split_codes(missing) if code not in numbers]
     table = _rows_of(path, options)
     with naming(path):
-        keep = (
-            list(table) if options.get("columns") else find_columns(table, options.get("keep", ()))
-        )
-        if value is None and table.columns[-1] in remarks(table):
-            table = _set_aside(path, table, {table.columns[-1]: "free text"}, keep)
+        keep = find_columns(table, options.get("columns") or options.get("keep", ()))
+        if value is None and (last := table.columns[-1]) in remarks(table) and last not in keep:
+            table = without_columns(path, table, {last: "free text"})
         if count:
             refuse_options("--count", value=value, sum=add or None, missing=numbers)
             _doubt_tallies(path, table, keep)
@@ -84,16 +82,16 @@ def read_long_table(
             name = _value_column(table, value)
             labels, values = table.drop(columns=name), _values(path, table[[name]], numbers)
         if count or add:
-            ids = dict.fromkeys(event_ids(labels), "differs from row to row")
-            labels, values = _with_labels(path, _set_aside(path, labels, ids, keep), values)
+            ids = {
+                name: "differs from row to row" for name in event_ids(labels) if name not in keep
+            }
+            labels, values = _with_labels(path, without_columns(path, labels, ids), values)
         if labels.shape[1] < 2:
             hint = "" if count else f" beside its values; {_EVENTS}"
             raise ValueError(f"a long table needs two or more columns of labels{hint}")
         labels = labels.apply(_as_labels, case=case)
         labels = respelled(labels, spelling_variants(labels, case))
-        codes, axes = zip(
-            *(_axis(column, count or add) for _, column in labels.items()), strict=True
-        )
+        codes, axes = zip(*(_axis(labels[name], count or add) for name in labels), strict=True)
         shape = tuple(len(axis.labels) for axis in axes)
         check_shape(shape)
         if count or add:
@@ -113,11 +111,7 @@ def _rows_of(path: PathLike, options: dict[str, Any]) -> pd.DataFrame:
     for file in matching_files(path, TABLE_SUFFIXES) if is_many(path) else [path]:
         with reading(file):
             tables.append(load_table(file, as_text=True, quiet=True, **options))
-            if set(tables[-1]) != set(tables[0]):
-                raise ValueError(
-                    f"it has the columns {listing(tables[-1])}, but the first file has "
-                    f"{listing(tables[0])}"
-                )
+            check_same_columns(tables[-1], tables[0])
     return tables[0] if len(tables) == 1 else pd.concat(tables, ignore_index=True)
 
 
@@ -169,14 +163,6 @@ def _values(path: PathLike, column: pd.DataFrame, codes: list[str]) -> HostArray
     return values
 
 
-def _set_aside(
-    path: PathLike, table: pd.DataFrame, found: dict[Any, str], keep: list[Any]
-) -> pd.DataFrame:
-    found = {name: kind for name, kind in found.items() if name not in keep}
-    announce(path, found)
-    return table.drop(columns=list(found))
-
-
 def _check_cells(
     labels: pd.DataFrame, codes: Any, shape: tuple[int, ...], absent: str | None, name: Any
 ) -> None:
@@ -198,11 +184,8 @@ def _check_cells(
 def _filled(codes: Any, values: HostArray, shape: tuple[int, ...], zeros: bool) -> Any:
     if zeros and math.prod(shape) > _DENSE_CELLS and not np.isnan(values).any():
         return sparse_from(np.transpose(codes), values, shape)
-    require_memory(
-        _BYTES_PER_CELL * math.prod(shape),
-        f"a tensor of shape {shape}",
-        "check which columns are labels",
-    )
+    size = _BYTES_PER_CELL * math.prod(shape)
+    require_memory(size, f"a tensor of shape {shape}", "check which columns are labels")
     data = np.full(shape, 0.0 if zeros else np.nan)
     data[codes] = values
     return data
@@ -217,9 +200,7 @@ def _axis(column: pd.Series, sort_text: bool) -> tuple[Any, Axis]:
     is_ordered = column.dtype.kind in "iuf" or getattr(column.dtype, "ordered", False)
     codes, found = pd.factorize(column, sort=is_ordered)
     if (codes < 0).any():
-        raise ValueError(
-            f"row {codes.argmin() + 1} of the data has no label in the column {column.name!r}"
-        )
+        raise ValueError(f"row {codes.argmin() + 1} of the data has no label in {column.name!r}")
     labels = np.asarray(found)
     if sort_text and not is_ordered and (order := label_order(labels, column.name)):
         codes, labels = np.argsort(order)[codes], labels[order]

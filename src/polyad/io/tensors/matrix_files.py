@@ -8,17 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from polyad.algebra.namespace import HostArray
 from polyad.io.arrays import named
 from polyad.io.cells import GAP_WORDS
 from polyad.io.files import (
     PathLike,
     matching_files,
     reading,
-    refuse_options,
     sample_names,
     suffix_of,
-    warn_about,
     warn_of_lines,
 )
 from polyad.io.gap_codes import mark_array_gaps, warn_of_array_codes
@@ -49,12 +46,7 @@ def read_matrix_files(
     matrices: list[Matrix] = []
     for path in paths:
         with reading(path):
-            is_array = suffix_of(path) in named.SUFFIXES
-            matrices.append(
-                _from_array(path, header=header, **options)
-                if is_array
-                else read_matrix_file(path, gaps, header, **options)
-            )
+            matrices.append(read_matrix_file(path, gaps, header, options))
         size = 2.0 * len(paths) * matrices[0].values.nbytes
         require_memory(size, f"a tensor of {len(paths):,} such files", "read fewer of them")
     _check_grids(paths, matrices)
@@ -67,26 +59,8 @@ def read_matrix_files(
     for path, matrix in zip(paths, matrices, strict=True):
         if matrix.notes.keys() != notes.keys():
             warn_of_lines(path, matrix.notes)
-    for labels in (rows, columns):
-        _doubt_names(paths[0], labels)
     names = np.array(sample_names(paths))
     return LabelledTensor(data, (Axis("sample", names), Axis("row", rows), Axis("column", columns)))
-
-
-def _from_array(path: Path, key: str | None = None, **others: Any) -> Matrix:
-    refuse_options("an array", **others)
-    values, (rows, columns) = named.read_matrix(path, key)
-    if not isinstance(values, np.ndarray):
-        raise ValueError("a sample must be a dense matrix, not a sparse one")
-    return Matrix(values, rows.labels, columns.labels)
-
-
-def _doubt_names(path: Path, labels: HostArray | None) -> None:
-    """Warn of wavelengths that are read as names, since one of them is no number."""
-    if labels is not None and labels.dtype.kind == "U":
-        words = [label for label in labels.tolist() if not NUMBER.fullmatch(label)]
-        if 0 < len(words) < len(labels) / 2:
-            warn_about(path, f"the label {words[0]!r} is no number, so those beside it are names")
 
 
 def _check_grids(paths: Sequence[Path], matrices: Sequence[Matrix]) -> None:

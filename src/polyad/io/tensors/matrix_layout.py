@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polyad.algebra.namespace import HostArray
-from polyad.io.files import refuse_options, suffix_of
+from polyad.io.arrays import named
+from polyad.io.files import only_options, read_lines, suffix_of
 from polyad.io.numerals import NUMBER, find_decimal, is_number, with_points
 from polyad.io.tables import delimited
 from polyad.io.tables.evidence import Row
@@ -41,31 +42,27 @@ class Matrix(NamedTuple):
     notes: Mapping[int, Row] = {}
 
 
-def read_matrix_file(path: Path, gaps: set[str], header: bool | None, **options: Any) -> Matrix:
+def read_matrix_file(path: Path, gaps: set[str], header: bool | None, options: Any) -> Matrix:
     """Return the matrix, with its wavelengths rising. `gaps` are the cells that mean a gap."""
-    rows, decimal = _read_cells(path, **options)
+    if suffix_of(path) in named.SUFFIXES:
+        (key,) = only_options(options | {"header": header}, "an array", "key")
+        values, axes = named.read_matrix(path, key)
+        return Matrix(values, axes[0].labels, axes[1].labels)
+    rows, decimal = _read_cells(path, options)
     block = _find_block(rows, gaps, header)
     matrix, names = _find_matrix(rows, block, decimal, gaps, header)
     used = {*block, names}
     return matrix._replace(notes={i + 1: r for i, r in enumerate(rows) if any(r) and i not in used})
 
 
-def _read_cells(
-    path: Path,
-    key: str | None = None,
-    separator: str | None = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
-    **others: Any,
-) -> tuple[Cells, str | None]:
-    """Return the cells of each line, and the decimal mark if it is known."""
-    refuse_options("a set of matrix files", **others)
+def _read_cells(path: Path, options: dict[str, Any]) -> tuple[Cells, str | None]:
+    """Return the cells of each line, and the decimal mark if it was given."""
     if suffix_of(path) == ".xlsx":
-        refuse_options("a spreadsheet", separator=separator, decimal=decimal, encoding=encoding)
-        return text_rows(sheet_cells(path, key)), None
-    refuse_options("a text file", key=key)
+        return text_rows(sheet_cells(path, *only_options(options, "a spreadsheet", "key"))), None
+    served = ("separator", "decimal", "encoding")
+    separator, decimal, encoding = only_options(options, "a set of matrix files in text", *served)
     # Notes have signs such as ° in the instrument's own encoding, and are not needed.
-    lines = delimited.read_lines(path, encoding, errors="replace")
+    lines = read_lines(path, encoding, errors="replace")
     longest = sorted(lines, key=lambda line: sum(map(line.count, "0123456789")))[-_LINES_TRIED:]
 
     def numbers_cut_by(mark: str) -> int:
@@ -96,7 +93,7 @@ def _find_matrix(
     paired = _is_paired([rows[i] for i in block], width)
     places = range(1, width, 1 + paired)
     names, columns = _column_labels(above, len(places))
-    if columns is None and not (above and _is_mostly_numbers(above[nearest], len(places))):
+    if columns is None and sum(map(is_number, above.get(nearest, ()))) <= max(len(places) / 2, 1):
         # A number in the corner, or no corner, makes the header look like data.
         columns, block = _wavelengths(rows[block[0]], len(places)), block[1:]
     if columns is None or not block:
@@ -106,7 +103,7 @@ def _find_matrix(
         )
     values = _numbers(rows, block, places, gaps, decimal)
     labels = _row_labels([rows[i][0] for i in block])
-    down, across = (_rising_order(axis) for axis in (labels, columns))
+    down, across = (slice(None) if a.dtype.kind == "U" else a.argsort() for a in (labels, columns))
     return Matrix(values[down][:, across], labels[down], columns[across]), names
 
 
@@ -177,10 +174,6 @@ def _column_labels(above: dict[int, Row], count: int) -> tuple[int, HostArray | 
     return -1, None
 
 
-def _is_mostly_numbers(row: Sequence[str], count: int) -> bool:
-    return sum(bool(NUMBER.fullmatch(cell)) for cell in row) > max(count / 2, 1)
-
-
 def _header_cells(row: Sequence[str], count: int) -> list[str]:
     """Return the cells of a row that has one for each column, and perhaps one for the corner."""
     cells = [cell for cell in row if cell]
@@ -223,10 +216,6 @@ def _texts(cells: Sequence[str]) -> HostArray:
 
 def _is_sorted(numbers: HostArray) -> bool:
     return bool((numbers[1:] > numbers[:-1]).all() or (numbers[1:] < numbers[:-1]).all())
-
-
-def _rising_order(labels: HostArray) -> HostArray:
-    return np.arange(len(labels)) if labels.dtype.kind == "U" else np.argsort(labels)
 
 
 def _numbers(

@@ -7,7 +7,15 @@ import numpy as np
 
 from polyad.io.arrays import named, netcdf
 from polyad.io.arrays.tns import read_tensor_text
-from polyad.io.files import PLAIN_TEXT, PathLike, is_many, reading, refuse_options, suffix_of
+from polyad.io.files import (
+    PLAIN_TEXT,
+    PathLike,
+    is_many,
+    only_options,
+    reading,
+    refuse_options,
+    suffix_of,
+)
 from polyad.io.gap_codes import Codes, mark_array_gaps, split_codes, warn_of_array_codes
 from polyad.tensors.labelled import LabelledTensor
 
@@ -74,17 +82,14 @@ def read_tensor(
         return read_matrix_files(path, split_codes(missing), key=key, **table)
     if suffix not in _TEXT:
         refuse_options(f"a {suffix} file", zero_based=zero_based or None)
-    in_table = (suffix in PLAIN_TEXT or is_many(path)) and any(
-        long.values()
-    )  # only a table takes those options
+    in_table = (suffix in PLAIN_TEXT or is_many(path)) and any(long.values())
     if in_table or suffix not in (*named.SUFFIXES, *netcdf.SUFFIXES, *_TEXT):
         from polyad.io.tensors.long_table import read_long_table
 
         return read_long_table(path, value, absent, count, sum, missing, key=key, **table)
     with reading(path):
         if suffix in _TEXT:
-            encoding = table.pop("encoding", None)
-            refuse_options("a tensor in text", key=key, **long, **table)
+            (encoding,) = only_options({"key": key} | long | table, "a tensor in text", "encoding")
             tensor = read_tensor_text(path, zero_based, encoding)
         else:
             refuse_options(f"a {suffix} file", **long, **table)

@@ -11,6 +11,7 @@ import scipy.io
 import scipy.sparse
 
 from polyad.algebra.namespace import HostArray
+from polyad.io.arrays.tns import read_nonzeros, word_lines
 from polyad.io.files import (
     PathLike,
     choose,
@@ -57,20 +58,10 @@ def format_of(path: PathLike, encoding: str | None) -> str | None:
 def read_uci(path: PathLike, encoding: str | None) -> Corpus:
     """Read the numbers of documents, words and entries, and then "document word count" from 1."""
     with open_text(path, encoding) as file:
-        sizes = itertools.islice(filter(str.strip, iter(file.readline, "")), 3)
-        documents, words, promised = map(int, sizes)
+        head = dict(itertools.islice(word_lines(file), 3))
+        documents, words, promised = (int(line[0]) for line in head.values())
         _check_size(documents, words, promised)
-        entries = np.loadtxt(file, ndmin=2)
-    if len(entries) != promised:
-        raise ValueError(f"its header promises {promised:,} counts, but there are {len(entries):,}")
-    places = entries[:, :2] - 1
-    if (outside := ((places < 0) | (places >= (documents, words)) | (places % 1 > 0))).any():
-        raise ValueError(
-            f"entry {outside.any(axis=1).argmax() + 1} is not among the {documents:,} documents "
-            f"and {words:,} words of the header, which count from 1"
-        )
-    coords = tuple(places.T.astype(np.int64))
-    counts = scipy.sparse.csr_array((entries[:, 2], coords), (documents, words))
+        counts = read_nonzeros(file, max(head), (documents, words), promised, False).tocsr()
     return _with_vocabulary(path, counts, encoding)
 
 

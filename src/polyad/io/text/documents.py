@@ -23,6 +23,7 @@ from polyad.io.files import (
     is_many,
     matching_files,
     numbered_lines,
+    only_options,
     open_text,
     reading,
     refuse_options,
@@ -94,26 +95,23 @@ def read_documents(
 
 
 def read_corpus_file(
-    path: PathLike,
-    vocabulary: Sequence[str] | None = None,
-    stop_words: str | None = None,
-    **table: Any,
+    path: PathLike, vocabulary: Any = None, stop_words: str | None = None, **table: Any
 ) -> Corpus:
     """Return what `read_documents` does, and the documents' labels or line numbers."""
     if files := document_files(path):
-        return _from_files(files, vocabulary, stop_words, table)
+        (encoding,) = only_options(table, "documents in text", "encoding")
+        texts = pd.Series([_text_of(file, encoding) for file in files], sample_names(files))
+        return _count_words(texts.rename_axis("document"), vocabulary, stop_words)
     path = bags_of_words.matrix_in(path) or path
     kind = corpus_format(path, table.get("encoding"))
     with reading(path):
         if kind == "text":
-            lines = numbered_lines(path, **_only(table, "documents in text", "encoding"))
+            lines = numbered_lines(path, *only_options(table, "documents in text", "encoding"))
             return _count_words(pd.Series(lines).rename_axis("line"), vocabulary, stop_words)
         frame = _read_table(path, table) if kind == "table" else None
         if frame is not None and _prose(frame):
             return _count_words(frame.iloc[:, 0].fillna("").astype(str), vocabulary, stop_words)
-        refuse_options(
-            "counts", stop_words=stop_words, vocabulary=None if vocabulary is None else True
-        )
+        refuse_options("counts", stop_words=stop_words, vocabulary=vocabulary is not None or None)
         corpus = _read_counts(path, kind, table) if frame is None else _from_table(frame)
     if np.modf(corpus.counts.data)[0].any():
         warn_about(
@@ -140,15 +138,17 @@ def corpus_format(path: PathLike, encoding: str | None) -> str:
 
 
 def _read_counts(path: PathLike, kind: str, options: dict[str, Any]) -> Corpus:
-    what = f"counts in a {suffix_of(path)} file"
-    if kind == "uci":
-        return bags_of_words.read_uci(path, **_only(options, what, "encoding"))
-    if kind == "ldac":
-        return bags_of_words.read_ldac(path, **_only(options, what, "encoding"))
-    if kind == "matrix market":
-        own = _only(options, what, "encoding", "transpose", "key")
-        return bags_of_words.read_matrix_market(path, **own)
-    return _from_array(path, **_only(options, what, "key", "transpose"))
+    readers: dict[str, Any] = {
+        "uci": (bags_of_words.read_uci, "encoding"),
+        "ldac": (bags_of_words.read_ldac, "encoding"),
+        "matrix market": (bags_of_words.read_matrix_market, "encoding", "transpose", "key"),
+        "array": (_from_array, "key", "transpose"),
+    }
+    read, *served = readers[kind]
+    corpus: Corpus = read(
+        path, *only_options(options, f"counts in a {suffix_of(path)} file", *served)
+    )
+    return corpus
 
 
 def _read_table(path: PathLike, options: dict[str, Any]) -> pd.DataFrame:
@@ -158,7 +158,6 @@ def _read_table(path: PathLike, options: dict[str, Any]) -> pd.DataFrame:
         # Beside many counts a column of prose holds titles. Beside a few it may be the documents.
         return empty_columns(table) + (_prose(table) if table.shape[1] <= _FEW_COLUMNS else [])
 
-    options = {name: value for name, value in options.items() if name != "case"}  # of categories
     frame = load_table(path, numeric=True, quiet=True, spared=spared, **options)  # 99 is a count
     if frame.shape[1] > 1 and (prose := _prose(frame)):
         raise ValueError(
@@ -193,37 +192,19 @@ def document_files(path: PathLike) -> list[Path]:
     return files if sum(map(str.isalpha, body)) > sum(map(str.isdigit, body)) else []
 
 
-def _from_files(
-    files: list[Path],
-    vocabulary: Sequence[str] | None,
-    stop_words: str | None,
-    options: dict[str, Any],
-) -> Corpus:
-    encoding, texts = _only(options, "documents in text", "encoding")["encoding"], []
-    for path in files:
-        with reading(path), open_text(path, encoding) as file:
-            texts.append(normalize("NFC", file.read()))
-    index = pd.Index(sample_names(files), name="document")
-    return _count_words(pd.Series(texts, index), vocabulary, stop_words)
-
-
-def _only(options: dict[str, Any], what: str, *served: str) -> dict[str, Any]:
-    """Return the options that a kind of file takes, and refuse the others."""
-    ignored = {*served, "set_aside"}  # only a table has columns to set aside
-    refuse_options(what, **{k: v for k, v in options.items() if k not in ignored})
-    return {name: options.get(name) for name in served}
+def _text_of(path: Path, encoding: str | None) -> str:
+    with reading(path), open_text(path, encoding) as file:
+        return normalize("NFC", file.read())
 
 
 def _from_array(path: PathLike, key: str | None, transpose: bool | None) -> Corpus:
-    matrix, axes = named.read_matrix(path, key)
+    matrix, axes = named.read_matrix(path, key, sparse=True)
     rows, columns = axes[::-1] if transpose else axes
     index = None if rows.labels is None else pd.Index(rows.labels, name=rows.name)
     return Corpus(scipy.sparse.csr_array(matrix.T if transpose else matrix), columns.labels, index)
 
 
-def _count_words(
-    texts: pd.Series, vocabulary: Sequence[str] | None, stop_words: str | None
-) -> Corpus:
+def _count_words(texts: pd.Series, vocabulary: Any, stop_words: str | None) -> Corpus:
     _check_spaces(texts.head(HEAD).tolist())
     counter = CountVectorizer(
         vocabulary=vocabulary, stop_words=stop_words, tokenizer=_words, token_pattern=None

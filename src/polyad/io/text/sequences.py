@@ -14,12 +14,13 @@ from polyad.io.files import (
     PathLike,
     listing,
     numbered_lines,
+    only_options,
     reading,
     refuse_options,
     suffix_of,
     warn_about,
 )
-from polyad.io.gap_codes import Codes, split_codes
+from polyad.io.gap_codes import split_codes
 from polyad.io.tables.bookkeeping import empty_columns, group_ids
 from polyad.io.tables.delimited import UnevenRowsError
 from polyad.io.tables.reader import load_table
@@ -85,15 +86,12 @@ def read_sequences(
         refuse_options("FASTA", by=by)
         if numeric:
             raise ValueError("FASTA holds symbols, not numbers")
-        return _from_text(path, words, **table)
+        return _from_text(path, words, table)
 
 
-def _from_text(
-    path: PathLike, words: bool, encoding: str | None = None, missing: Codes = (), **others: Any
-) -> dict[Any, Any]:
+def _from_text(path: PathLike, words: bool, options: dict[str, Any]) -> dict[Any, Any]:
+    encoding, missing = only_options(options, "sequences in text", "encoding", "missing")
     lines = numbered_lines(path, encoding)
-    others.pop("set_aside", None)  # only a table has columns to set aside
-    refuse_options("sequences in text", **others)
     if suffix_of(path) in fasta.SUFFIXES or next(iter(lines.values())).startswith(">"):
         refuse_options("FASTA", words=words or None)
         sequences = fasta.read_records(lines)
@@ -103,7 +101,7 @@ def _from_text(
         sequences = {number: _symbols(line, words) for number, line in lines.items()}
         if len(lines) > _REPEATS and all(len(steps) == 1 for steps in sequences.values()):
             sequences = {1: np.concatenate(list(sequences.values()))}  # a step on each line
-    if codes := split_codes(missing):
+    if codes := split_codes(() if missing is None else missing):
         gap: Any = None
         return {name: np.where(np.isin(s, codes), gap, s) for name, s in sequences.items()}
     return sequences
@@ -127,11 +125,8 @@ def _separator_in(lines: list[str]) -> str | None:
     for separator in ",;\t|>- ":
         pieces = [piece.strip() for line in head for piece in line.split(separator)]
         # An aligned sequence has runs of "-", and so empty pieces.
-        if (
-            len(pieces) > 2 * len(head)
-            and _is_alphabet(pieces)
-            and (separator != "-" or all(pieces))
-        ):
+        is_aligned = separator == "-" and not all(pieces)
+        if len(pieces) > 2 * len(head) and _is_alphabet(pieces) and not is_aligned:
             return separator
     return None
 
@@ -156,23 +151,19 @@ def _from_steps(
     if by is not None:
         refuse_options("sequences that --by names", index=options.get("index"))
         options = options | {"index": by}
-    case = options.pop("case", None)
 
     def spared(table: pd.DataFrame) -> list[Any]:
         if by is None and (ids := group_ids(table)):
-            warn_about(
-                path,
-                f"it is read as one sequence; if {ids[0]!r} tells several apart, name it with --by",
-            )
+            warn_about(path, f"it is one sequence; if {ids[0]!r} tells several apart, use --by")
         return _sequence_columns(table)
 
     try:
-        frame = load_table(path, numeric=numeric, case=case, spared=spared, **options)
+        frame = load_table(path, numeric=numeric, spared=spared, **options)
     except UnevenRowsError as error:
         raise ValueError(f"{error}; {WIDE_HINT}") from None
     if not numeric and (found := _sequence_columns(frame)):
         raise ValueError(f"the cells of {found[0]!r} are too long to be symbols; {WIDE_HINT}")
-    frame = as_numbers(frame) if numeric else as_categories(frame, case)
+    frame = as_numbers(frame) if numeric else as_categories(frame, options.get("case"))
     if by is not None and frame.index.hasnans:
         raise ValueError(f"a row has no sequence in the column {by!r}")
     return {0: frame} if by is None else dict(iter(frame.groupby(level=0, sort=False)))
@@ -181,14 +172,12 @@ def _from_steps(
 def _from_rows(
     path: PathLike, numeric: bool, words: bool, options: dict[str, Any]
 ) -> dict[Any, Any]:
-    case = options.pop("case", None)
 
     def spared(table: pd.DataFrame) -> list[Any]:
         return _sequence_columns(table) + empty_columns(table)
 
-    frame = load_table(
-        path, numeric=numeric, ragged=True, as_text=not numeric, spared=spared, **options
-    )
+    case, own = options.get("case"), {"ragged": True, "as_text": not numeric, "spared": spared}
+    frame = load_table(path, numeric=numeric, **(options | own))
     if frame.index.has_duplicates:
         raise ValueError(f"two sequences are named {frame.index[frame.index.duplicated()][0]!r}")
     whole = list(frame.columns) if frame.shape[1] == 1 else _sequence_columns(frame)
