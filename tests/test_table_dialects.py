@@ -134,6 +134,8 @@ def test_first_records_with_gaps_are_kept(file, first, header):
         "cocoa,oat,2,1.5\n" + RECORDS,
         "cocoa,,,\n" + RECORDS,
         "ann,4\nbob,7\ncy,2\n",
+        "A,B,C\nA,C,C\nB,B,A\n",
+        "name,other\nann,other\nbob,none\n",
         "5,10,50\n0.1,0.7,0.2\n0.4,0.3,0.9\n",
     ],
 )
@@ -152,12 +154,28 @@ def test_a_first_row_that_may_be_a_record_is_not_taken_for_names(file, text):
         (",0,1\n0,0.5,0.7\n1,0.1,0.2\n", ["0", "1"]),
         ('"x" "y"\n"1" 2 700\n"2" 3 950\n', ["x", "y"]),
         ("bus,car\nbus,\n,car\n", ["bus", "car"]),
+        ("x,y,note\n1,2\n3,4\n", ["x", "y", "note"]),
+        ("no,yes,no\nno,yes,no\n", [0, 1, 2]),
         ("P17,0.5\nP4,0.25\n", [0, 1]),
     ],
 )
 def test_a_header_is_told_from_a_record(file, text, names):
     table = read_table(file(text, "t.txt"))
     assert (list(table), len(table)) == (names, 2)
+
+
+def test_details_above_a_narrow_table_and_comments_within_one(file):
+    for text in ("Site:,lake\nDate:,2024-05-01\nx,y\n1,2\n3,5\n", "Lake\n\nx\n1\n3\n"):
+        with pytest.warns(PolyadWarning, match="left out"):
+            assert read_table(file(text)).x.tolist() == [1, 3]
+    with pytest.raises(ValueError, match="'# wave 2' stands among"):
+        read_table(file(f"{NAMES}{RECORDS}# wave 2\n{RECORDS}"))
+
+
+def test_commas_that_are_no_decimal_marks_or_no_separators(file):
+    assert read_table(file('owns,x\n"1,3",0.5\n2,0.25\n')).owns.tolist() == ["1,3", "2"]
+    with pytest.raises(ValueError, match=r"'x'.*--header"):
+        read_table(file("x,y\n1,5,2,5\n3,5,4,5\n"))
 
 
 def test_a_short_row_between_spaces_is_refused_since_its_cells_would_shift(file):

@@ -150,7 +150,7 @@ def test_a_symbol_on_each_line_is_one_sequence(tmp_path):
 
 def test_a_column_that_may_tell_sequences_apart_is_pointed_out(tmp_path):
     (path := tmp_path / "s.csv").write_text("id,x\n1,0.5\n1,0.25\n2,3\n2,4\n")
-    with pytest.warns(PolyadWarning, match="'id' tells several apart"):
+    with pytest.warns(PolyadWarning, match="'id' tells several sequences apart"):
         read_sequences(path, numeric=True, set_aside=True)
 
 

@@ -14,6 +14,8 @@ from pathlib import Path
 from typing import IO, Any, TypeAlias
 from unicodedata import normalize
 
+import numpy as np
+
 from polyad.runtime.summaries import printable
 from polyad.runtime.warnings import warn
 
@@ -216,7 +218,7 @@ def choose(found: Mapping[str, Any], likely: list[str], key: str | None, what: s
 
 def refuse_options(kind: str, **options: Any) -> None:
     """Refuse the options that were given, since they mean nothing for this kind of file."""
-    if given := [name for name, value in options.items() if value not in (None, (), [])]:
+    if given := [name for name, value in options.items() if value is not None and np.size(value)]:
         raise ValueError(f"--{given[0].replace('_', '-')} does not apply to {kind}")
 
 

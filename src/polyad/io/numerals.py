@@ -31,7 +31,7 @@ class Decimal(NamedTuple):
 
 def is_number(cell: str) -> bool:
     """Whether a cell is a number under either decimal mark."""
-    return any(pattern.fullmatch(cell) for pattern in _WRITTEN.values())
+    return bool(_WRITTEN["."].fullmatch(cell) or _WRITTEN[","].fullmatch(cell))
 
 
 def is_padded(cell: str) -> bool:
@@ -60,6 +60,8 @@ def with_points(cells: Sequence[str], decimal: Decimal) -> Sequence[str]:
     """
     marks = [mark for mark in _OTHER if all(map(_WRITTEN[mark].fullmatch, cells))]
     marked = next((cell for cell in cells if "," in cell or "." in cell), None)
+    if marks == [","] != [decimal.mark]:  # such as the list of answers 1,3
+        return cells
     if marks and marked and decimal.is_given:
         if decimal.mark not in marks:
             odd = next(cell for cell in cells if not _WRITTEN[_OTHER[marks[0]]].fullmatch(cell))

@@ -45,11 +45,11 @@ def check_same_columns(names: Any, first: Any) -> None:
         raise ValueError(f"it has the columns {listing(names)}, and the first {listing(first)}")
 
 
+def is_named(column: Any, name: Any) -> bool:
+    """Whether a name is a column's, but for letter case, spaces and the # of a comment."""
+    own, given = (str(text).removeprefix("# ").casefold().split() for text in (column, name))
+    return own == given
+
+
 def _matches(table: Any, name: str) -> list[Any]:
-    if name in table.columns:
-        return [name]
-    return [column for column in table.columns if _words(column) == _words(name)]
-
-
-def _words(name: Any) -> list[str]:
-    return str(name).removeprefix("# ").casefold().split()
+    return [name] if name in table.columns else [c for c in table.columns if is_named(c, name)]

@@ -3,7 +3,6 @@
 import csv
 import functools
 import itertools
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,18 +10,11 @@ from typing import Any
 
 import pandas as pd
 
+from polyad.io import files
 from polyad.io.cells import GAP_WORDS, text_columns
-from polyad.io.files import (
-    HEAD,
-    PLAIN_TEXT,
-    PathLike,
-    is_gzipped,
-    letters_of,
-    only_options,
-    read_lines,
-    suffix_of,
-)
+from polyad.io.files import HEAD, PLAIN_TEXT, PathLike
 from polyad.io.numerals import NUMBER, find_decimal, is_number, is_padded
+from polyad.io.tables.columns import is_named
 from polyad.io.tables.evidence import Row, UnsureHeaderError
 from polyad.io.tables.layout import Layout, find_layout, ragged_layout
 from polyad.io.tables.tidying import Source, empty_rows, tidied
@@ -44,8 +36,8 @@ def read_delimited(
 ) -> Source:
     """Read a text file. A `ragged` one has rows of any length."""
     served = ("header", "separator", "decimal", "encoding")
-    header, separator, decimal, encoding = only_options(options, "a text file", *served)
-    lines = read_lines(path, encoding, whole=ragged)
+    header, separator, decimal, encoding = files.only_options(options, "a text file", *served)
+    lines = files.read_lines(path, encoding, whole=ragged)
     separator = checked_separator(separator) or _find_separator(lines, path, decimal, ragged)
     rows = split_rows(lines, separator)
     try:
@@ -76,10 +68,9 @@ def read_delimited(
 
 def checked_separator(separator: str | None) -> str | None:
     """Return the separator that a user gave as a character."""
-    separator = separator and _SEPARATOR_NAMES.get(separator, separator)
-    if separator is not None and len(separator) != 1:
-        raise ValueError("the separator must be one character, 'tab' or 'space'")
-    return separator
+    if separator is None or len(separator := _SEPARATOR_NAMES.get(separator, separator)) == 1:
+        return separator
+    raise ValueError("the separator must be one character, 'tab' or 'space'")
 
 
 def split_rows(lines: Sequence[str], separator: str) -> list[list[str]]:
@@ -111,7 +102,7 @@ def _find_separator(lines: list[str], path: PathLike, decimal: str | None, ragge
 
     best = max("\t;|,", key=evenness)
     filled = [line for line in lines if line.strip()]
-    if suffix_of(path) in PLAIN_TEXT and evenness(best) < len(filled) / 2 < evenness(" "):
+    if files.suffix_of(path) in PLAIN_TEXT and evenness(best) < len(filled) / 2 < evenness(" "):
         return " "
     below = [line.strip() for line in filled[1:] if line.strip() not in GAP_WORDS]
     if "," in "".join(below) and all(map(is_number, below)):  # such as 1,5 on every line
@@ -132,7 +123,7 @@ def _spelled_columns(
     spelled = set() if mark else set(range(layout.width))
     for j in range(min(layout.width, _MANY_COLUMNS)):
         cells = {row[j] for row in body if j < len(row)} - GAP_WORDS
-        is_index = letters_of(index or "") in map(letters_of, (layout.names or [])[j : j + 1])
+        is_index = bool(index and layout.names and is_named(layout.names[j], index))
         is_measured = (numeric and not is_index) or len(cells) > HEAD / 2
         is_plain = is_measured and all(NUMBER.fullmatch(c) and not is_padded(c) for c in cells)
         if not (is_plain and cells):
@@ -144,7 +135,7 @@ def _parse(path: PathLike, layout: Layout, spelled: set[int], **options: Any) ->
     parse = functools.partial(
         pd.read_csv,
         Path(path).absolute(),  # given a path and not a file, pandas may read on several threads
-        compression="gzip" if is_gzipped(path) else None,
+        compression="gzip" if files.is_gzipped(path) else None,
         skiprows=layout.skip,
         names=range(layout.width),
         header=None,
@@ -155,14 +146,11 @@ def _parse(path: PathLike, layout: Layout, spelled: set[int], **options: Any) ->
         **options,
     )
     try:
-        # pandas chooses the types of a large file piece by piece, so a word far down a column of
-        # numbers leaves it half parsed.
-        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-            table = parse(low_memory=layout.width <= _MANY_COLUMNS)
+        table = parse(low_memory=layout.width <= _MANY_COLUMNS)
     except pd.errors.ParserError as error:
         detail = str(error).rpartition("C error: ")[2].strip()
         raise UnevenRowsError(f"its rows do not line up: {detail}") from None
-    if words := set(text_columns(table)).difference(spelled):
+    if words := set(text_columns(table)).difference(spelled):  # with a word below the head
         return _parse(path, layout, spelled | words, **options)
     # A copy joins the columns, which pandas holds apart.
     return table.copy() if layout.width > _MANY_COLUMNS else table

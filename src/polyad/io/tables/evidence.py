@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from enum import Enum, auto
+from string import ascii_lowercase
 
 from polyad.io.cells import GAP_WORDS
 from polyad.io.numerals import NUMBER, is_number
@@ -52,19 +53,17 @@ class Columns:
     def signs(self, row: Row) -> Counter[Sign]:
         """Count the signs of a row's cells. It is one of the rows that were counted."""
         # Copies of a row prove nothing, since files that were joined repeat their header.
-        own = self._copies[tuple(row[:_JUDGED])] if len(self._cells) > 1 else 1
+        own = self._copies[tuple(row[:_JUDGED])] if len(set(row)) == len(row) > 1 else 1
         cells = enumerate(row[:_JUDGED])
         return Counter(self._sign(j, cell, own) for j, cell in cells if cell not in GAP_WORDS)
 
     def is_record(self, row: Row) -> bool:
         """Whether some cell of a row speaks for a record, and none against."""
-        signs = self.signs(row).keys() - {Sign.NONE}
-        return bool(signs) and signs <= {Sign.NUMBER, Sign.ANSWER}
+        return set() < self.signs(row).keys() - {Sign.NONE} <= {Sign.NUMBER, Sign.ANSWER}
 
     def is_names(self, row: Row) -> bool:
         """Whether some cell of a row speaks for names, and none against."""
-        signs = self.signs(row).keys() - {Sign.NONE}
-        return bool(signs) and signs <= {Sign.NAME, Sign.RARE}
+        return set() < self.signs(row).keys() - {Sign.NONE} <= {Sign.NAME, Sign.RARE}
 
     def is_header(self, row: Row) -> bool:
         """Whether a table's first row holds its names. Words that show nothing are names."""
@@ -72,7 +71,8 @@ class Columns:
         names, data = signs[Sign.NAME] + signs[Sign.RARE], signs[Sign.NUMBER] + signs[Sign.ANSWER]
         if names >= _OUTVOTES * data or (signs[Sign.NAME] and names > data):
             return bool(signs)
-        if signs[Sign.ANSWER] and data >= _OUTVOTES * names:
+        is_series = len(row) > 2 and [*map(str.lower, row)] == [*ascii_lowercase[: len(row)]]
+        if signs[Sign.ANSWER] and data > max(_OUTVOTES * names, signs[Sign.NONE]) and not is_series:
             return False
         numbers = [float(c.replace(",", ".")) for c in row[:_JUDGED] if NUMBER.fullmatch(c)]
         trend, words = self._trend(numbers), names + signs[Sign.NONE]
@@ -82,7 +82,7 @@ class Columns:
             return True
         # Numbers that name columns are whole or in order, and do not repeat.
         may_name = len(set(numbers)) == len(numbers) and not any(n < 0 or n % 1 for n in numbers)
-        if trend or names or (words and may_name):
+        if trend or names or signs[Sign.ANSWER] or (words and may_name):
             raise UnsureHeaderError(row[0], trend)
         return False
 
@@ -96,9 +96,8 @@ class Columns:
             return Sign.NONE if is_tick else Sign.ANSWER
         if not any(map(str.isalnum, cell)):  # such as "." for a gap
             return Sign.NONE
-        if cell.endswith(":") or any(
-            "9" in f and n > others / 2 for f, n in forms.items() if f != form
-        ):
+        numbered = max((n for other, n in forms.items() if "9" in other != form), default=0)
+        if numbered > others / 2:
             return Sign.NAME
         return Sign.RARE if 0 < 2 * (len(forms) - 1) <= others else Sign.NONE
 
@@ -109,10 +108,8 @@ class Columns:
             return None
         below = [cell for row in self._rows[-2:] for cell in row[1:] if NUMBER.fullmatch(cell)]
         fractions = sum(not cell.lstrip("+-").isdigit() for cell in below) > len(below) / 2
-        counts = not any(n % 1 for n in numbers) and (
-            fractions or (len(steps) == 1 and max(steps) > 0)
-        )
-        if counts or len(numbers) > _RISING_BY_CHANCE:
+        is_axis = fractions or (len(steps) == 1 and max(steps) > 0)
+        if len(numbers) > _RISING_BY_CHANCE or (is_axis and not any(n % 1 for n in numbers)):
             return "rising" if max(steps) > 0 else "falling"
         return None
 

@@ -41,8 +41,10 @@ def find_layout(rows: Sequence[Row], header: bool | None) -> Layout:
     if first is None or not (header or _is_header(rows, first, columns)):
         above = itertools.takewhile(lambda i: _is_note(rows, i, width, columns), used[:-1])
         first = used[len(list(above))]
-        if header is None and _is_header(rows, first, columns):  # but it names few columns
-            raise UnsureHeaderError(rows[first][0])
+        # A row that names few of the columns may still be their header.
+        touches = first > 0 and any(rows[first - 1][1:]) and not _is_remark(rows[first - 1])
+        if header is None and (touches or _is_header(rows, first, columns)):
+            raise UnsureHeaderError(rows[first - touches][0])
         if not header:
             width = max(width, len(rows[first]))
             return Layout(first, None, width, _notes(rows, range(first)))
@@ -97,7 +99,7 @@ def _find_names(rows: Sequence[Row], used: list[int], width: int, columns: Colum
             return i
         if (share := _share_named(rows[i], filled, width)) <= 0.5:
             continue
-        is_names = columns.is_names(rows[i]) and any(rows[i][1:]) and any(rows[i][:-1])
+        is_names = columns.is_names(rows[i]) and sum(map(bool, rows[i])) >= min(width, 2)
         ends_preamble = share == 1 and not any(rows[i - 1]) and (is_names or most < _COMMENT)
         if best is None or ends_preamble or (share > most and is_names):
             best, most = i, share
@@ -108,11 +110,12 @@ def _find_names(rows: Sequence[Row], used: list[int], width: int, columns: Colum
 
 def _share_named(row: Row, filled: set[int], width: int) -> float:
     """Return the share of the `filled` columns to which a row would give a name."""
-    if _is_comment(row):
+    if _is_remark(row):
         cells = row[1:] if row[0] == "#" and len(row) > width else row
-        return _COMMENT * (len(cells) == width and all(cells[j] for j in filled if j < width))
+        is_full = len(cells) == width and all(cells[j] for j in filled if j < width)
+        return _COMMENT * (is_full and _is_comment(row))
     named = {0, *(j for j, cell in enumerate(row) if cell)}  # row names need no name
-    return (len(named & filled) - sum(map(bool, row[width:]))) / len(filled)
+    return len(named & filled) / (len(filled) + 0.1 * any(row[width:]))  # a title may be longer
 
 
 def _is_header(rows: Sequence[Row], first: int, columns: Columns) -> bool:
@@ -124,8 +127,8 @@ def _is_header(rows: Sequence[Row], first: int, columns: Columns) -> bool:
 def _is_note(rows: Sequence[Row], i: int, width: int, columns: Columns) -> bool:
     """Whether a row is a comment, or is half empty and shows that it is no record."""
     row = rows[i]
-    if _is_comment(row):
-        return len(row) != width or not any(row[1:])
+    if _is_remark(row):
+        return len(row) != width or not any(row[1:]) or not _is_comment(row)
     is_sparse = len(row) < width or sum(map(bool, row)) <= width / 2
     is_apart = len(row) < width or not any(rows[i + 1]) or bool(columns.signs(row)[Sign.NAME])
     return is_sparse and is_apart and not columns.is_record(row)
@@ -138,6 +141,11 @@ def _are_row_names(body: Sequence[Row]) -> bool:
 
 def _is_comment(row: Row) -> bool:
     return row[0].partition(" ")[0] == "#"
+
+
+def _is_remark(row: Row) -> bool:
+    """Whether a row is a comment, or a detail such as "Date:" and its value."""
+    return _is_comment(row) or (":" == row[0][-1:] != "".join(row[1:2])[-1:] and not any(row[2:]))
 
 
 def _is_hint(row: Row) -> bool:

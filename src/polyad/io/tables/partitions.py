@@ -9,24 +9,8 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
+from polyad.io import cells, files
 from polyad.io.arrays.named import LARGE_FILE
-from polyad.io.cells import (
-    as_categories,
-    as_numbers,
-    respelled,
-    spelling_variants,
-    text_columns,
-    typed_cells,
-)
-from polyad.io.files import (
-    is_many,
-    matching_files,
-    optional_module,
-    parsing,
-    reading,
-    refuse_options,
-    suffix_of,
-)
 from polyad.io.gap_codes import split_codes
 from polyad.io.tables import delimited
 from polyad.io.tables.bookkeeping import bookkeeping_columns, empty_columns, without_columns
@@ -44,8 +28,8 @@ _PARQUET_BLOCK = "64MiB"
 def is_partitioned(pattern: str) -> bool:
     """Whether a name is a pattern, a folder, or one large Parquet file."""
     if os.path.isfile(pattern):
-        return suffix_of(pattern) == ".parquet" and os.path.getsize(pattern) > LARGE_FILE
-    return is_many(pattern)
+        return files.suffix_of(pattern) == ".parquet" and os.path.getsize(pattern) > LARGE_FILE
+    return files.is_many(pattern)
 
 
 def read_partitions(pattern: str, numeric: bool, **options: Any) -> Any:
@@ -54,24 +38,24 @@ def read_partitions(pattern: str, numeric: bool, **options: Any) -> Any:
     The options are those of `read_table`. The first file decides which columns are set aside,
     though one that is empty there is kept.
     """
-    frames = optional_module("dask.dataframe", "dask", "reading in partitions")
+    frames = files.optional_module("dask.dataframe", "dask", "reading in partitions")
     paths = [path.absolute() for path in _files(pattern)]
-    read = _read_parquet if all(suffix_of(path) == ".parquet" for path in paths) else _read_tables
-    return read(frames, paths, numeric, **options)
+    is_parquet = all(files.suffix_of(path) == ".parquet" for path in paths)
+    return (_read_parquet if is_parquet else _read_tables)(frames, paths, numeric, **options)
 
 
 def _files(pattern: str) -> list[Path]:
     if os.path.isfile(pattern):
         return [Path(pattern)]
-    paths = matching_files(pattern, (".parquet", *delimited.SUFFIXES))
-    parquet = [path for path in paths if suffix_of(path) == ".parquet"]
+    paths = files.matching_files(pattern, (".parquet", *delimited.SUFFIXES))
+    parquet = [path for path in paths if files.suffix_of(path) == ".parquet"]
     return parquet if parquet and os.path.isdir(pattern) else paths
 
 
 def _read_tables(
     frames: Any, paths: Sequence[Path], numeric: bool, case: str | None = None, **options: Any
 ) -> Any:
-    with reading(paths[0]):
+    with files.reading(paths[0]):
         first = load_table(paths[0], numeric=numeric, case=case, spared=empty_columns, **options)
     columns = list(first.columns)
     if not (options.get("columns") or options.get("set_aside")):
@@ -83,11 +67,11 @@ def _read_tables(
 
 
 def _read_part(path: Path, options: dict[str, Any], meanings: _Meanings | None) -> pd.DataFrame:
-    with reading(path):
+    with files.reading(path):
         table = load_table(path, as_text=meanings is not None, **options)
         if meanings is None:
-            return as_numbers(table)
-        return as_categories(respelled(table, meanings), "keep")
+            return cells.as_numbers(table)
+        return cells.as_categories(cells.respelled(table, meanings), "keep")
 
 
 def _meanings(paths: Sequence[Path], case: str | None, options: dict[str, Any]) -> _Meanings:
@@ -97,21 +81,21 @@ def _meanings(paths: Sequence[Path], case: str | None, options: dict[str, Any]) 
     """
     found: _Meanings = defaultdict(dict)
     for path in paths:
-        with reading(path):
+        with files.reading(path):
             table = load_table(path, as_text=True, **options)
-        for name in text_columns(table):
+        for name in cells.text_columns(table):
             found[name] |= dict.fromkeys(table[name].dropna().unique().tolist())
-    for name, cells in found.items():
-        typed = typed_cells(list(cells), case)
-        usual = spelling_variants(pd.DataFrame({name: typed}), case).get(name, {})
-        cells.update(zip(list(cells), map(usual.get, typed, typed), strict=True))
+    for name, values in found.items():
+        typed = cells.typed_cells(list(values), case)
+        usual = cells.spelling_variants(pd.DataFrame({name: typed}), case).get(name, {})
+        values.update(zip(list(values), map(usual.get, typed, typed), strict=True))
     return dict(found)
 
 
 def _read_parquet(frames: Any, paths: Sequence[Path], numeric: bool, **options: Any) -> Any:
     served = ("columns", "ignore", "keep", "missing", "set_aside")
     columns, ignore, keep, missing, set_aside = (options.pop(name, ()) for name in served)
-    refuse_options("Parquet files", **options)
+    files.refuse_options("Parquet files", **options)
     schema = _common_schema(paths)
     frame = frames.read_parquet(
         list(map(str, paths)), blocksize=_PARQUET_BLOCK, dataset={"schema": schema}
@@ -131,17 +115,17 @@ def _read_parquet(frames: Any, paths: Sequence[Path], numeric: bool, **options: 
 
 def _tidy_partition(table: pd.DataFrame, codes: ColumnCodes, numeric: bool) -> pd.DataFrame:
     table = mark_gaps(table, codes)
-    return as_numbers(table) if numeric else table
+    return cells.as_numbers(table) if numeric else table
 
 
 def _common_schema(paths: Sequence[Path]) -> Any:
     """Return the types that hold every file's columns: whole numbers widen to floats."""
-    pyarrow = optional_module("pyarrow", "formats", "a Parquet file")
-    parquet = optional_module("pyarrow.parquet", "formats", "a Parquet file")
+    pyarrow = files.optional_module("pyarrow", "formats", "a Parquet file")
+    parquet = files.optional_module("pyarrow.parquet", "formats", "a Parquet file")
     common = first = None
     for path in paths:
-        with reading(path):
-            with parsing("Parquet file"):
+        with files.reading(path):
+            with files.parsing("Parquet file"):
                 schema = parquet.read_schema(path)
             names = [name for name in schema.names if not name.startswith("__")]
             first = first or names

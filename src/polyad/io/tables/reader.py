@@ -8,25 +8,9 @@ from typing import Any, Literal
 
 import pandas as pd
 
+from polyad.io import cells, files
 from polyad.io.arrays import named
-from polyad.io.cells import (
-    GAP_WORDS,
-    as_categories,
-    as_numbers,
-    plain_cells,
-    recoded,
-    text_columns,
-    typed_cells,
-)
-from polyad.io.files import (
-    HEAD,
-    PathLike,
-    only_options,
-    optional_module,
-    parsing,
-    reading,
-    suffix_of,
-)
+from polyad.io.files import HEAD, PathLike
 from polyad.io.gap_codes import Codes, split_codes
 from polyad.io.numerals import is_number
 from polyad.io.tables import delimited, statistical
@@ -111,9 +95,9 @@ def read_cells(
     path: PathLike, *, numeric: bool, case: str | None = None, **options: Any
 ) -> pd.DataFrame:
     """Return what `load_table` does, with its cells checked as numbers or as categories."""
-    with reading(path):
+    with files.reading(path):
         table = load_table(path, numeric=numeric, case=case, **options)
-        return as_numbers(table) if numeric else as_categories(table, case)
+        return cells.as_numbers(table) if numeric else cells.as_categories(table, case)
 
 
 def load_table(
@@ -156,7 +140,7 @@ def load_table(
         raise ValueError("the table has no data")
     table = mark_gaps(_typed(table, source, gaps, "fold" if numeric else case, as_text), gaps)
     check(table)
-    if set_aside and not columns and suffix_of(path) not in named.SUFFIXES:
+    if set_aside and not columns and files.suffix_of(path) not in named.SUFFIXES:
         aside |= bookkeeping_columns(table, numeric, keep=[*wanted, *spared(table)])
     table = without_columns(path, table, aside)
     if name := next((n for n in source.doubts if n in table and n not in wanted), None):
@@ -172,9 +156,9 @@ def read_source(
     path: PathLike, numeric: bool, index: str | None, transpose: bool, **options: Any
 ) -> Source:
     """Return every column of a file, with a row for each sample."""
-    suffix = suffix_of(path)
+    suffix = files.suffix_of(path)
     keep_empty, ragged = options.pop("keep_empty", False), options.pop("ragged", False)
-    served = partial(only_options, options, f"a {suffix} file")
+    served = partial(files.only_options, options, f"a {suffix} file")
     if suffix in delimited.SUFFIXES:
         source = delimited.read_delimited(path, numeric, index, ragged, transpose, **options)
     elif suffix == ".xlsx":
@@ -185,8 +169,8 @@ def read_source(
         source = Source(_read_matrix(path, *served("key")))
     elif suffix == ".parquet":
         served()
-        optional_module("pyarrow", "formats", "a Parquet file")
-        with parsing("Parquet file"):
+        files.optional_module("pyarrow", "formats", "a Parquet file")
+        with files.parsing("Parquet file"):
             source = Source(pd.read_parquet(path).rename(columns=str))
     else:
         raise ValueError(f"a table must be in a file that ends in one of {' '.join(SUFFIXES)}")
@@ -200,23 +184,22 @@ def _typed(
 ) -> pd.DataFrame:
     """Return the table with the gaps and the numbers that its text stands for."""
 
-    def convert(name: Any, cells: list[Any]) -> list[Any]:
-        cells = plain_cells(cells, name, gaps[name], source.decimal)
-        return typed_cells(cells, case) if source.decimal and not as_text else cells
+    def convert(name: Any, found: list[Any]) -> list[Any]:
+        plain = cells.plain_cells(found, name, gaps[name], source.decimal)
+        return cells.typed_cells(plain, case) if source.decimal and not as_text else plain
 
     table = table.copy(deep=False)
-    for name in text_columns(table) if source.decimal or source.value_labels is not None else ():
-        table[name] = recoded(table[name], partial(convert, name))
+    is_typed = source.decimal is None and source.value_labels is None  # as Parquet's cells are
+    for name in [] if is_typed else cells.text_columns(table):
+        table[name] = cells.recoded(table[name], partial(convert, name))
     return table
 
 
 def _transposed(table: pd.DataFrame, index: str | None) -> pd.DataFrame:
     """Swap rows and columns. The column `index`, or a first one of words, gives the new header."""
     first = find_column(table, index) if index else next(iter(table.columns), None)
-    texts = {name: set(map(str, table[name])) for name in text_columns(table)[:HEAD]}
-    words = [
-        n for n, cells in texts.items() if not (cells & GAP_WORDS or any(map(is_number, cells)))
-    ]
+    texts = {name: set(map(str, table[name])) for name in cells.text_columns(table)[:HEAD]}
+    words = [n for n in texts if not (texts[n] & cells.GAP_WORDS or any(map(is_number, texts[n])))]
     if index or words == [first] or _UNNAMED.fullmatch(str(first)):
         table = table.set_axis(table[first].tolist()).drop(columns=first)
     if table.index.has_duplicates:

@@ -2,16 +2,8 @@
 
 import pandas as pd
 
-from polyad.io.files import (
-    HEAD,
-    PathLike,
-    choose,
-    is_description,
-    listing,
-    optional_module,
-    parsing,
-    warn_about,
-)
+from polyad.io import files
+from polyad.io.files import HEAD, PathLike
 from polyad.io.numerals import find_decimal
 from polyad.io.tables.layout import find_layout
 from polyad.io.tables.tidying import Source, text_rows, tidied
@@ -28,13 +20,13 @@ def read_sheet(path: PathLike, key: str | None, header: bool | None, decimal: st
 
 def sheet_cells(path: PathLike, key: str | None) -> pd.DataFrame:
     """Return every cell of a sheet, with its titles and empty rows."""
-    optional_module("openpyxl", "formats", "a spreadsheet")
+    files.optional_module("openpyxl", "formats", "a spreadsheet")
     options = {"header": None, "dtype": object, "na_values": [""], "keep_default_na": False}
-    with parsing("spreadsheet"):
+    with files.parsing("spreadsheet"):
         sheets = pd.read_excel(path, sheet_name=None, engine="openpyxl", **options)
     used = [name for name, cells in sheets.items() if cells.size]
-    likely = [name for name in used if not is_description(name)] or used
-    sheet = choose(sheets, likely, key, "sheet")
+    likely = [name for name in used if not files.is_description(name)] or used
+    sheet = files.choose(sheets, likely, key, "sheet")
     if key is None and (others := [name for name in used if name not in likely]):
-        warn_about(path, f"left out the sheet {listing(others)}; --key chooses a sheet")
+        files.warn_about(path, f"left out the sheet {files.listing(others)}; --key chooses a sheet")
     return sheet

@@ -40,7 +40,7 @@ def tidied(path: PathLike, cells: pd.DataFrame, layout: Layout, decimal: Decimal
     if layout.width > 1:  # alone in its row, an empty cell is a gap
         table = table[_inside(~empty_rows(table))].reset_index(drop=True)
     _check_no_second_header(table, layout.names)
-    _check_last_row(table)
+    _check_no_notes(table)
     return Source(table, decimal, doubts)
 
 
@@ -62,10 +62,8 @@ def stripped(table: pd.DataFrame) -> pd.DataFrame:
     """Strip the text of a table in place, and give each accented letter one spelling."""
     for name in text_columns(table):
         places, found = pd.factorize(table[name])
-        cells = [
-            normalize("NFC", c.strip()) or None if isinstance(c, str) else c for c in found.tolist()
-        ]
-        merged, kept = pd.factorize(pd.Series(cells, dtype=object))
+        cells = (normalize("NFC", c.strip()) or None if isinstance(c, str) else c for c in found)
+        merged, kept = pd.factorize(pd.Series([*cells], dtype=object))
         table[name] = pd.Categorical.from_codes(np.append(merged, -1)[places], kept)
     return table
 
@@ -85,8 +83,7 @@ def _named(table: pd.DataFrame, names: list[str] | None) -> tuple[pd.DataFrame, 
     """Drop the nameless columns that are empty, and give every other one a name of its own."""
     used = np.array([bool(name) for name in names or [""] * table.shape[1]])
     used[~used] = table.loc[:, ~used].notna().any()
-    if names is None:  # columns are known by their place, so only the margins may go
-        used = _inside(used)
+    used = used if names else _inside(used)  # columns without names are known by their place
     table = table if used.all() else table.loc[:, used]
     if names is None:
         return table.set_axis(range(table.shape[1]), axis=1), {}
@@ -120,16 +117,17 @@ def _check_no_second_header(table: pd.DataFrame, names: list[str] | None) -> Non
             )
 
 
-def _check_last_row(table: pd.DataFrame) -> None:
+def _check_no_notes(table: pd.DataFrame) -> None:
     if len(table) < 3 or table.shape[1] < 2:  # too small to tell a note from data
         return
+    for first in table.iloc[:, 0][empty_rows(table.iloc[:, 1:])].dropna().unique().tolist():
+        if str(first).startswith("# "):
+            raise ValueError(f"the comment {first[:60]!r} stands among the rows; remove it")
     cells = table.iloc[-1].dropna()
     if isinstance(first := cells.iloc[0], str) and (_TOTAL.fullmatch(first) or len(cells) == 1):
         rows = text_rows(table[[cells.index[0]]].tail(HEAD))
         if not Columns(rows).is_record(rows[-1]) and (table[cells.index[0]] == first).sum() == 1:
-            raise ValueError(
-                f"the last row ({first[:60]!r}) looks like a total or a note; remove it"
-            )
+            raise ValueError(f"the last row ({first[:60]!r}) may be a total or a note; remove it")
 
 
 def check_first_record(path: PathLike, table: pd.DataFrame) -> None:
@@ -146,8 +144,5 @@ def check_first_record(path: PathLike, table: pd.DataFrame) -> None:
             )
     columns = Columns(rows)
     if columns.is_names(rows[0]) and columns.signs(rows[0])[Sign.RARE] > 1:
-        warn_about(
-            path,
-            f"no answer of the first row, such as {max(rows[0], key=bool)!r}, occurs again; if it "
-            "is a second header, remove it",
-        )
+        doubt = f"no answer of the first row, such as {max(rows[0], key=bool)!r}, occurs again"
+        warn_about(path, f"{doubt}; if it is a second header, remove it")

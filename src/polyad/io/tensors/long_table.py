@@ -9,19 +9,10 @@ import pandas as pd
 from scipy.sparse import coo_array
 
 from polyad.algebra.namespace import HostArray
+from polyad.io import files
 from polyad.io.arrays.tns import sparse_from
 from polyad.io.cells import as_numbers, recoded, respelled, spelling_variants, typed_cells
-from polyad.io.files import (
-    HEAD,
-    PathLike,
-    is_many,
-    listing,
-    matching_files,
-    naming,
-    reading,
-    refuse_options,
-    warn_about,
-)
+from polyad.io.files import HEAD, PathLike
 from polyad.io.gap_codes import Codes, mark_array_gaps, split_codes, warn_of_array_codes
 from polyad.io.numerals import NUMBER
 from polyad.io.tables.bookkeeping import event_ids, remarks, without_columns
@@ -70,12 +61,12 @@ def read_long_table(
     numbers = [code for code in split_codes(missing) if NUMBER.fullmatch(code)]
     options["missing"] = [code for code in split_codes(missing) if code not in numbers]
     table = _rows_of(path, options)
-    with naming(path):
+    with files.naming(path):
         keep = find_columns(table, options.get("columns") or options.get("keep", ()))
         if value is None and (last := table.columns[-1]) in remarks(table) and last not in keep:
             table = without_columns(path, table, {last: "free text"})
         if count:
-            refuse_options("--count", value=value, sum=add or None, missing=numbers)
+            files.refuse_options("--count", value=value, sum=add or None, missing=numbers)
             _doubt_tallies(path, table, keep)
             labels, values = table, np.ones(len(table))
         else:
@@ -108,8 +99,8 @@ def read_long_table(
 def _rows_of(path: PathLike, options: dict[str, Any]) -> pd.DataFrame:
     """Return the rows of a file, or those of a folder's or a pattern's files together."""
     tables: list[pd.DataFrame] = []
-    for file in matching_files(path, TABLE_SUFFIXES) if is_many(path) else [path]:
-        with reading(file):
+    for file in files.matching_files(path, TABLE_SUFFIXES) if files.is_many(path) else [path]:
+        with files.reading(file):
             tables.append(load_table(file, as_text=True, quiet=True, **options))
             check_same_columns(tables[-1], tables[0])
     return tables[0] if len(tables) == 1 else pd.concat(tables, ignore_index=True)
@@ -123,10 +114,10 @@ def _with_labels(
     lacking = gaps.any(axis=1).to_numpy()
     if lacking.all() or not lacking.any():
         return labels, values
-    warn_about(
+    files.warn_about(
         path,
         f"{lacking.sum():,} of the {len(labels):,} rows are left out, since they have no label in "
-        f"{listing(labels.columns[gaps.any()])}",
+        f"{files.listing(labels.columns[gaps.any()])}",
     )
     return labels[~lacking], values[~lacking]
 
@@ -136,7 +127,7 @@ def _doubt_tallies(path: PathLike, events: pd.DataFrame, keep: list[Any]) -> Non
         numbers = pd.to_numeric(events[name].head(HEAD).astype(object), errors="coerce")
         measured = (numbers % 1 > 0).any() and numbers.nunique() > _MOST_LEVELS
         if (measured or str(name).casefold() in _TALLIES) and name not in keep:
-            warn_about(
+            files.warn_about(
                 path,
                 f"--count makes a mode of {name!r}; to add up its values, use --sum "
                 "instead, or leave it out with --ignore",

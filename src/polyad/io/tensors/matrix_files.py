@@ -8,16 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from polyad.io import files
 from polyad.io.arrays import named
 from polyad.io.cells import GAP_WORDS
-from polyad.io.files import (
-    PathLike,
-    matching_files,
-    reading,
-    sample_names,
-    suffix_of,
-    warn_of_lines,
-)
+from polyad.io.files import PathLike
 from polyad.io.gap_codes import mark_array_gaps, warn_of_array_codes
 from polyad.io.numerals import NUMBER
 from polyad.io.tables import delimited
@@ -39,13 +33,13 @@ def read_matrix_files(
 
     `codes` stand for gaps. With `header=False` the matrices have no labels.
     """
-    paths = matching_files(pattern, (*SUFFIXES, *named.SUFFIXES))
+    paths = files.matching_files(pattern, (*SUFFIXES, *named.SUFFIXES))
     if os.path.isdir(pattern):  # where an array beside text files is likely a saved result
-        paths = [path for path in paths if suffix_of(path) in SUFFIXES] or paths
+        paths = [path for path in paths if files.suffix_of(path) in SUFFIXES] or paths
     gaps = {*GAP_WORDS, *(code for code in codes if not NUMBER.fullmatch(code))}
     matrices: list[Matrix] = []
     for path in paths:
-        with reading(path):
+        with files.reading(path):
             matrices.append(read_matrix_file(path, gaps, header, options))
         size = 2.0 * len(paths) * matrices[0].values.nbytes
         require_memory(size, f"a tensor of {len(paths):,} such files", "read fewer of them")
@@ -55,11 +49,11 @@ def read_matrix_files(
         data = mark_array_gaps(data, numbers)
     warn_of_array_codes(pattern, data)
     _, rows, columns, notes = matrices[0]
-    warn_of_lines(f"{paths[0]} and the files like it", notes)
+    files.warn_of_lines(f"{paths[0]} and the files like it", notes)
     for path, matrix in zip(paths, matrices, strict=True):
         if matrix.notes.keys() != notes.keys():
-            warn_of_lines(path, matrix.notes)
-    names = np.array(sample_names(paths))
+            files.warn_of_lines(path, matrix.notes)
+    names = np.array(files.sample_names(paths))
     return LabelledTensor(data, (Axis("sample", names), Axis("row", rows), Axis("column", columns)))
 
 

@@ -56,28 +56,27 @@ def read_matrix_file(path: Path, gaps: set[str], header: bool | None, options: A
 
 
 def _read_cells(path: Path, options: dict[str, Any]) -> tuple[Cells, str | None]:
-    """Return the cells of each line, and the decimal mark if it was given."""
+    """Return the cells of each line, and the decimal mark if it is known."""
     if suffix_of(path) == ".xlsx":
-        return text_rows(sheet_cells(path, *only_options(options, "a spreadsheet", "key"))), None
+        return text_rows(sheet_cells(path, *only_options(options, "a spreadsheet", "key"))), "."
     served = ("separator", "decimal", "encoding")
     separator, decimal, encoding = only_options(options, "a set of matrix files in text", *served)
     # Notes have signs such as ° in the instrument's own encoding, and are not needed.
     lines = read_lines(path, encoding, errors="replace")
     longest = sorted(lines, key=lambda line: sum(map(line.count, "0123456789")))[-_LINES_TRIED:]
 
+    def split(lines: Sequence[str], mark: str) -> Cells:
+        """Split each line alone, so that a stray quotation mark in a note swallows no other."""
+        return [(delimited.split_rows([line], mark) or [[]])[0] for line in lines]
+
     def numbers_cut_by(mark: str) -> int:
         """Count in the rows of numbers alone, since spaces also cut numbers out of a note."""
-        rows = ([cell for cell in row[1:] if cell] for row in _split(longest, mark))
+        rows = ([cell for cell in row[1:] if cell] for row in split(longest, mark))
         counts = ((sum(bool(NUMBER.fullmatch(cell)) for cell in row), len(row)) for row in rows)
         return sum(numbers for numbers, cells in counts if numbers > _ROW_OF_NUMBERS * cells)
 
     separator = delimited.checked_separator(separator) or max("\t;,| ", key=numbers_cut_by)
-    return _split(lines, separator), decimal
-
-
-def _split(lines: Sequence[str], separator: str) -> Cells:
-    """Split each line alone, so that a stray quotation mark in a note swallows no other."""
-    return [(delimited.split_rows([line], separator) or [[]])[0] for line in lines]
+    return split(lines, separator), decimal
 
 
 def _find_matrix(
@@ -111,10 +110,8 @@ def _from_list(rows: Cells, block: list[int], gaps: set[str], decimal: str | Non
     """Return the matrix of a file with a line for each cell: two wavelengths, and the value."""
     if not all(len(rows[i]) > 2 and all(map(NUMBER.fullmatch, rows[i][:2])) for i in block):
         return None
-    (down, i), (across, j) = (
-        np.unique(_as_labels([rows[n][place] for n in block]), return_inverse=True)
-        for place in (0, 1)
-    )
+    labels = (_as_labels([rows[n][place] for n in block]) for place in (0, 1))
+    (down, i), (across, j) = (np.unique(axis, return_inverse=True) for axis in labels)
     cells = len(set(zip(i, j, strict=True)))
     if not len(block) == cells == len(down) * len(across) or min(len(down), len(across)) < 2:
         return None
@@ -223,20 +220,14 @@ def _numbers(
 ) -> HostArray:
     """Return the cells at the given places of the block's rows, or name one that is no number."""
     if short := [i for i in block if len(rows[i]) <= places[-1]]:
-        raise ValueError(
-            f"line {short[0] + 1} has {len(rows[short[0]])} cells, not {places[-1] + 1}"
-        )
+        raise ValueError(f"line {short[0] + 1} has fewer than {places[-1] + 1} cells")
     cells = [rows[i][j] for i in block for j in places]
     filled = [cell for cell in cells if cell not in gaps]
-    values = np.full(len(cells), np.nan)
-    try:
-        plain = with_points(filled, find_decimal(filled, decimal))
-        values[[cell not in gaps for cell in cells]] = np.array(plain, float)
-    except ValueError:
-        if (word := next(itertools.filterfalse(is_number, filled), None)) is None:
-            raise
+    if word := next(itertools.filterfalse(is_number, filled), None):
         raise ValueError(
             f"in line {block[cells.index(word) // len(places)] + 1}, {word!r} is not a number; if "
             "it stands for a gap, name it with --missing"
-        ) from None
+        )
+    values, plain = np.full(len(cells), np.nan), with_points(filled, find_decimal(filled, decimal))
+    values[[cell not in gaps for cell in cells]] = plain
     return values.reshape(len(block), -1)

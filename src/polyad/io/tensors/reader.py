@@ -5,17 +5,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from polyad.io import files
 from polyad.io.arrays import named, netcdf
 from polyad.io.arrays.tns import read_tensor_text
-from polyad.io.files import (
-    PLAIN_TEXT,
-    PathLike,
-    is_many,
-    only_options,
-    reading,
-    refuse_options,
-    suffix_of,
-)
+from polyad.io.files import PLAIN_TEXT, PathLike
 from polyad.io.gap_codes import Codes, mark_array_gaps, split_codes, warn_of_array_codes
 from polyad.tensors.labelled import LabelledTensor
 
@@ -72,27 +65,28 @@ def read_tensor(
     ...     polyad.io.read_tensor(f"{folder}/ones.tns").shape
     (2, 3, 4)
     """
-    suffix = suffix_of(path)
+    suffix = files.suffix_of(path)
     long = {"value": value, "absent": absent, "count": count or None, "sum": sum or None}
     # The readers of tables are imported late, so that an array file is read without pandas.
-    if is_many(path) and not (count or sum or value):
+    if files.is_many(path) and not (count or sum or value):
         from polyad.io.tensors.matrix_files import read_matrix_files
 
-        refuse_options("a set of matrix files", zero_based=zero_based or None, **long)
+        files.refuse_options("a set of matrix files", zero_based=zero_based or None, **long)
         return read_matrix_files(path, split_codes(missing), key=key, **table)
     if suffix not in _TEXT:
-        refuse_options(f"a {suffix} file", zero_based=zero_based or None)
-    in_table = (suffix in PLAIN_TEXT or is_many(path)) and any(long.values())
+        files.refuse_options(f"a {suffix} file", zero_based=zero_based or None)
+    in_table = (suffix in PLAIN_TEXT or files.is_many(path)) and any(long.values())
     if in_table or suffix not in (*named.SUFFIXES, *netcdf.SUFFIXES, *_TEXT):
         from polyad.io.tensors.long_table import read_long_table
 
         return read_long_table(path, value, absent, count, sum, missing, key=key, **table)
-    with reading(path):
+    with files.reading(path):
         if suffix in _TEXT:
-            (encoding,) = only_options({"key": key} | long | table, "a tensor in text", "encoding")
+            encoding = table.pop("encoding", None)
+            files.refuse_options("a tensor in text", key=key, **long, **table)
             tensor = read_tensor_text(path, zero_based, encoding)
         else:
-            refuse_options(f"a {suffix} file", **long, **table)
+            files.refuse_options(f"a {suffix} file", **long, **table)
             read = netcdf.read_netcdf if suffix in netcdf.SUFFIXES else named.read_array_tensor
             tensor = read(path, key)
         return _with_gaps(path, tensor, split_codes(missing))
@@ -102,7 +96,7 @@ def _with_gaps(path: PathLike, tensor: Any, codes: list[str]) -> Any:
     if isinstance(tensor, LabelledTensor):
         return dataclasses.replace(tensor, data=_with_gaps(path, tensor.data, codes))
     if not isinstance(tensor, np.ndarray):
-        refuse_options("a sparse tensor or a model", missing=codes)
+        files.refuse_options("a sparse tensor or a model", missing=codes)
         return tensor
     tensor = mark_array_gaps(tensor, codes) if codes else tensor
     warn_of_array_codes(path, tensor)

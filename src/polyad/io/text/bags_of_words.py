@@ -11,19 +11,9 @@ import scipy.io
 import scipy.sparse
 
 from polyad.algebra.namespace import HostArray
+from polyad.io import files
 from polyad.io.arrays.tns import read_nonzeros, word_lines
-from polyad.io.files import (
-    PathLike,
-    choose,
-    listing,
-    numbered_lines,
-    open_text,
-    parsing,
-    reading,
-    refuse_options,
-    stem_of,
-    warn_about,
-)
+from polyad.io.files import PathLike
 from polyad.runtime.limits import require_memory
 
 MATRIX_MARKET = (".mtx", ".mm")
@@ -48,7 +38,7 @@ class Corpus(NamedTuple):
 
 def format_of(path: PathLike, encoding: str | None) -> str | None:
     """Return "uci" or "ldac" if a text file begins as such a file does."""
-    with open_text(path, encoding) as file:  # UCI's three lines of header, and one entry
+    with files.open_text(path, encoding) as file:  # UCI's three lines of header, and one entry
         lines = list(itertools.islice(filter(None, map(str.strip, file)), 4))
     if _UCI_START.match("\n".join(lines)):
         return "uci"
@@ -57,7 +47,7 @@ def format_of(path: PathLike, encoding: str | None) -> str | None:
 
 def read_uci(path: PathLike, encoding: str | None) -> Corpus:
     """Read the numbers of documents, words and entries, and then "document word count" from 1."""
-    with open_text(path, encoding) as file:
+    with files.open_text(path, encoding) as file:
         head = dict(itertools.islice(word_lines(file), 3))
         documents, words, promised = (int(line[0]) for line in head.values())
         _check_size(documents, words, promised)
@@ -67,7 +57,7 @@ def read_uci(path: PathLike, encoding: str | None) -> Corpus:
 
 def read_ldac(path: PathLike, encoding: str | None) -> Corpus:
     """Read a document from each line: its number of distinct words, then "word:count" from 0."""
-    lines = numbered_lines(path, encoding)
+    lines = files.numbered_lines(path, encoding)
     documents = [_ldac_pairs(number, line) for number, line in lines.items()]
     starts = np.cumsum([0, *map(len, documents)])
     words, values = np.concatenate(documents).T
@@ -96,15 +86,15 @@ def read_matrix_market(
     """
     name = Path(path).name
     prefix = name[: name.rfind("matrix.mtx")] if "matrix.mtx" in name else None
-    with parsing("Matrix Market file"):
+    with files.parsing("Matrix Market file"):
         rows, columns, entries, *_ = scipy.io.mminfo(path)
     _check_size(rows, columns, entries)
-    with parsing("Matrix Market file"):
+    with files.parsing("Matrix Market file"):
         counts = scipy.sparse.csr_array(scipy.io.mmread(path, spmatrix=False))
     barcodes = _beside(path, f"{prefix}barcodes.tsv")
     genes = _beside(path, f"{prefix}features.tsv", f"{prefix}genes.tsv")
     if prefix is None or not barcodes or not genes:
-        refuse_options("a Matrix Market file", key=key)
+        files.refuse_options("a Matrix Market file", key=key)
         return _with_vocabulary(path, counts.T.tocsr() if transpose else counts, encoding)
     cells = pd.Index(_lines(barcodes, encoding), name="barcode")
     features = [line.split("\t") for line in _lines(genes, encoding)]
@@ -115,9 +105,9 @@ def read_matrix_market(
         )
     types = np.array([feature[2] if feature[2:] else _GENES for feature in features])
     places = {str(kind): np.flatnonzero(types == kind) for kind in np.unique(types)}
-    kept = choose(places, [_GENES] if _GENES in places else [*places], key, "type of feature")
+    kept = files.choose(places, [_GENES] if _GENES in places else [*places], key, "type of feature")
     if key is None and (others := [kind for kind in places if places[kind] is not kept]):
-        warn_about(path, f"left out the features of type {listing(others)}; --key chooses a type")
+        files.warn_about(path, f"left out the features {files.listing(others)}; --key chooses one")
     return Corpus(counts[kept].T.tocsr(), _gene_names([features[j][:2] for j in kept]), cells)
 
 
@@ -140,7 +130,7 @@ def _with_vocabulary(
     path: PathLike, counts: Any, encoding: str | None, open_ended: bool = False
 ) -> Corpus:
     """Add the words of a file beside the counts. An `open_ended` matrix may lack the last words."""
-    stem, name = stem_of(path), Path(path).name.removesuffix(".gz")
+    stem, name = files.stem_of(path), Path(path).name.removesuffix(".gz")
     own = [f"{name}.vocab", *(stem + end for end in (".vocab", ".tokens", ".terms", ".vocab.txt"))]
     uci = [name.replace("docword", "vocab")] if "docword" in name else []
     source = _beside(path, *uci, *own, "vocab.txt", "vocab.dat")
@@ -152,7 +142,7 @@ def _with_vocabulary(
     if len(words) == counts.shape[1]:
         return Corpus(counts, words)
     hint = "; if the words are in rows, use --transpose" if len(words) == counts.shape[0] else ""
-    warn_about(
+    files.warn_about(
         path,
         f"{source.name} is not used, since it has {len(words):,} words and the counts have "
         f"{counts.shape[1]:,} columns{hint}",
@@ -167,7 +157,7 @@ def _beside(path: PathLike, *names: str) -> Path | None:
 
 
 def _lines(path: Path, encoding: str | None) -> list[str]:
-    with reading(path), open_text(path, encoding) as file:
+    with files.reading(path), files.open_text(path, encoding) as file:
         return [line.strip() for line in file.read().rstrip().split("\n")]
 
 

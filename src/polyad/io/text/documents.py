@@ -14,23 +14,10 @@ import scipy.sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
 from polyad.algebra.namespace import HostArray
+from polyad.io import files
 from polyad.io.arrays import named
 from polyad.io.cells import as_numbers, text_columns
-from polyad.io.files import (
-    HEAD,
-    PLAIN_TEXT,
-    PathLike,
-    is_many,
-    matching_files,
-    numbered_lines,
-    only_options,
-    open_text,
-    reading,
-    refuse_options,
-    sample_names,
-    suffix_of,
-    warn_about,
-)
+from polyad.io.files import HEAD, PLAIN_TEXT, PathLike
 from polyad.io.tables import delimited
 from polyad.io.tables.bookkeeping import empty_columns
 from polyad.io.tables.reader import load_table
@@ -98,23 +85,23 @@ def read_corpus_file(
     path: PathLike, vocabulary: Any = None, stop_words: str | None = None, **table: Any
 ) -> Corpus:
     """Return what `read_documents` does, and the documents' labels or line numbers."""
-    if files := document_files(path):
-        (encoding,) = only_options(table, "documents in text", "encoding")
-        texts = pd.Series([_text_of(file, encoding) for file in files], sample_names(files))
+    if paths := document_files(path):
+        (encoding,) = files.only_options(table, "documents in text", "encoding")
+        texts = pd.Series([_text_of(file, encoding) for file in paths], files.sample_names(paths))
         return _count_words(texts.rename_axis("document"), vocabulary, stop_words)
     path = bags_of_words.matrix_in(path) or path
     kind = corpus_format(path, table.get("encoding"))
-    with reading(path):
+    with files.reading(path):
         if kind == "text":
-            lines = numbered_lines(path, *only_options(table, "documents in text", "encoding"))
+            lines = files.numbered_lines(path, *files.only_options(table, "text", "encoding"))
             return _count_words(pd.Series(lines).rename_axis("line"), vocabulary, stop_words)
         frame = _read_table(path, table) if kind == "table" else None
         if frame is not None and _prose(frame):
             return _count_words(frame.iloc[:, 0].fillna("").astype(str), vocabulary, stop_words)
-        refuse_options("counts", stop_words=stop_words, vocabulary=vocabulary is not None or None)
+        files.refuse_options("counts", stop_words=stop_words, vocabulary=vocabulary)
         corpus = _read_counts(path, kind, table) if frame is None else _from_table(frame)
     if np.modf(corpus.counts.data)[0].any():
-        warn_about(
+        files.warn_about(
             path,
             "it has fractions, as tf-idf weights do, but topic models are for counts; give the "
             "number of times that each word occurs",
@@ -124,11 +111,11 @@ def read_corpus_file(
 
 def corpus_format(path: PathLike, encoding: str | None) -> str:
     """Return "text", "uci", "ldac", "matrix market", "array" or "table"."""
-    suffix = suffix_of(path)
+    suffix = files.suffix_of(path)
     if document_files(path):
         return "text"
     if suffix in PLAIN_TEXT:
-        with reading(path):
+        with files.reading(path):
             return bags_of_words.format_of(path, encoding) or "text"
     if suffix in bags_of_words.LDAC:
         return "ldac"
@@ -146,7 +133,7 @@ def _read_counts(path: PathLike, kind: str, options: dict[str, Any]) -> Corpus:
     }
     read, *served = readers[kind]
     corpus: Corpus = read(
-        path, *only_options(options, f"counts in a {suffix_of(path)} file", *served)
+        path, *files.only_options(options, f"counts in a {files.suffix_of(path)} file", *served)
     )
     return corpus
 
@@ -181,19 +168,19 @@ def _from_table(frame: pd.DataFrame) -> Corpus:
 
 def document_files(path: PathLike) -> list[Path]:
     """Return the files of a folder or a pattern if they are prose, and not tables of counts."""
-    if not is_many(path) or bags_of_words.matrix_in(path):
+    if not files.is_many(path) or bags_of_words.matrix_in(path):
         return []
-    files = matching_files(path, (".parquet", *delimited.SUFFIXES))
-    if any(suffix_of(file) != ".txt" for file in files):
+    paths = files.matching_files(path, (".parquet", *delimited.SUFFIXES))
+    if any(files.suffix_of(file) != ".txt" for file in paths):
         return []
-    with reading(files[0]), open_text(files[0], errors="replace") as file:
+    with files.reading(paths[0]), files.open_text(paths[0], errors="replace") as file:
         lines = [*filter(str.strip, itertools.islice(file, HEAD))]
     body = "".join(lines[1:] or lines)  # a table's header is words too
-    return files if sum(map(str.isalpha, body)) > sum(map(str.isdigit, body)) else []
+    return paths if sum(map(str.isalpha, body)) > sum(map(str.isdigit, body)) else []
 
 
 def _text_of(path: Path, encoding: str | None) -> str:
-    with reading(path), open_text(path, encoding) as file:
+    with files.reading(path), files.open_text(path, encoding) as file:
         return normalize("NFC", file.read())
 
 

@@ -7,19 +7,9 @@ import numpy as np
 import pandas as pd
 
 from polyad.algebra.namespace import HostArray
+from polyad.io import files
 from polyad.io.cells import as_categories, as_numbers, recoded, text_columns, typed_cells
-from polyad.io.files import (
-    HEAD,
-    PLAIN_TEXT,
-    PathLike,
-    listing,
-    numbered_lines,
-    only_options,
-    reading,
-    refuse_options,
-    suffix_of,
-    warn_about,
-)
+from polyad.io.files import HEAD, PLAIN_TEXT, PathLike
 from polyad.io.gap_codes import split_codes
 from polyad.io.tables.bookkeeping import empty_columns, group_ids
 from polyad.io.tables.delimited import UnevenRowsError
@@ -74,26 +64,26 @@ def read_sequences(
     ...     polyad.io.read_sequences(path)["one"].tolist()
     ['A', 'C', 'G', 'T']
     """
-    suffix = suffix_of(path)
-    with reading(path):
+    suffix = files.suffix_of(path)
+    with files.reading(path):
         if wide:
-            refuse_options("--wide", by=by)
+            files.refuse_options("--wide", by=by)
             return _from_rows(path, numeric, words, table)
         has_columns = numeric or by is not None or table.get("columns") or table.get("ignore")
         if suffix not in fasta.SUFFIXES and (has_columns or suffix not in PLAIN_TEXT):
-            refuse_options("a table", words=words or None)
+            files.refuse_options("a table", words=words or None)
             return _from_steps(path, numeric, by, table)
-        refuse_options("FASTA", by=by)
+        files.refuse_options("FASTA", by=by)
         if numeric:
             raise ValueError("FASTA holds symbols, not numbers")
         return _from_text(path, words, table)
 
 
 def _from_text(path: PathLike, words: bool, options: dict[str, Any]) -> dict[Any, Any]:
-    encoding, missing = only_options(options, "sequences in text", "encoding", "missing")
-    lines = numbered_lines(path, encoding)
-    if suffix_of(path) in fasta.SUFFIXES or next(iter(lines.values())).startswith(">"):
-        refuse_options("FASTA", words=words or None)
+    encoding, missing = files.only_options(options, "sequences in text", "encoding", "missing")
+    lines = files.numbered_lines(path, encoding)
+    if files.suffix_of(path) in fasta.SUFFIXES or next(iter(lines.values())).startswith(">"):
+        files.refuse_options("FASTA", words=words or None)
         sequences = fasta.read_records(lines)
     else:
         if not words:
@@ -116,7 +106,7 @@ def _doubt_characters(path: PathLike, lines: list[str]) -> None:
         doubt = "though the lines repeat; if each line is one symbol, use --words"
     else:
         return
-    warn_about(path, f"each character is read as a symbol, {doubt}")
+    files.warn_about(path, f"each character is read as a symbol, {doubt}")
 
 
 def _separator_in(lines: list[str]) -> str | None:
@@ -149,12 +139,12 @@ def _from_steps(
     path: PathLike, numeric: bool, by: str | None, options: dict[str, Any]
 ) -> dict[Any, Any]:
     if by is not None:
-        refuse_options("sequences that --by names", index=options.get("index"))
+        files.refuse_options("sequences that --by names", index=options.get("index"))
         options = options | {"index": by}
 
     def spared(table: pd.DataFrame) -> list[Any]:
         if by is None and (ids := group_ids(table)):
-            warn_about(path, f"it is one sequence; if {ids[0]!r} tells several apart, use --by")
+            files.warn_about(path, f"if {ids[0]!r} tells several sequences apart, name it in --by")
         return _sequence_columns(table)
 
     try:
@@ -183,12 +173,12 @@ def _from_rows(
     whole = list(frame.columns) if frame.shape[1] == 1 else _sequence_columns(frame)
     if whole and not numeric:
         if len(whole) > 1:
-            raise ValueError(f"choose the column of sequences with --columns: {listing(whole)}")
+            raise ValueError(f"choose the sequences with --columns from {files.listing(whole)}")
         texts = frame[whole[0]].fillna("").astype(str)
         if not words and (separator := _separator_in(texts.tolist())):
             return {name: _pieces(text, separator) for name, text in texts.items()}
         return {name: _symbols(text, words) for name, text in texts.items()}
-    refuse_options("a table with a column for each step", words=words or None)
+    files.refuse_options("a table with a column for each step", words=words or None)
     if numeric:
         cells = as_numbers(frame).to_numpy()
     else:  # as one column, since a symbol must be spelled alike at every step
