@@ -4,6 +4,7 @@ import commands
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.io.wavfile
 
 import polyad
 from polyad import datasets
@@ -117,3 +118,11 @@ def test_a_new_file_may_begin_with_another_spelling(folder):
     words.map(str.upper).to_csv("new.csv", index=False)
     model = fit("classes s.csv --case fold")
     np.testing.assert_array_equal(applied("new.csv").component, model.predict(words))
+
+
+def test_the_sources_of_a_sound_replace_no_file(folder):
+    scipy.io.wavfile.write("mix.wav", 8000, SIGNAL.astype("f4"))
+    polyad.save(polyad.OvercompleteICA(2, random_state=0).fit(SIGNAL), "m.npz")
+    (folder / "voice-1.wav").write_text("mine")
+    assert "voice-1.wav exists" in run("apply m.npz mix.wav -o voice.wav", 2)
+    assert [path.read_text() for path in folder.glob("voice*")] == ["mine"]
