@@ -108,6 +108,12 @@ def test_a_matrix_file_that_is_at_fault_is_named(tmp_path, old, new, message):
         read_tensor(tmp_path)
 
 
+def test_a_wavelength_that_is_no_number_is_pointed_out(tmp_path):
+    (tmp_path / "lake.csv").write_text(plain(T[0]).replace("255", "2S5", 1), newline="")
+    with pytest.warns(PolyadWarning, match="'2S5' is no number"):
+        read_tensor(tmp_path)
+
+
 def test_an_event_log_is_counted_or_summed(tmp_path):
     rng = np.random.default_rng(0)
     places, sizes = rng.integers(0, 3, (3, 60)), rng.integers(1, 5, 60)

@@ -53,6 +53,9 @@ def read_matrix_files(
     for path, matrix in zip(paths, matrices, strict=True):
         if matrix.notes.keys() != notes.keys():
             files.warn_of_lines(path, matrix.notes)
+    for labels in (axis.astype(str).tolist() for axis in (rows, columns) if axis is not None):
+        if 0 < len(words := [x for x in labels if not NUMBER.fullmatch(x)]) < len(labels) / 2:
+            files.warn_about(paths[0], f"the label {words[0]!r} is no number, so all are names")
     names = np.array(files.sample_names(paths))
     return LabelledTensor(data, (Axis("sample", names), Axis("row", rows), Axis("column", columns)))
 
