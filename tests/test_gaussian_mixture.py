@@ -103,13 +103,13 @@ def test_columns_that_are_never_seen_together_prove_nothing():
     assert fit(data, 2).certificate_.verdict == "unknown"
 
 
-def test_whole_weights_are_repeats_and_others_are_relative():
+def test_sample_weights_are_repeats_and_survey_weights_are_relative():
     counts = np.random.default_rng(0).integers(4, size=len(X))
     hidden = np.where(counts[:, None], X, 1e12)
     weighted, repeated = fit(hidden, sample_weight=counts), fit(np.repeat(X, counts, axis=0))
     np.testing.assert_allclose(weighted.covariances_, repeated.covariances_, atol=5e-3)
     assert weighted.n_samples_ == counts.sum()
-    small, large = (fit(X, sample_weight=(counts + 0.3) * scale) for scale in (1e-3, 777))
+    small, large = (fit(X, survey_weight=(counts + 0.3) * scale) for scale in (1e-3, 777))
     assert small.n_samples_ == pytest.approx(len(X)) == large.n_samples_
     np.testing.assert_allclose(small.means_, large.means_, atol=1e-6)
 

@@ -125,7 +125,7 @@ def test_tiny_tables_are_fitted():
 @pytest.mark.parametrize(
     ("change", "labels", "message"),
     [
-        (lambda X: X.assign(extra=1).rename(columns={"task": "item"}), None, "task, worker and"),
+        (lambda X: X.assign(extra=1).rename(columns={"task": "thing"}), None, "task, worker and"),
         (lambda X: X.assign(worker=X["worker"].where(X.index != 3)), None, "row 4 .* no worker"),
         (lambda X: X.assign(label=np.nan), None, "no label"),
         (lambda X: X.assign(label=X.index), None, "different values"),

@@ -51,6 +51,14 @@ class Samples(Table):
         """Whether a covariance matrix would be large beside the rows themselves."""
         return self.width > _SMALL_COVARIANCE and not is_tall(self.rows.count, self.width)
 
+    @property
+    def complete_share(self) -> float:
+        """The share of the samples that have no gap."""
+        if not self.has_gaps:
+            return 1.0
+        flags = self.rows.collect(lambda block: ~np.isnan(block).any(axis=1), COUNTING_BLOCK)
+        return float(self.row_weights @ flags / self.count)
+
     def is_observed(self, block: Any) -> HostArray | None:
         return np.asarray(~np.isnan(block).all(axis=1)) if self.has_gaps else None
 

@@ -13,7 +13,7 @@ from polyad.data.table import Data
 from polyad.runtime.blocks import Rows, is_dask, rows_of
 
 CHUNK = 2**16
-"""A fit cuts a sequence after this many steps, and resumes from the stationary distribution."""
+"""The steps of a block in a pass. A chain forgets where it began long before its end."""
 LONGEST_RUN = 64
 """Runs are measured up to this length, which is above that of any window."""
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from polyad.algebra.caching import cached_property
-from polyad.algebra.namespace import HostArray
+from polyad.algebra.namespace import HostArray, to_host
 from polyad.runtime.blocks import Rows, stack_rows
 
 COUNTING_BLOCK = 2**14
@@ -102,9 +102,10 @@ class Table(Data):
         return replace(self, rows=rows, weights=weights, labels=labels)
 
     def joined(self, other: "Table") -> Self:
-        """Return these rows and some more. All are in memory, and none has a label."""
+        """Return these rows and some more, without labels. All are in memory."""
         rows = Rows(stack_rows([self.rows.source, other.rows.source]))
-        return replace(self, rows=rows, weights=np.r_[self.row_weights, other.row_weights])
+        weights = np.r_[self.row_weights, other.row_weights]
+        return replace(self, rows=rows, weights=weights, labels=None)
 
     def subsample(self, size: int, rng: np.random.Generator) -> Self:
         return self.select(*self.draw(size, rng))
@@ -157,7 +158,7 @@ def _threshold(weights: HostArray, size: int) -> float:
 def check_weights(sample_weight: Any, count: int, name: str = "sample_weight") -> HostArray:
     """Return a weight for each row. A masked weight leaves its row out."""
     given: Any = np.ones(count) if sample_weight is None else sample_weight
-    weights = np.array(given.filled(0) if np.ma.isMaskedArray(given) else given, dtype=float)
+    weights = np.array(given.filled(0) if np.ma.isMaskedArray(given) else to_host(given), float)
     if weights.shape != (count,):
         raise ValueError(f"{name} has shape {weights.shape}, but there are {count} rows")
     if not np.isfinite(weights).all() or weights.min() < 0 or not weights.any():
@@ -171,7 +172,7 @@ def check_labels(labels: Any, count: int, k: int | None) -> HostArray | None:
         return None
     if np.ma.isMaskedArray(labels):
         labels = np.ma.filled(labels.astype(float), -1)
-    labels = np.asarray(labels)
+    labels = to_host(labels)
     if labels.shape != (count,):
         raise ValueError(f"labels has shape {labels.shape}, but there are {count} samples")
     if labels.dtype.kind not in "iuf" or (labels != np.round(labels)).any() or labels.min() < -1:

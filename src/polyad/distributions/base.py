@@ -66,10 +66,6 @@ class Distribution(ABC):
         """Return each row's departures from its component, which have unit variance under it."""
         raise NotImplementedError
 
-    def likelihoods(self, block: HostArray) -> "Likelihoods":
-        """Return the densities of a block in the form that the chain's recursions take."""
-        return Likelihoods.of(np.ascontiguousarray(self.log_densities(block).T)[None])
-
 
 @dataclass(frozen=True)
 class Likelihoods:
@@ -80,7 +76,8 @@ class Likelihoods:
     offsets: HostArray | None = None
 
     FLOOR: ClassVar[float] = -200.0
-    """The least relative log-density, so that products with transitions stay normal numbers."""
+    """The least relative log-density, so that products with transitions stay normal numbers. It is
+    far below the cost of a fit's least likely detour through another state, so it moves nothing."""
 
     @classmethod
     def of(cls, logs: HostArray) -> "Likelihoods":
@@ -89,15 +86,6 @@ class Likelihoods:
         logs -= top[:, None]
         np.exp(np.maximum(logs, cls.FLOOR, out=logs), out=logs)
         return cls(np.ascontiguousarray(logs.mT), np.arange(logs.shape[2], dtype=np.int32), top)
-
-    @classmethod
-    def joined(cls, blocks: list["Likelihoods"]) -> "Likelihoods":
-        """Join those of consecutive blocks. Without offsets, they all look up the same table."""
-        if blocks[0].offsets is None:
-            return cls(blocks[0].tables, np.concatenate([block.index for block in blocks]))
-        tables = np.concatenate([block.tables for block in blocks], axis=1)
-        offsets = np.concatenate([np.asarray(block.offsets) for block in blocks], axis=1)
-        return cls(tables, np.arange(tables.shape[1], dtype=np.int32), offsets)
 
 
 class Family(ABC):
@@ -119,6 +107,11 @@ class Family(ABC):
     def features(self, block: Any) -> Any:
         """Return a block's `(n, f)` features, dense or sparse."""
         return block
+
+    def block_sums(self, block: HostArray, length: int) -> HostArray:
+        """Return the `(n / length, f)` sums of the features of every `length` rows in turn."""
+        features = self.features(block)
+        return np.asarray(features.reshape(-1, length, features.shape[1]).sum(axis=1))
 
     def locations(self, block: Any) -> Any:
         """Return the coordinates of prepared rows in which nearness to a mean is measured."""
@@ -160,6 +153,11 @@ class Family(ABC):
     def collapsed(self, stats: HostArray) -> HostArray:
         """Flag the `(..., k)` components that have shrunk onto a few points or tied values."""
         return np.zeros(stats.shape[:-1], dtype=bool)
+
+    @property
+    def has_ties(self) -> bool:
+        """Whether the data has tied values that a component could shrink onto."""
+        return False
 
     def on(self, rows: Rows, weights: HostArray | None) -> Self:
         """Return the family for a subsample of the prepared rows, if it depends on them."""

@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from polyad.algebra.caching import cached_property
 from polyad.algebra.namespace import Array, HostArray
 from polyad.data.answers import codes_of, one_hot
 from polyad.distributions.base import Densities, Distribution, Family, Likelihoods
@@ -114,14 +113,8 @@ class Symbols(Distribution):
         return {"emissionprob": self.probabilities}
 
     def log_densities(self, block: HostArray) -> HostArray:
-        return np.asarray(np.log(np.maximum(_with_gap(self.probabilities), _EMPTY))[block])
-
-    def likelihoods(self, block: HostArray) -> Likelihoods:
-        return Likelihoods(self._table, block)
-
-    @cached_property
-    def _table(self) -> HostArray:
-        return _with_gap(self.probabilities[None])
+        with np.errstate(divide="ignore"):
+            return np.asarray(np.log(_with_gap(self.probabilities))[block])
 
     def sample(self, labels: HostArray, rng: np.random.Generator) -> HostArray:
         return draw_categories(labels, self.probabilities, rng)
@@ -145,6 +138,11 @@ class SymbolsFamily(Family):
 
     def features(self, block: HostArray) -> HostArray:
         return one_hot(block[:, None], [self.size])
+
+    def block_sums(self, block: HostArray, length: int) -> HostArray:
+        count, codes = len(block) // length, self.size + 1  # a gap has the code -1
+        keys = np.arange(len(block)) // length * codes + block + 1
+        return np.bincount(keys, minlength=count * codes).reshape(count, codes)[:, 1:]
 
     def probabilities(self, stats: HostArray) -> HostArray:
         """Return the `(..., k, symbols)` probabilities."""

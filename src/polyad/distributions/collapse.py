@@ -8,10 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polyad.algebra.namespace import Array, HostArray, namespace
+from polyad.algebra.namespace import Array, HostArray, namespace, to_host
+from polyad.runtime.blocks import Rows
 
 ROUNDING_FLOOR = 1e-13
 """A variance below this share of the mean square is lost when the squared mean is taken off."""
+
+TIES_SAMPLE, _TIES_VALUES = 5000, 2**20
+"""The most rows and values that are searched for ties. A rarer value draws no component."""
 
 _FEW_POINTS_FLOOR = 0.1
 """The least variance of a component without samples, as a share of the pooled variance."""
@@ -43,20 +47,28 @@ class Ties(NamedTuple):
         The spacing of the distinct values, to which the tied one may have been rounded.
     radii
         The distance within which there are half as many other values as tied ones.
+    harmless
+        1 where sitting on the value is no collapse.
     """
 
     values: HostArray
     shares: HostArray
     resolutions: HostArray
     radii: HostArray
+    harmless: HostArray
 
-    def floor(self, means: HostArray, variances: HostArray, weights: HostArray) -> HostArray:
-        """Return the `(..., k, d)` variance of rounding, for the components that sit on a tie."""
+    def floor(
+        self, means: HostArray, variances: HostArray, weights: HostArray
+    ) -> tuple[HostArray, HostArray]:
+        """Return the `(..., k, d)` variance of rounding, for the components that sit on a tie.
+
+        The second array is that of the harmless ties alone.
+        """
         spread = np.maximum(variances, ROUNDING_FLOOR)[..., None, :]
         nearness = np.exp(-0.5 * (means[..., None, :] - self.values) ** 2 / spread)
         held = np.minimum(self.shares / weights[..., None, None], 1)
-        rounding = _UNIFORM_VARIANCE * self.resolutions**2
-        return np.asarray((nearness * held * rounding).max(axis=-2, initial=0))
+        rounding = nearness * held * _UNIFORM_VARIANCE * self.resolutions**2
+        return rounding.max(axis=-2), (rounding * self.harmless).max(axis=-2)
 
     def hold(self, means: HostArray, variances: HostArray, weights: HostArray) -> HostArray:
         """Flag the `(..., k)` components that are mostly one value, and keep out its neighbours."""
@@ -64,11 +76,36 @@ class Ties(NamedTuple):
         covered = (means[..., None, :] - self.values) ** 2 <= spread
         dominant = self.shares > _DOMINANT * weights[..., None, None]
         narrow = spread < _UNIFORM_VARIANCE * self.radii**2
-        return np.asarray((covered & dominant & narrow).any(axis=(-2, -1)))
+        return np.asarray((covered & dominant & narrow & (self.harmless == 0)).any(axis=(-2, -1)))
 
 
-def find_ties(sample: HostArray) -> Ties:
-    """Return the ties of `(n, d)` rows that may have gaps."""
+def blur(sample: HostArray) -> HostArray:
+    """Return a `(d,)` least variance for each column of `(n, d)` rows that is mostly one value.
+
+    The other values of such a column lie many deviations out, so a likelihood would gain more by
+    a component for them than by the clusters. The common value is therefore taken to be known
+    only to half their distance, and more sharply as its lead over them shrinks to nothing.
+    """
+    if len(sample) < _FEWEST_TIED:
+        return np.zeros(sample.shape[1])
+    count = np.maximum((sample == sample).sum(axis=0), 1)
+    offsets = np.nan_to_num(sample - np.sort(sample, axis=0)[count // 2, np.arange(len(count))])
+    others = np.count_nonzero(offsets, axis=0)
+    lead = np.maximum(1 - 2 * others / count, 0)
+    return np.asarray((lead / 2) ** 2 * (offsets**2).sum(axis=0) / np.maximum(others, 1))
+
+
+def spread_sample(rows: Rows, kept: HostArray) -> HostArray:
+    """Return the `kept` columns of evenly spread rows, enough to show the values that are tied."""
+    size = min(rows.count, TIES_SAMPLE, _TIES_VALUES // len(kept) + 1)
+    return to_host(rows.select(np.linspace(0, rows.count - 1, size).astype(int)))[:, kept]
+
+
+def find_ties(sample: HostArray, blurs: HostArray, are_clusters: bool) -> Ties:
+    """Return the ties of `(n, d)` rows that may have gaps, with the `blurs` of some columns.
+
+    If they `are_clusters`, components may sit on any of them.
+    """
     count, width = sample.shape
     ordered = np.sort(np.nan_to_num(sample, nan=np.inf), axis=0)
     repeats = ordered[_FEWEST_TIED - 1 :] == ordered[: max(count - _FEWEST_TIED + 1, 0)]
@@ -76,12 +113,16 @@ def find_ties(sample: HostArray) -> Ties:
     fields = np.zeros((len(Ties._fields), _MOST_TIES if len(tied) else 0, width))
     for j in tied:
         found = _column_ties(ordered[np.isfinite(ordered[:, j]), j])
-        fields[:, : found.shape[1], j] = found
-    return Ties(*fields)
+        fields[:-1, : found.shape[1], j] = found
+    ties = Ties(*fields)
+    ties.harmless[:] = are_clusters | (blurs > 0)
+    # The commonest value comes first.
+    ties.resolutions[:1] = np.maximum(ties.resolutions[:1], np.sqrt(blurs / _UNIFORM_VARIANCE))
+    return ties
 
 
 def _column_ties(ordered: HostArray) -> HostArray:
-    """Return the four fields of `Ties` for the sorted values of one column."""
+    """Return the first four fields of `Ties` for the sorted values of one column."""
     begins = np.flatnonzero(np.diff(ordered, prepend=-np.inf))
     counts = np.diff(begins, append=len(ordered))
     spacing = np.median(np.diff(ordered[begins])) if len(begins) > 1 else 0.0

@@ -12,13 +12,18 @@ from polyad.algebra.namespace import Array, HostArray
 from polyad.algebra.products import unpack_pairs
 from polyad.data.columns import Columns, standardized
 from polyad.distributions.base import Densities, Family, mean_features, per_observed, shares
-from polyad.distributions.collapse import ROUNDING_FLOOR, Ties, few_points_floor, find_ties
+from polyad.distributions.collapse import (
+    ROUNDING_FLOOR,
+    Ties,
+    blur,
+    few_points_floor,
+    find_ties,
+    spread_sample,
+)
 from polyad.distributions.gaussian import CovarianceType, Factored, Gaussians
 from polyad.runtime.blocks import Rows
 from polyad.runtime.limits import require_memory
 
-TIES_SAMPLE, _TIES_VALUES = 5000, 2**20
-"""The most rows and values that are searched for ties. A rarer value draws no component."""
 _BYTES_A_PAIR = 2000.0
 """For each pair of columns, in all the matrices that a search holds."""
 _KEPT_VALUES = 2e7
@@ -66,25 +71,37 @@ class GaussianFamily(Family):
     def distribution(self, stats: HostArray) -> Gaussians: ...
 
     @abstractmethod
-    def moments(self, stats: HostArray) -> tuple[HostArray, HostArray, HostArray]:
-        """Return the means, the covariances after their floor, and flags for where it acted."""
+    def moments(
+        self, stats: HostArray, harmful: bool = False
+    ) -> tuple[HostArray, HostArray, HostArray]:
+        """Return the means, the covariances after their floor, and flags for where it acted.
+
+        If only a `harmful` narrowness is asked for, harmless ties count as spread.
+        """
 
     def collapsed(self, stats: HostArray) -> HostArray:
-        means, covariances, floored = self.moments(stats)
+        means, covariances, floored = self.moments(stats, harmful=True)
         if covariances.ndim > means.ndim:
             covariances = np.diagonal(covariances, axis1=-2, axis2=-1)
         return np.asarray(floored | self.ties.hold(means, covariances, shares(stats)))
 
-    def _floor(self, stats: HostArray, means: HostArray, variances: HostArray, needed: int) -> Any:
+    @property
+    def has_ties(self) -> bool:
+        return bool(self.ties.values.size)
+
+    def _floor(
+        self, stats: HostArray, means: HostArray, variances: HostArray, needed: int, harmful: bool
+    ) -> Any:
         """Return the `(..., k, d)` least variances. A covariance takes `needed` rows."""
         weights = shares(stats)
         pooled = np.sum(weights[..., None] * variances, axis=-2, keepdims=True)
         counts = self.count * (1 + 0 * weights if self.kind == "tied" else weights)
         floor = few_points_floor(pooled, counts[..., None], needed)
         floor = floor + ROUNDING_FLOOR * (1 + means**2)
-        return (
-            floor + self.ties.floor(means, variances, weights) if self.ties.values.size else floor
-        )
+        if not self.has_ties:
+            return floor
+        rounding, harmless = self.ties.floor(means, variances, weights)
+        return floor + rounding - 2 * harmful * harmless
 
     def _gaussians(self, means: HostArray, covariances: HostArray) -> Gaussians:
         means = self.columns.mean + self.columns.extended(means * self.scale)
@@ -111,10 +128,12 @@ class DiagonalFamily(GaussianFamily):
         filled = np.nan_to_num(block)
         return np.hstack([filled, filled * filled, block == block])
 
-    def moments(self, stats: HostArray) -> tuple[HostArray, HostArray, HostArray]:
+    def moments(
+        self, stats: HostArray, harmful: bool = False
+    ) -> tuple[HostArray, HostArray, HostArray]:
         means, squares = np.split(per_observed(stats, self.size, self.has_gaps), 2, axis=-1)
         variances = np.abs(squares - means**2)
-        floor = self._floor(stats, means, variances, 2)
+        floor = self._floor(stats, means, variances, 2, harmful)
         if self.kind == "spherical":
             seen = np.abs(stats[..., -self.size :]) + ROUNDING_FLOOR if self.has_gaps else None
             variances = np.average(variances, -1, seen, keepdims=True) + 0 * means
@@ -156,15 +175,17 @@ class FullFamily(GaussianFamily):
         variables = np.ascontiguousarray((np.nan_to_num(block) if self.has_gaps else block).T)
         return np.vstack([variables, monomials(variables, 2)]).T
 
-    def moments(self, stats: HostArray) -> tuple[HostArray, HostArray, HostArray]:
+    def moments(
+        self, stats: HostArray, harmful: bool = False
+    ) -> tuple[HostArray, HostArray, HostArray]:
         means, products = np.split(mean_features(stats), [self.size], axis=-1)
         matrices = unpack_pairs(products, self.size) - means[..., None] * means[..., None, :]
         variances = np.abs(np.diagonal(matrices, axis1=-2, axis2=-1))
-        floor = self._floor(stats, means, variances, self.size + 1)
+        floor = self._floor(stats, means, variances, self.size + 1, harmful)
         if self.kind != "tied":
-            return means, *_above(matrices, floor)
+            return means, *above(matrices, floor)
         weights = shares(stats)[..., None]
-        pooled, floored = _above(
+        pooled, floored = above(
             np.sum(weights[..., None] * matrices, axis=-3, keepdims=True),
             np.sum(weights * floor, axis=-2, keepdims=True),
         )
@@ -223,13 +244,15 @@ class _Whitened(Densities):
         return stats.reshape(*posteriors.shape[:-1], -1)
 
 
-def _above(matrices: HostArray, floor: HostArray) -> tuple[HostArray, HostArray]:
+def above(matrices: HostArray, floor: HostArray) -> tuple[HostArray, HostArray]:
     """Raise `(..., d, d)` matrices above a diagonal `(..., d)` floor, and flag those that rose."""
     least = floor[..., None] * np.eye(floor.shape[-1])
     try:
         np.linalg.cholesky(matrices - least)
     except np.linalg.LinAlgError:
-        scale = np.sqrt(np.abs(np.diagonal(matrices, axis1=-2, axis2=-1)) + floor)[..., None]
+        scale = np.sqrt(np.abs(np.diagonal(matrices, axis1=-2, axis2=-1)) + np.abs(floor))[
+            ..., None
+        ]
         values, vectors = np.linalg.eigh((matrices - least) / scale / scale.mT)
         vectors = vectors * scale
         excess = (vectors * np.maximum(values, 0)[..., None, :]) @ vectors.mT
@@ -238,26 +261,38 @@ def _above(matrices: HostArray, floor: HostArray) -> tuple[HostArray, HostArray]
 
 
 def gaussian_family(
-    kind: CovarianceType, rows: Rows | None, columns: Columns, count: float, has_gaps: bool
+    kind: CovarianceType,
+    rows: Rows | None,
+    columns: Columns,
+    count: float,
+    has_gaps: bool,
+    on_ties: bool = False,
 ) -> GaussianFamily:
-    """Return the family for `count` samples with these columns. The `rows` show tied values."""
-    scale = columns.deviations
+    """Return the family for `count` samples with these columns. The `rows` show tied values.
+
+    With `on_ties`, components that sit on tied values are as good as any.
+    """
+    kept, scale = columns.kept, columns.deviations
+    sample = (
+        np.empty((0, len(kept))) if rows is None else spread_sample(rows, kept) - columns.mean[kept]
+    )
+    blurs = blur(sample)
+    # A column is nearly constant if its blur is wider than the column itself. If all are, there
+    # are no other clusters to protect.
+    is_nearly_constant = blurs > scale**2
+    blurs *= is_nearly_constant & (not on_ties and not is_nearly_constant.all())
+    scale = np.sqrt(scale**2 + blurs)
     if kind == "spherical":
         scale = np.full(len(scale), math.sqrt(np.mean(scale**2)))
     is_diagonal = kind in ("diag", "spherical")
     if not is_diagonal:
         size = _BYTES_A_PAIR * monomial_count(len(scale), 2)
         require_memory(size, f"a {kind} covariance of {len(scale):,} columns", "use 'diag'")
-    sample = np.empty((0, len(scale)))
-    if rows is not None:
-        size = min(rows.count, TIES_SAMPLE, _TIES_VALUES // len(scale) + 1)
-        spread = np.linspace(0, rows.count - 1, size).astype(int)
-        sample = (rows.select(spread) - columns.mean)[:, columns.kept] / scale
     return (DiagonalFamily if is_diagonal else FullFamily)(
         kind=kind,
         columns=columns,
         scale=scale,
         count=count,
-        ties=find_ties(sample),
+        ties=find_ties(sample / scale, blurs / scale**2, on_ties),
         has_gaps=has_gaps,
     )

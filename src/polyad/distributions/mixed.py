@@ -81,11 +81,13 @@ class MixedFamily(Family):
     positive = True
 
     @classmethod
-    def of(cls, levels: Sequence[int], size: int, rows: Rows, count: float) -> Self:
+    def of(cls, levels: Sequence[int], size: int, rows: Rows, count: float, on_ties: bool) -> Self:
         """Return the family for rows that have `size` measurements after their codes."""
         measured = rows.map(lambda block: block[:, len(levels) :][:, :size])
         columns = without_covariance(measured)._replace(kept=np.arange(size))
-        return cls(ItemsFamily(levels), gaussian_family("diag", measured, columns, count, True))
+        return cls(
+            ItemsFamily(levels), gaussian_family("diag", measured, columns, count, True, on_ties)
+        )
 
     def prepared(self, rows: Rows) -> Rows:
         width = sum(self.items.levels) + 4 * self.gaussians.size
@@ -128,6 +130,10 @@ class MixedFamily(Family):
 
     def collapsed(self, stats: HostArray) -> HostArray:
         return self.gaussians.collapsed(self._parts(stats)[1])
+
+    @property
+    def has_ties(self) -> bool:
+        return self.gaussians.has_ties
 
     def on(self, rows: Rows, weights: HostArray | None) -> Self:
         return replace(self, gaussians=self.gaussians.on(rows, weights))

@@ -35,7 +35,9 @@ class Poissons(Distribution):
 
     def log_densities(self, block: HostArray) -> HostArray:
         counts = np.nan_to_num(block.astype(float))
-        logs = counts @ np.log(np.maximum(self.rates, _LEAST_RATE)).T
+        logs = counts @ np.log(np.where(self.rates > 0, self.rates, 1)).T
+        if not self.rates.all():
+            logs[counts @ (self.rates == 0).T > 0] = -np.inf
         logs -= (block == block) @ self.rates.T
         return np.asarray(logs - gammaln(counts + 1).sum(axis=1, keepdims=True))
 

@@ -1,4 +1,4 @@
-"""Gaussians that share one covariance matrix for each view. They work on any device."""
+"""Gaussians with one covariance matrix for each view. Without gaps they work on any device."""
 
 import math
 from dataclasses import dataclass, replace
@@ -11,7 +11,9 @@ from polyad.algebra.caching import cached_property
 from polyad.algebra.namespace import Array, HostArray, cast, like, namespace, take, to_host
 from polyad.data.columns import Columns, standardized
 from polyad.distributions.base import Distribution, Family, mean_features, shares
+from polyad.distributions.collapse import blur, find_ties, spread_sample
 from polyad.distributions.gaussian import Gaussians
+from polyad.distributions.gaussian_families import FullFamily, above
 from polyad.moments.base import block_rows
 from polyad.runtime.blocks import Rows
 
@@ -63,6 +65,8 @@ class GaussianViews(Distribution):
         return np.asarray((np.hstack(other.means)[:, self.kept] - centre) @ forward)
 
     def log_densities(self, block: Array) -> Array:
+        if isinstance(block, np.ndarray) and np.isnan(block).any():
+            return self.gaussians.log_densities(block)
         xp, (centre, forward), means = namespace(block), self._white_frame, self.coordinates(self)
         x = cast(take(block, self.kept), xp.float64)
         x = (x - like(centre, x)) @ like(forward, x)
@@ -84,41 +88,43 @@ class GaussianViews(Distribution):
 
 @dataclass(frozen=True, eq=False)
 class ViewsFamily(Family):
-    """The features are the standardised columns, whose second moment is `second`.
+    """The features are the columns over their `scale`, whose second moment is `second`.
 
-    `blocks` is 1 for each two columns of one view, and 0 for the others.
+    That includes each column's `blur`, as if it were noise. `blocks` is 1 for each two columns of
+    one view, and 0 for the others.
     """
 
     columns: Columns
     views: list[slice]
+    scale: HostArray
+    blur: HostArray
     second: Array
     blocks: Array
 
     @classmethod
-    def of(cls, columns: Columns, views: list[slice]) -> "ViewsFamily":
-        """Return the family for rows with these columns."""
-        scale = columns.deviations
-        view = np.searchsorted([view.stop for view in views], columns.kept, side="right")
-        blocks = np.equal.outer(view, view).astype(float)
-        return cls(columns, views, columns.inner / scale / scale[:, None], blocks)
+    def of(cls, columns: Columns, views: list[slice], rows: Rows | None = None) -> "ViewsFamily":
+        """Return the family for these columns. The `rows` show which are mostly one value."""
+        scale, blurs = _scale_and_blur(columns, rows)
+        second = columns.inner / scale / scale[:, None] + np.diag(blurs)
+        return cls(columns, views, scale, blurs, second, _blocks(columns, views))
 
     def on(self, rows: Rows, weights: HostArray | None) -> Self:
         counts = np.ones(rows.count) if weights is None else weights
         second = rows.total_by_place(
             lambda place, x: (x.T * like(counts[place], x)) @ x, block_rows(len(self.blocks))
         )
-        return replace(self, second=to_host(second) / counts.sum())
+        return replace(self, second=to_host(second) / counts.sum() + np.diag(self.blur))
 
     def placed_like(self, place: Array) -> Self:
         return replace(self, second=like(self.second, place), blocks=like(self.blocks, place))
 
     def prepared(self, rows: Rows) -> Rows:
-        return standardized(rows, self.columns.mean, self.columns.kept, 1 / self.columns.deviations)
+        return standardized(rows, self.columns.mean, self.columns.kept, 1 / self.scale)
 
     def standard_means(self, means: HostArray) -> HostArray:
         """Return `(k, d)` means in the working coordinates."""
         centred = (means - self.columns.mean)[:, self.columns.kept]
-        return np.asarray(centred / self.columns.deviations)
+        return np.asarray(centred / self.scale)
 
     def noise(self, stats: Array) -> Array:
         """Return the `(..., d, d)` covariance that the means leave, with no negative direction."""
@@ -140,7 +146,7 @@ class ViewsFamily(Family):
         return np.asarray(-0.5 * np.vecdot(block @ np.linalg.inv(self.noise(stats)), block))
 
     def distribution(self, stats: HostArray) -> GaussianViews:
-        columns, views, scale = self.columns, self.views, self.columns.deviations
+        columns, views, scale = self.columns, self.views, self.scale
         means = columns.mean + columns.extended(mean_features(stats) * scale, views)
         noise = columns.extended_matrix(self.noise(stats) * scale * scale[:, None], views)
         return GaussianViews(
@@ -149,3 +155,55 @@ class ViewsFamily(Family):
 
     def expected_features(self, distribution: GaussianViews) -> HostArray:
         return self.standard_means(np.hstack(distribution.means))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GappyViewsFamily(FullFamily):
+    """The same law for rows with gaps, whose second moment EM must estimate too."""
+
+    views: list[slice]
+    blur: HostArray
+
+    @classmethod
+    def of(cls, columns: Columns, views: list[slice], rows: Rows, count: float) -> Self:
+        """Return the family for `count` of these rows."""
+        scale, blurs = _scale_and_blur(columns, rows)
+        no_ties = find_ties(np.empty((0, len(scale))), blurs, False)
+        return cls(
+            kind="tied",
+            columns=columns,
+            scale=scale,
+            count=count,
+            ties=no_ties,
+            has_gaps=True,
+            views=views,
+            blur=blurs,
+        )
+
+    def moments(
+        self, stats: HostArray, harmful: bool = False
+    ) -> tuple[HostArray, HostArray, HostArray]:
+        means, matrices, _ = super().moments(stats)
+        noise = matrices[..., :1, :, :] * _blocks(self.columns, self.views)
+        noise = above(noise, np.broadcast_to(self.blur + _LEAST_NOISE, noise.shape[:-1]))[0]
+        return means, np.broadcast_to(noise, matrices.shape), np.zeros(means.shape[:-1], bool)
+
+    def distribution(self, stats: HostArray) -> GaussianViews:  # type: ignore[override]
+        whole = super().distribution(stats)
+        noise = [whole.covariances[view, view] for view in self.views]
+        return GaussianViews([whole.means[:, view] for view in self.views], noise, whole.kept)
+
+    def expected_features(self, distribution: GaussianViews) -> HostArray:  # type: ignore[override]
+        return super().expected_features(distribution.gaussians)
+
+
+def _scale_and_blur(columns: Columns, rows: Rows | None) -> tuple[HostArray, HostArray]:
+    """Return what the kept columns are divided by, and their `blur` after that."""
+    blurs = 0 * columns.deviations if rows is None else blur(spread_sample(rows, columns.kept))
+    variances = columns.deviations**2 + blurs
+    return np.sqrt(variances), blurs / variances
+
+
+def _blocks(columns: Columns, views: list[slice]) -> HostArray:
+    view = np.searchsorted([view.stop for view in views], columns.kept, side="right")
+    return np.asarray(np.equal.outer(view, view), float)

@@ -52,6 +52,9 @@ def save(result_or_model: Any, path: PathLike) -> None:
     An earlier file is replaced only when the new one is whole. Arrays come back as NumPy's, and a
     generator given as `random_state` comes back as None.
 
+    An estimator's error bars need its data, which is not saved. So if `certificate_` was not used
+    yet, they are worked out now, after a first copy of the file is safe.
+
     Examples
     --------
     >>> import polyad, tempfile
@@ -63,6 +66,14 @@ def save(result_or_model: Any, path: PathLike) -> None:
     """
     with replacing(path) as file:
         write_archive(result_or_model, file)
+    if type(result_or_model).__name__ in BY_NAME and _measure_errors(result_or_model):
+        save(result_or_model, path)
+
+
+def _measure_errors(estimator: Any) -> bool:
+    from polyad.models.access import measure_errors  # which loads scikit-learn
+
+    return measure_errors(estimator)
 
 
 def write_archive(content: Any, file: IO[bytes]) -> None:

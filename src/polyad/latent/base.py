@@ -69,6 +69,11 @@ class Model(ABC):
         raise NotImplementedError
 
     @property
+    def n_measured(self) -> int:
+        """How many of them have enough samples behind them to gain from noise."""
+        return self.n_parameters
+
+    @property
     def sizes(self) -> HostArray:
         """How many samples tell of each component."""
         return self.shares * self.count
@@ -190,6 +195,10 @@ class Fitted:
         Standard errors by parameter, where a formula gives them.
     sample : Data or None
         Some of the data, in memory, for the refits that give error bars.
+    leaves_structure : bool
+        Whether more components would fit better, so that k could be chosen among them in many ways.
+    needs_ties : bool
+        Whether the fit might do better with components on the data's tied values.
     """
 
     model: Any
@@ -200,6 +209,8 @@ class Fitted:
     errors: dict[str, Any] | None = None
     sample: Data | None = None
     starts: tuple[int, int] = (1, 1)
+    leaves_structure: bool = False
+    needs_ties: bool = False
 
     @property
     def last_stage(self) -> Stage:
@@ -240,12 +251,15 @@ class Method(ABC):
         Whether the likelihood is maximised. Otherwise the moments alone give the estimate.
     init : array or None
         A rough row for each component, which fixes where it starts and its place in the order.
+    on_ties : bool
+        Whether components may sit on tied values, which the search otherwise avoids.
     """
 
     max_iter: int
     tol: float
     refine: bool = True
     init: HostArray | None = None
+    on_ties: bool = False
 
     @abstractmethod
     def fit(self, data: Any, k: int, run: Fitting) -> Fitted:

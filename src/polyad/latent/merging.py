@@ -8,6 +8,8 @@ from polyad.distributions.base import Family, mean_features, shares, statistics
 _COLLAPSE_PENALTY = 5.0
 """The nats that each row of a collapsed component loses. Shrinking onto rounded values gains less
 than this. A true point mass gains more, and is kept."""
+_IDLE = 10
+"""In nats for each statistic of a component."""
 _OFF_THE_BOUNDARY = 0.01
 """The share of the average that is mixed into probabilities, so that no divergence is infinite."""
 
@@ -37,6 +39,18 @@ def merge_costs(family: Family, stats: HostArray) -> HostArray:
     # A tiny, narrow component is far from all others, yet costs little to absorb.
     absorbed = weights[:, None] * divergence
     return np.asarray(np.minimum(halfway, np.minimum(absorbed, absorbed.T)))
+
+
+def has_idle(family: Family, stats: HostArray, count: float) -> bool:
+    """Whether a merge would cost `count` rows little more than a component gains on noise."""
+    return bool(merge_costs(family, stats).min() * count < _IDLE * stats.shape[1])
+
+
+def needs_ties(family: Family, stats: HostArray, count: float) -> bool:
+    """Whether a fit that avoided tied values has an idle component, or has failed to avoid them."""
+    return family.has_ties and (
+        has_idle(family, stats, count) or family.collapsed(stats).any().item()
+    )
 
 
 def collapse_penalty(family: Family, stats: HostArray) -> HostArray:

@@ -250,7 +250,7 @@ class Bootstrap:
         method, run = replace(self.cold, refine=True, init=None), Fitting(self.run.rng)
         more = method.refit(self.sample, self.centre, run).model
         fewer = method.fit(self.sample, more.n_components - 1, run).model
-        extra = max(more.n_parameters - fewer.n_parameters, 1)
+        extra = max(more.n_measured - fewer.n_measured, 1)
         gain = more.log_likelihood(self.sample) - fewer.log_likelihood(self.sample)
         # Data drawn from the fit has what the fit made of the noise, and noise of its own too.
         by_chance = _NOISE_GAIN * extra * (1 + (self.fitted.sample is None))

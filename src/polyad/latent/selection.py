@@ -18,6 +18,10 @@ _RISES = 2
 _EXCEEDANCES = 10
 """A bootstrap test ends once this many draws have beaten the data. Its p-value is then good to
 30%, and too large for more draws to change the conclusion (Besag and Clifford, 1991)."""
+_ON_TIES = (
+    "Some components sit on tied values, where their variances are only those of rounding. If the "
+    "values are categories, use LatentClassModel or CategoricalHMM."
+)
 
 
 class Candidates(NamedTuple):
@@ -41,7 +45,7 @@ def learn(method: Method, data: Data, k: int | Candidates | None, run: Fitting) 
     elif k is None:
         fitted, rows = _choose(method, data, run)
     else:
-        fitted, rows = method.fit(data, k, run), []
+        fitted, rows = _fit_given(method, data, k, run), []
     doubts = [*method.doubts(fitted, data, run)]
     if rows and not doubts:
         doubts += method.doubts_of_choice(fitted, data, run)
@@ -52,6 +56,18 @@ def learn(method: Method, data: Data, k: int | Candidates | None, run: Fitting) 
         sample=data.subsample(fitted.model.replicate_size, run.rng),
     )
     return Selection(fitted, rows)
+
+
+def _fit_given(method: Method, data: Data, k: int, run: Fitting) -> Fitted:
+    """Fit k components. Tied values are taken for clusters only where there are no k others."""
+    fitted = method.fit(data, k, run)
+    if not (fitted.needs_ties and method.refine):
+        return fitted
+    tied = replace(method, on_ties=True).fit(data, k, run.inner())
+    gain = tied.model.log_likelihood(data) - fitted.model.log_likelihood(data)
+    if tied.needs_ties or gain < tied.model.n_parameters:
+        return fitted
+    return replace(tied, doubts=(*tied.doubts, _ON_TIES))
 
 
 def _choose(method: Method, data: Data, run: Fitting) -> Selection:

@@ -76,6 +76,12 @@ def likelihood_facts(estimator: LatentModel, X: Any, **arguments: Any) -> dict[s
     }
 
 
+def measure_errors(estimator: Any) -> bool:
+    """Work out the error bars while the data is at hand. Return whether that was still to do."""
+    is_due = isinstance(estimator, LatentModel) and estimator._sample and not estimator._spread
+    return bool(is_due and estimator.certificate_.error_bars)
+
+
 def error_tables(estimator: LatentModel) -> dict[str, pd.DataFrame]:
     """Return the certificate's error bars, laid out as `to_dataframes` lays out the parameters."""
     bars = estimator.certificate_.error_bars

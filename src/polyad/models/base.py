@@ -327,7 +327,7 @@ def checked_array(value: Any, name: str, shape: tuple[int | None, ...]) -> HostA
 
 
 def checked_probabilities(array: HostArray, name: str) -> HostArray:
-    """Refuse rows that are not distributions, to within the three digits that a table prints."""
+    """Return rows that add up to 1. They must do so within the three digits that a table prints."""
     if array.min() < 0 or not np.allclose(array.sum(axis=-1), 1, atol=0.01):
         raise ValueError(f"{name} must hold probabilities that add up to 1 along its last axis")
-    return array
+    return np.asarray(array / array.sum(axis=-1, keepdims=True))

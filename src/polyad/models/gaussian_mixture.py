@@ -15,6 +15,7 @@ from polyad.models.base import checked_array
 from polyad.models.mixture_base import WeightedMixtureModel
 from polyad.models.reading import read_init, read_samples
 from polyad.models.state import all_or_nothing, saved
+from polyad.models.weights import read_weights
 
 
 class GaussianMixture(WeightedMixtureModel):
@@ -88,13 +89,21 @@ class GaussianMixture(WeightedMixtureModel):
         return tags
 
     @all_or_nothing
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        survey_weight: Any = None,
+        labels: Any = None,
+    ) -> Self:
         """Fit `(n, d)` samples. With `labels` (-1 for none), component j is that of label j.
 
-        Whole numbers in `sample_weight` say how often each row occurred. Any other weights are
-        relative: each row is then one sample, and scaling all weights changes nothing.
+        `sample_weight` says how often each row occurred. `survey_weight` is relative: each row is
+        then one sample, and scaling all weights changes nothing.
         """
-        return self._fit(X, sample_weight=sample_weight, labels=labels)
+        return self._fit(X, sample_weight=sample_weight, survey_weight=survey_weight, labels=labels)
 
     @all_or_nothing
     def partial_fit(self, X: Any, y: Any = None) -> Self:
@@ -112,17 +121,16 @@ class GaussianMixture(WeightedMixtureModel):
         roots = self.precisions_cholesky_
         return roots @ roots.mT if self._kind in ("full", "tied") else roots**2
 
-    def _read(self, X: Any, reset: bool, **arguments: Any) -> Samples:
-        data = read_samples(self, X, reset, gaps=True, **arguments)
-        if (weights := data.weights) is None:
+    def _read(self, X: Any, reset: bool, labels: Any = None, **weights: Any) -> Samples:
+        data = read_samples(self, X, reset, labels, gaps=True)
+        given, are_counts = read_weights(data.rows.count, reset, **weights)
+        if given is None:
             return data
-        if data.rows.in_memory and not weights.all():  # so that their values set no scale
-            data = data.select(np.flatnonzero(weights))
-        if (weights == np.round(weights)).all():
-            return data
-        return replace(
-            data, weights=data.row_weights / weights[weights > 0].mean(), are_counts=False
-        )
+        given = given if are_counts else given / given[given > 0].mean()
+        data = replace(data, weights=given, are_counts=are_counts)
+        if data.rows.in_memory and not given.all():  # so that their values set no scale
+            return data.select(np.flatnonzero(given))
+        return data
 
     def _method(self) -> GaussianMethod:
         return GaussianMethod(**self._options(), init=read_init(self), kinds=self._kinds)

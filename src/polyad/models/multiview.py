@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
+import array_api_compat
 import numpy as np
 
+from polyad.algebra.namespace import namespace
 from polyad.data.samples import Samples
 from polyad.distributions.views import GaussianViews
 from polyad.latent.mixture.multiview import ViewsMethod, ViewsMixture
@@ -13,13 +15,16 @@ from polyad.models.base import checked_array
 from polyad.models.mixture_base import MixtureModel
 from polyad.models.reading import read_init, read_samples
 from polyad.models.state import all_or_nothing, saved
+from polyad.runtime.blocks import is_dask
 
 
 class MultiViewMixture(MixtureModel):
     """A mixture whose three or more views are independent once the component is known.
 
     The moment estimate holds for any noise of mean zero. The refinement and the scores take it to
-    be Gaussian, with one covariance matrix a view.
+    be Gaussian, with one covariance matrix a view. NaN is a gap, and a row may lack whole views.
+    The noise of a column that is mostly one value is widened, so that its few other values draw
+    no component.
 
     Parameters
     ----------
@@ -61,6 +66,7 @@ class MultiViewMixture(MixtureModel):
     _per_component: ClassVar = {"weights_": "weight"}
     _per_feature: ClassVar = {"means_": "means"}
     _kept = saved("_kept", "emission.kept")
+    _complete = saved("complete", "complete", 1.0)
 
     def __init__(
         self,
@@ -80,6 +86,11 @@ class MultiViewMixture(MixtureModel):
         self.refine, self.max_iter, self.tol = refine, max_iter, tol
         self.random_state, self.progress = random_state, progress
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = bool(self.refine)
+        return tags
+
     @all_or_nothing
     def fit(self, X: Any, y: Any = None, *, labels: Any = None) -> Self:
         """Fit the views side by side. With `labels` (-1 for none), component j is label j."""
@@ -93,7 +104,7 @@ class MultiViewMixture(MixtureModel):
     def _read(self, X: Any, reset: bool, **arguments: Any) -> Samples:
         if isinstance(X, list | tuple) and X and np.ndim(X[0]) == 2:
             raise ValueError("put the views side by side with numpy.hstack, and give view_sizes")
-        return read_samples(self, X, reset, **arguments)
+        return read_samples(self, X, reset, gaps=not _is_complete_on_a_device(X), **arguments)
 
     def _method(self) -> ViewsMethod:
         width = self.n_features_in_
@@ -119,7 +130,16 @@ class MultiViewMixture(MixtureModel):
             for matrix, view in zip(self.covariances_, means, strict=True)
         ]
         emission = GaussianViews(means, noise, self._columns)
-        return ViewsMixture(self._probabilities("weights_"), emission, count=self._count)
+        return ViewsMixture(
+            self._probabilities("weights_"), emission, self._complete, count=self._count
+        )
 
     def _width(self) -> int:
         return int(np.hstack(self.means_).shape[1])
+
+
+def _is_complete_on_a_device(X: Any) -> bool:
+    """Only rows with gaps are worth a move to the host."""
+    if isinstance(X, np.ndarray) or is_dask(X) or not array_api_compat.is_array_api_obj(X):
+        return False
+    return bool(namespace(X).all(X == X))

@@ -90,7 +90,7 @@ def _cloud(model: Any, X: Any, arguments: dict[str, Any]) -> Cloud:
         assigned, weights = law.decode(data)[1], None
     else:
         data = data.subsample(_MOST_POINTS, np.random.default_rng(0))
-        assigned, weights = law.posteriors(data).argmax(axis=1), data.weights
+        assigned, weights = to_host(law.posteriors(data)).argmax(axis=1), data.weights
     points = to_host(data.rows.source)
     points = emission.measurements(points) if isinstance(emission, MixedItems) else points
     gaussians = emission if isinstance(emission, Gaussians) else emission.gaussians

@@ -4,6 +4,7 @@ A chain is held as `(..., k, 1 + k + 1 + f)` statistics for each step of the dat
 first steps, its transitions, and then the statistics of what it emits.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,6 +25,8 @@ _CACHED_VALUES = 2**15
 _COSTLY_PASS, _FIRST_LOOK = 3e8, 5
 """From this many multiplications a pass on, a race keeps two starts after so many steps. With so
 many states, random starts never catch up with those from moments or clusters."""
+_ROUND, _HOPE = 9, 5
+"""A chain is given up if so many more rounds, each of which gains like its last, would not do."""
 
 
 def parts(stats: HostArray) -> tuple[HostArray, HostArray, HostArray]:
@@ -92,9 +95,20 @@ class BaumWelch:
     def race(self, starts: HostArray, rounds: Sequence[tuple[int, int]], tol: float) -> Climb:
         """Climb in rounds of `(steps, survivors)`, and return the best starts first."""
         if self.data.steps * starts.shape[1] ** 2 > _COSTLY_PASS:
-            (first, many), (second, few) = rounds[:2]
-            rounds = [(min(first, _FIRST_LOOK), min(many, 2)), (second, min(few, 2))]
+            rounds = [(min(rounds[0][0], _FIRST_LOOK), 2), *((n, 2) for n, _ in rounds[1:2])]
         return race(lambda stats, steps: self.climb(stats, steps, tol), starts, rounds)
+
+    def overtaking(self, stats: HostArray, leader: HostArray) -> HostArray | None:
+        """Climb while there is hope of passing the leader by a nat, and return what has."""
+        steps = self.data.steps
+        score, target = self.climb(np.stack([stats, leader]), 1, 0).scores * steps + [0, 1]
+        while score < target:
+            result = self.climb(stats[None], _ROUND, 0)
+            gain, score = result.scores[0] * steps - score, result.scores[0] * steps
+            if not score + _HOPE * gain > target:
+                return None
+            stats = result.states[0]
+        return stats
 
     def step(self, stats: HostArray) -> tuple[HostArray, HostArray]:
         """Return each start's next statistics, and its own mean log-likelihood of a step."""
@@ -105,6 +119,16 @@ class BaumWelch:
         )
         following, scores = map(np.concatenate, zip(*found, strict=True))
         return following / self.data.steps, scores / self.data.steps
+
+    def path(self, stats: HostArray) -> HostArray:
+        """Return the likeliest states of steps that are in memory."""
+        densities, steps = self.family.densities(parts(stats[None])[2]), self.data.steps
+        logs = self.data.rows.collect(lambda x: densities.logs(densities.read(x))[0].T, CHUNK)
+        index, first = np.arange(steps, dtype=np.int32), self.data.boundaries.first(slice(0, steps))
+        start, path = np.log(start_probabilities(stats, steps)), np.empty(steps, np.int64)
+        moves = np.log(transition_matrix(stats))
+        kernels.viterbi(np.ascontiguousarray(logs), index, first, start, moves, path)
+        return path
 
     def stretch_scores(self, stats: HostArray, length: int) -> HostArray:
         """Return a row for each stretch of steps: where it begins, and its mean log-likelihood."""
@@ -169,7 +193,15 @@ class BaumWelch:
             scores += 0 if found.offsets is None else found.offsets.sum(axis=1)
             begun, moves = posteriors[:, first].sum(axis=1), matrices * (filtered.mT @ ahead)
             sums = [begun[..., None], moves, densities.sums(features, posteriors.mT)]
-            return np.concatenate(sums, axis=-1), scores
+            ends = first[0], posteriors[:, 0] / resumes, filtered[:, -1].copy()
+            return np.concatenate(sums, axis=-1), scores, [ends]
 
-        sums, scores = self.data.rows.total_by_place(on_block, CHUNK)
+        sums, scores, ends = self.data.rows.total_by_place(on_block, CHUNK)
+        # Blocks run side by side, each from the states' shares. Here they are joined again.
+        for (_, _, last), (begins, evidence, _) in itertools.pairwise(ends):
+            if not begins:
+                joint = last[..., None] * matrices * evidence[:, None]
+                total = joint.sum(axis=(1, 2))
+                parts(sums)[1][...] += joint / total[:, None, None]
+                scores += np.log(total)
         return sums, scores

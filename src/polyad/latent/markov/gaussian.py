@@ -49,7 +49,7 @@ class GaussianChainMethod(VectorsMethod):
         self, columns: Columns, count: float, data: Sequences | None = None
     ) -> GaussianFamily:
         rows, has_gaps = (data.rows, data.has_gaps) if data else (None, False)
-        family = gaussian_family(self.kind, rows, columns, count, has_gaps)
+        family = gaussian_family(self.kind, rows, columns, count, has_gaps, self.on_ties)
         return replace(family, as_matrices=True)
 
     def chain(

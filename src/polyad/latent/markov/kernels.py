@@ -2,6 +2,9 @@
 
 Step t has the likelihoods `table[index[t]]`, one for each state. A sequence begins wherever
 `first` is set, from `start`; a block that begins inside a sequence begins from `resume`.
+
+A fit keeps every transition possible, so `forward` and `backward` may scale plain probabilities.
+Given chains may have zeros, and `predictions` and `viterbi` work in logarithms.
 """
 
 import math
@@ -112,6 +115,56 @@ def smooth(
         for i in range(len(source)):
             target[i] = source[i]
         backward(tables[c], index, first, transitions[c], posteriors[c], ahead[c])
+    return scores
+
+
+@kernel(fastmath=False)
+def predictions(
+    table: HostArray,
+    index: HostArray,
+    first: HostArray,
+    start: HostArray,
+    transitions: HostArray,
+    predicted: HostArray,
+) -> HostArray:
+    """Return each step's log-likelihood, from a `table` and a `start` of logarithms.
+
+    Unless it is empty, `predicted[t]` gets log P(state | earlier steps). After a step that is
+    impossible, the chain goes on as if that step were a gap.
+    """
+    k, scores = len(start), np.empty(len(index))
+    prior, joint, odds = start.copy(), np.empty(k), np.empty(k)
+    reverse = transitions.T.copy()
+    for t in range(len(index)):
+        top = -np.inf
+        for j in range(k):
+            if first[t]:
+                prior[j] = start[j]
+            if len(predicted):
+                predicted[t, j] = prior[j]
+            joint[j] = prior[j] + table[index[t], j]
+            top = max(top, joint[j])
+        scores[t] = top
+        if top == -np.inf:
+            joint[:], top = prior, prior.max()
+        total = 0.0
+        for j in range(k):
+            odds[j] = math.exp(joint[j] - top)
+            total += odds[j]
+        shift = math.log(total)
+        scores[t] += shift
+        for j in range(k):
+            inflow = 0.0
+            for i in range(k):
+                inflow += odds[i] * reverse[j, i]
+            if inflow > 1e-280:
+                prior[j] = math.log(inflow) - shift
+                continue
+            prior[j] = -np.inf  # only states that have underflowed lead here
+            for i in range(k):
+                if reverse[j, i] > 0:
+                    way = joint[i] - top - shift + math.log(reverse[j, i])
+                    prior[j] = np.logaddexp(prior[j], way)
     return scores
 
 

@@ -20,13 +20,16 @@ from polyad.latent.markov.baum_welch import (
 )
 from polyad.latent.markov.model import Chain
 from polyad.latent.markov.moves import with_missed_state
-from polyad.latent.merging import collapsed_components
+from polyad.latent.markov.regimes import slow_chain, with_split_state
+from polyad.latent.merging import collapsed_components, needs_ties
+from polyad.runtime.threads import serial_blas
 
-_LONG, _SHORTEST_SHARE = 300_000, 0.03
-"""Under this many steps the tolerance falls with their square, down to this share of them. Little
-data leaves long, nearly flat ridges in the likelihood, but its passes are cheap."""
+_TOLERATED_STEPS = 1000
+"""The tolerance is for each of at most this many steps, since a fit must be within a few nats of
+its maximum however long the data is."""
+_COMPARED_STEPS = 2**18
+"""Of longer data, this many steps decide between chains that the search has not compared."""
 _MOST_STATES = 64
-_RESEEDS = 3
 _RIVALS = 2
 """The other optima that are kept for the certificate, each of which costs it a refit."""
 _DISTINCT_NATS = 0.2
@@ -54,7 +57,6 @@ class Search(NamedTuple):
     chains: HostArray
     scores: HostArray
     excerpt: Sequences
-    explains_windows: bool = False
 
 
 class Batch(NamedTuple):
@@ -134,17 +136,30 @@ class ChainMethod(Method):
     ) -> Fitted:
         """Return a fit, with its states in falling order of occupancy."""
         stats = reordered(stats, np.argsort(-shares(parts(stats)[2]), kind="stable"))
-        unstable = collapsed_components(family, parts(stats)[2])
-        return run.fitted(self.chain(family, stats, steps, design), unstable=unstable)
+        emissions, chain = parts(stats)[2], self.chain(family, stats, steps, design)
+        unstable = collapsed_components(family, emissions)
+        return run.fitted(chain, unstable=unstable, needs_ties=needs_ties(family, emissions, steps))
 
     def finish(self, family: Family, data: Sequences, search: Search, run: Fitting) -> HostArray:
-        """Maximise the likelihood of all steps, and look among them for a state that was missed."""
-        whole = BaumWelch(family, data)
-        stats = self.maximum(whole, search.chains[0], run)
-        for _ in range(_RESEEDS if len(stats) > 1 and search.excerpt.steps < data.steps else 0):
-            if (better := with_missed_state(whole, search.excerpt, stats, self.tol)) is None:
-                break
-            stats = self.maximum(whole, better, run)
+        """Maximise the likelihood of all steps, and look among them for states that were missed."""
+        whole, stats = BaumWelch(family, data), search.chains[0]
+        if len(stats) == 1:
+            return self.maximum(whole, stats, run)
+        part = BaumWelch(family, data.excerpt(_COMPARED_STEPS))
+        with serial_blas():
+            rivals = []
+            if (slow := slow_chain(family, data, len(stats), run.rng)) is not None:
+                stats, *rivals = part.race(np.stack([stats, slow]), [(3, 2)], self.tol).states
+            stats = self.maximum(whole, stats, run)
+            for _ in stats:  # each round mends one state
+                better = part.overtaking(rivals.pop(), stats) if rivals else None
+                if better is None:
+                    better = with_split_state(part, stats)
+                if better is None and search.excerpt.steps < data.steps:
+                    better = with_missed_state(whole, search.excerpt, stats, self.tol)
+                if better is None:
+                    break
+                stats = self.maximum(whole, better, run)
         return stats
 
     def maximum(
@@ -152,7 +167,7 @@ class ChainMethod(Method):
     ) -> HostArray:
         """Run Baum-Welch to its end."""
         run.say("refining on the sequences")
-        tol = tol or self.tol * np.clip(engine.data.steps / _LONG, _SHORTEST_SHARE, 1) ** 2
+        tol = tol or self.tol * min(_TOLERATED_STEPS / engine.data.steps, 1)
         result = engine.climb(stats[None], self.max_iter, tol)
         run.stages.append(Stage("Baum-Welch", result.converged, result.steps))
         return np.asarray(result.states[0])

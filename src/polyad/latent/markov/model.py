@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import softmax
 
 from polyad.algebra.cp import CP
 from polyad.algebra.namespace import HostArray
 from polyad.certificates.evidence import has_independent_columns, short_product, shortened
 from polyad.data.sequences import Boundaries, Sequences
-from polyad.distributions.base import Likelihoods
 from polyad.latent.base import Fault, Model, off_the_boundary
 from polyad.latent.markov import kernels
 from polyad.latent.markov.baum_welch import stationary
@@ -71,6 +71,16 @@ class Chain(Model):
         return len(self.transmat) ** 2 - 1 + int(self.emission.n_parameters)
 
     @property
+    def n_measured(self) -> int:
+        """Each sequence has only one first state."""
+        return self.n_parameters - int(max(self.n_components - self.count / self.lengths.mean(), 0))
+
+    @property
+    def strengths(self) -> HostArray:
+        """A state's share varies with how long its few stays lasted, however clear the state is."""
+        return np.ones(self.n_components)
+
+    @property
     def replicate_size(self) -> int:
         return max(super().replicate_size, _STEPS_A_TRANSITION * self.transmat.size)
 
@@ -90,33 +100,36 @@ class Chain(Model):
         return np.column_stack([self.emission.coordinates(other.emission), stays])
 
     def log_likelihoods(self, data: Sequences) -> HostArray:
-        found, scales = self._likelihoods(data), np.empty(data.steps)
-        self._forward(found, data, np.empty((0, len(self.transmat))), scales)
-        return np.log(scales) + (0 if found.offsets is None else found.offsets[0])
+        return self._predictions(*self._steps(data), np.empty((0, self.n_components)))
 
     def log_likelihood(self, data: Sequences) -> float:
-        found = self._likelihoods(data)
-        score = self._forward(found, data, np.empty((0, len(self.transmat))), np.empty(0))
-        return score + _offset(found)
+        return float(self.log_likelihoods(data).sum())
 
     def state_probabilities(self, data: Sequences, smoothed: bool) -> HostArray:
         """Return `(steps, k)`: given the steps so far, or if `smoothed` the whole sequence."""
-        found, states = self._likelihoods(data), np.empty((data.steps, len(self.transmat)))
-        self._forward(found, data, states, np.empty(0))
-        if smoothed:
-            first, matrix = data.boundaries.first(slice(0, data.steps)), self.transmat.copy()
-            kernels.backward(
-                found.tables[0], found.index, first, matrix, states, np.empty_like(states)
-            )
-        return states
+        table, index, first = self._steps(data)
+        logs = np.empty((data.steps, self.n_components))
+        _require_possible(self._predictions(table, index, first, logs))
+        logs += table[index]
+        if smoothed:  # the backward recursion is the forward one of the reversed chain
+            later, last = np.empty_like(logs), np.r_[True, first[:0:-1]]
+            anywhere, reverse = np.zeros(self.n_components), self.transmat.T.copy()
+            kernels.predictions(table, index[::-1].copy(), last, anywhere, reverse, later)
+            logs += later[::-1]
+        return np.asarray(softmax(logs, axis=1))
 
     def decode(self, data: Sequences) -> tuple[float, HostArray]:
         """Return the log-probability of the likeliest path of states, and the path."""
-        found, path = self._likelihoods(data), np.empty(data.steps, dtype=np.int64)
-        with np.errstate(divide="ignore"):
-            table, start, moves = map(np.log, (found.tables[0], self.startprob, self.transmat))
-        first = data.boundaries.first(slice(0, data.steps))
-        return kernels.viterbi(table, found.index, first, start, moves, path) + _offset(found), path
+        path, start, moves = np.empty(data.steps, np.int64), log(self.startprob), log(self.transmat)
+        score = kernels.viterbi(*self._steps(data), start, moves, path)
+        if score == -np.inf:
+            _require_possible(self.log_likelihoods(data))
+        return score, path
+
+    def log_table(self, data: Sequences) -> tuple[HostArray, HostArray]:
+        """Return `(m, k)` log-densities, and which row of them each step has."""
+        logs = data.rows.collect(self.emission.log_densities, _BLOCK)
+        return np.ascontiguousarray(logs), np.arange(data.steps, dtype=np.int32)
 
     def sample(self, first: HostArray, rng: np.random.Generator) -> tuple[Any, HostArray]:
         """Return observations and states. A sequence begins wherever `first` is set."""
@@ -186,26 +199,14 @@ class Chain(Model):
         total = total + np.maximum(windows - _MIXING_STEPS, 0).sum() * stationary(self.transmat)
         return np.asarray(total / total.sum())
 
-    def _likelihoods(self, data: Sequences) -> Likelihoods:
-        blocks: list[Likelihoods] = data.rows.total(
-            lambda block: [self.emission.likelihoods(block)], _BLOCK
-        )
-        return Likelihoods.joined(blocks)
+    def _steps(self, data: Sequences) -> tuple[HostArray, HostArray, HostArray]:
+        return *self.log_table(data), data.boundaries.first(slice(0, data.steps))
 
-    def _forward(
-        self, found: Likelihoods, data: Sequences, filtered: HostArray, scales: HostArray
-    ) -> float:
-        first, start = data.boundaries.first(slice(0, data.steps)), self.startprob.copy()
-        return kernels.forward(
-            found.tables[0],
-            found.index,
-            first,
-            start,
-            start,
-            self.transmat.copy(),
-            filtered,
-            scales,
-        )
+    def _predictions(
+        self, table: HostArray, index: HostArray, first: HostArray, predicted: HostArray
+    ) -> HostArray:
+        start, moves = log(self.startprob), self.transmat.copy()
+        return kernels.predictions(table, index, first, start, moves, predicted)
 
 
 def draw_states(
@@ -216,5 +217,15 @@ def draw_states(
     return np.asarray(kernels.walk(uniforms, first, start.cumsum(), transitions.cumsum(axis=1)))
 
 
-def _offset(found: Likelihoods) -> float:
-    return 0.0 if found.offsets is None else float(found.offsets.sum())
+def log(probabilities: HostArray) -> HostArray:
+    """Return logarithms, with minus infinity for what is impossible."""
+    with np.errstate(divide="ignore"):
+        return np.ascontiguousarray(np.log(probabilities))
+
+
+def _require_possible(scores: HostArray) -> None:
+    if scores.min() == -np.inf:
+        raise ValueError(
+            f"step {scores.argmin()} is impossible under the model: no state that the chain can "
+            "be in there emits it, so no state is probable"
+        )

@@ -1,4 +1,4 @@
-"""Changes to a chain that EM cannot make: merge two states, and add one where the fit is poor."""
+"""Changes to a chain that EM cannot make: merge states, split one, or add one for a poor fit."""
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from polyad.distributions.base import Family, shares, statistics
 from polyad.latent.markov.baum_welch import BaumWelch, parts, reordered
 from polyad.latent.merging import merge_costs
 from polyad.latent.mixture.em import EM
+from polyad.latent.spectral.decomposing import blended
 
 _STRETCH = 128
 """The steps over which the fit is averaged. A regime shows in them, and a lone outlier hardly."""
@@ -43,6 +44,19 @@ def with_state(stats: HostArray, features: HostArray, share: float = _NEW_SHARE)
     moves = np.block([[moves, flows[:, None]], [flows, _NEW_STAY * share]])
     emissions = np.vstack([emissions, statistics(np.array([share]), features[None])])
     return np.column_stack([np.r_[starts, 0], moves, emissions])
+
+
+def split(stats: HostArray, state: int, features: HostArray) -> HostArray:
+    """Replace a state by two with these `(2, f)` mean features, each of which keeps its stays."""
+    twins = [state, len(stats)]
+    stats = reordered(stats, np.r_[np.arange(len(stats)), state])
+    starts, moves, emissions = parts(stats)
+    stays = moves[state, state] / 2
+    starts[twins], moves[twins] = starts[twins] / 2, moves[twins] / 2
+    moves[:, twins] /= 2
+    moves[np.ix_(twins, twins)] = stays * blended(np.eye(2), 1 - stays / moves[state].sum())
+    emissions[twins] = statistics(emissions[twins, 0] / 2, features)
+    return stats
 
 
 def with_missed_state(

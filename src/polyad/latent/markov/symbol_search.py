@@ -15,7 +15,6 @@ from polyad.data.sequences import Sequences
 from polyad.distributions.categorical import SymbolsFamily
 from polyad.latent.acceleration import climb
 from polyad.latent.base import Fitting
-from polyad.latent.kmeans import kmeans
 from polyad.latent.markov.baum_welch import BaumWelch, chain_statistics
 from polyad.latent.markov.method import Search
 from polyad.latent.markov.window_likelihood import window_chances, window_step
@@ -42,9 +41,6 @@ _PROMISING, _EXPLAINED = 30, 4
 """The misfit of the table, in deviations, under which a chain is worth finishing, and is right."""
 _DISTINCT = 1e-4
 """Chains whose scores differ by less are taken to be the same."""
-_BLOCK_LENGTHS, _FEWEST_BLOCKS, _MOST_BLOCK_VALUES = (30, 300), 20, 1e7
-_SWITCHES = 0.3
-"""How often a slow start changes its state in a block."""
 
 
 def search_chain(
@@ -81,13 +77,12 @@ def search_chain(
             )
         else:
             chains, explained = chains[:_WIDE_STARTS], False
-        slow = _slow_chains(excerpt, k, frequencies, run.rng)
     if explained and data.steps < _SHORT:
         chains, explained = [*chains, *randoms[:_SHORT_STARTS]], False
-    if explained and not slow:
-        return Search(np.stack(chains), np.zeros(1), excerpt, True), has_moment
+    if explained:
+        return Search(np.stack(chains), np.zeros(1), excerpt), has_moment
     run.say("comparing starts on the sequences")
-    result = BaumWelch(family, excerpt).race(np.stack([*chains, *slow]), _RACE, _RACE_TOLERANCE)
+    result = BaumWelch(family, excerpt).race(np.stack(chains), _RACE, _RACE_TOLERANCE)
     return Search(result.states, result.scores, excerpt), has_moment
 
 
@@ -131,31 +126,3 @@ def _random_chain(k: int, frequencies: HostArray, rng: np.random.Generator) -> H
     return chain_statistics(
         rng.dirichlet(np.ones(k), k), emissions / emissions.sum(axis=1, keepdims=True)
     )
-
-
-def _slow_chains(
-    data: Sequences, k: int, frequencies: HostArray, rng: np.random.Generator
-) -> list[HostArray]:
-    """Return starts for states that last long, if the make-up of neighbouring blocks is alike.
-
-    Adjacent symbols hardly show such states, but block averages do.
-    """
-    codes, size, chains = data.rows.source, len(frequencies), []
-    for length in _BLOCK_LENGTHS:
-        count = len(codes) // length
-        if k == 1 or count < max(_FEWEST_BLOCKS, 2 * k) or count * size > _MOST_BLOCK_VALUES:
-            continue
-        keys = (np.arange(count * length) // length) * (size + 1) + codes[: count * length] + 1
-        blocks = np.bincount(keys, minlength=count * (size + 1)).reshape(count, -1)[:, 1:] / length
-        centred = (blocks - blocks.mean(axis=0)) / np.sqrt(frequencies)
-        # Four deviations of the autocorrelation of noise, counting at most ten free symbols.
-        by_chance = 4 / math.sqrt(count * min(size, 10)) * np.vdot(centred, centred)
-        if np.vdot(centred[1:], centred[:-1]) <= by_chance:
-            continue
-        smooth = centred + 0.5 * (np.roll(centred, 1, axis=0) + np.roll(centred, -1, axis=0))
-        for _ in range(2):
-            members = np.eye(k)[:, kmeans(smooth, np.ones(count), k, rng)]
-            emissions = members @ blocks + 0.5 * frequencies
-            moves = blended(np.eye(k), _SWITCHES / length)
-            chains.append(chain_statistics(moves, emissions / emissions.sum(axis=1, keepdims=True)))
-    return chains

@@ -8,11 +8,10 @@ import numpy as np
 
 from polyad.algebra.namespace import HostArray
 from polyad.data.categories import MISSING, Tally, decode, distinct, encode, union
-from polyad.data.sequences import Sequences
-from polyad.distributions.base import Family
+from polyad.data.sequences import CHUNK, Sequences
 from polyad.distributions.categorical import Symbols, SymbolsFamily
 from polyad.latent.base import Fitted, Fitting, off_the_boundary
-from polyad.latent.markov.baum_welch import BaumWelch, chain_statistics, parts
+from polyad.latent.markov.baum_welch import chain_statistics, parts
 from polyad.latent.markov.method import (
     Batch,
     ChainMethod,
@@ -24,7 +23,6 @@ from polyad.latent.markov.method import (
 )
 from polyad.latent.markov.model import Chain
 from polyad.latent.markov.symbol_search import search_chain
-from polyad.latent.merging import merge_costs
 from polyad.latent.spectral.batches import Thinned
 from polyad.latent.spectral.symbols import (
     count_windows,
@@ -37,10 +35,6 @@ from polyad.runtime.limits import require_memory
 
 _BYTES_A_PROBABILITY = 200.0
 """For each run of symbols and each state, in all the factors that an estimate holds."""
-_TRIAL_STEPS = 2**20
-"""Of longer data, this many steps show whether Baum-Welch has anything to add to the windows."""
-_IDLE = 0.01
-"""A state that could be merged for fewer nats a step may be better spent on a rare regime."""
 _LARGE_ALPHABET, _STEPS_A_PROBABILITY = 200, 20
 """With more symbols, and fewer steps for each emission probability, the search fits noise."""
 
@@ -59,6 +53,10 @@ class SymbolChain(Chain):
     @property
     def half_window(self) -> int:
         return half_window(*self.signatures.shape) + 1  # one more step fixes the transitions
+
+    def log_table(self, data: Sequences) -> tuple[HostArray, HostArray]:
+        codes = np.r_[np.arange(self.signatures.shape[1]), MISSING]
+        return self.emission.log_densities(codes), data.rows.collect(np.asarray, CHUNK)
 
     def simulate(self, count: int, rng: np.random.Generator) -> Sequences:
         return replace(super().simulate(count, rng), symbols=self.symbols)
@@ -105,20 +103,6 @@ class SymbolsMethod(ChainMethod):
         if k > 1 and not used_window:
             self.unused_window(run)
         return search
-
-    def finish(self, family: Family, data: Sequences, search: Search, run: Fitting) -> HostArray:
-        """The windows of long data may be enough, and then no pass over all steps is needed."""
-        excerpt, stats = data.excerpt(_TRIAL_STEPS), search.chains[0]
-        if excerpt.steps == data.steps:
-            return super().finish(family, excerpt, search, run)
-        engine = BaumWelch(family, excerpt)
-        polished = self.maximum(engine, stats, run)
-        before, after = engine.step(np.stack([stats, polished]))[1] * excerpt.steps
-        # A maximum gains about half a nat for each parameter over the truth, on its own data.
-        is_enough = search.explains_windows and after - before < stats.size
-        if is_enough and merge_costs(family, parts(stats)[2]).min() > _IDLE:
-            return np.asarray(stats)
-        return super().finish(family, data, search._replace(chains=polished[None]), run)
 
     def doubts(self, fitted: Fitted, data: Any, run: Fitting) -> Iterable[str]:
         k, size = fitted.model.signatures.shape

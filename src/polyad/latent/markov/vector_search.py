@@ -13,7 +13,7 @@ from polyad.latent.kmeans import kmeans
 from polyad.latent.markov.baum_welch import BaumWelch, chain_statistics, parts
 from polyad.latent.markov.method import Search
 from polyad.latent.markov.moves import cheapest_merges, with_state
-from polyad.latent.merging import merge_costs
+from polyad.latent.merging import has_idle
 from polyad.latent.mixture.em import EM
 from polyad.latent.mixture.search import MixtureSearch
 from polyad.latent.mixture.starts import from_labels
@@ -37,8 +37,6 @@ _RACE = (15, 1 / 4), (45, 1 / 8)
 _SETTLED, _AGREEMENT = 0.02, 1.0
 """In nats: a climb ends at a smaller gain, and optima that differ by less are the same."""
 _EVEN_MOVES = 1e-3
-_IDLE = 10
-"""A state is idle if merging it costs under this many times what one gains on noise."""
 _SPLITS, _PATIENCE = 12, 2
 _SPLIT_STEPS = 20
 
@@ -72,7 +70,9 @@ def search_chain(
     found = engine.race(np.stack(starts), rounds, tol)
     chains, scores = list(found.states), list(found.scores)
     agreed = (scores[0] - scores[1]) * excerpt.steps < _AGREEMENT
-    misses = _PATIENCE if agreed and not _has_idle(engine, chains[0]) else 0
+    emissions = parts(chains[0])[2]
+    is_sound = not (has_idle(family, emissions, excerpt.steps) or family.collapsed(emissions).any())
+    misses = _PATIENCE if agreed and is_sound else 0
     for _ in range(_SPLITS):
         if misses == _PATIENCE:
             break
@@ -108,12 +108,6 @@ def _random_chain(em: EM, k: int, rng: np.random.Generator) -> HostArray:
     seeds = np.array([_seed(em, begin, rng) for begin in rng.integers(em.table.rows.count, size=k)])
     moves = blended(rng.dirichlet(np.ones(k), k), rng.random(), np.eye(k))
     return chain_statistics(moves, blended(seeds, 1 - _SEED, em.average[:, 1:]))
-
-
-def _has_idle(engine: BaumWelch, stats: HostArray) -> bool:
-    emissions = parts(stats)[2]
-    cheapest = merge_costs(engine.family, emissions).min() * engine.data.steps
-    return bool(cheapest < _IDLE * stats.shape[1] or engine.family.collapsed(emissions).any())
 
 
 def _split_and_merged(

@@ -20,7 +20,7 @@ from polyad.latent.mixture.class_errors import sandwich_errors
 from polyad.latent.mixture.class_fit import deviance, separation
 from polyad.latent.mixture.classes import ITEMS_THAT_COUNT, Classes
 from polyad.latent.mixture.em import EM
-from polyad.latent.mixture.method import MixtureMethod
+from polyad.latent.mixture.method import STOPPED, MixtureMethod
 from polyad.latent.mixture.regression import Regression, RegressionEM, curvature
 from polyad.latent.mixture.restarts import SAME_OPTIMUM, distinct_optima, restarted
 from polyad.latent.spectral.batches import Thinned
@@ -40,8 +40,10 @@ _PATTERN_ROWS = 20_000
 _RANDOM_STARTS, _RANDOM_START_ROWS = 30, 20_000
 """Thirty starts miss an optimum that draws a fifth of them once in a thousand fits."""
 _SMALL_SURVEY, _ROW_COST = 2e6, 60
-"""Random starts follow the search if a step of one takes fewer multiplications than this. The
-exponential of a row counts as so many."""
+"""Random starts always follow the search if a step of one takes fewer multiplications than this.
+The exponential of a row counts as so many."""
+_MOST_STARTS, _FEWEST_STARTS, _STARTS_BUDGET = 240, 8, 1e9
+"""While the best fit has not recurred, starts are added up to this many multiplications a step."""
 _BEFORE_RESTARTS = 0.01
 """The search's own fit stops at a gain of so many nats, since it goes on with the random starts."""
 _COUNT_DIGITS = 6
@@ -62,17 +64,22 @@ class ClassesMethod(MixtureMethod):
         What messages call the items and the covariates.
     always_restarts : bool
         Whether large data gets the random starts too.
+    is_trial : bool
+        Whether the fit is one of many, so that it need not go on until its best optimum recurs.
     """
 
     names: Sequence[str]
     terms: Sequence[str] = ()
     always_restarts: bool = False
+    is_trial: bool = False
 
     def family(self, data: Answers, k: int, like: Any = None) -> Family:
         size = (_BYTES_A_CATEGORY + _BYTES_A_PROBABILITY * k) * sum(data.levels)
         require_memory(size, "this many categories", "use fewer")
         if data.n_measurements:
-            return MixedFamily.of(data.levels, data.n_measurements, data.rows, data.count)
+            return MixedFamily.of(
+                data.levels, data.n_measurements, data.rows, data.count, self.on_ties
+            )
         return ItemsFamily(data.levels)
 
     def mixture(self, weights: HostArray, emission: Any, data: Answers) -> Classes:
@@ -106,14 +113,20 @@ class ClassesMethod(MixtureMethod):
         if not self.refine and (data.n_measurements or data.n_covariates):
             raise ValueError("continuous items and covariates have no moment estimate; use refine")
         data = data.tallied()
-        work = k * data.rows.count * (sum(data.levels) + 4 * data.n_measurements + _ROW_COST)
+        rows = min(data.rows.count, _RANDOM_START_ROWS)
+        work = k * rows * (sum(data.levels) + 4 * data.n_measurements + _ROW_COST)
         restarts = k > 1 and (work < _SMALL_SURVEY or self.always_restarts)
         is_rough = restarts and self.refine
         tol = max(self.tol, _BEFORE_RESTARTS / data.count) if is_rough else self.tol
         searching = replace(self, restarts_follow=restarts, tol=tol)
         fitted = MixtureMethod.fit(searching, data.without_covariates().tallied(), k, run)
-        if self.refine and (restarts or data.n_covariates):
-            fitted = self._with_restarts(fitted, data, _RANDOM_STARTS * restarts, run)
+        most = int(np.clip(_STARTS_BUDGET / work, _FEWEST_STARTS, _MOST_STARTS))
+        if restarts:
+            most = 2 * _RANDOM_STARTS if self.is_trial else max(most, _RANDOM_STARTS)
+        elif self.is_trial or not fitted.leaves_structure:
+            most = 0
+        if self.refine and (most or data.n_covariates) and fitted.last_stage.name != STOPPED:
+            fitted = self._with_restarts(fitted, data, most, run)
         return replace(
             fitted, model=replace(fitted.model, separation=separation(fitted.model, data))
         )
@@ -129,14 +142,15 @@ class ClassesMethod(MixtureMethod):
         stats = state[:, : em.average.shape[1]]
         return run.fitted(_model(em, state, start), unstable=collapsed_components(em.family, stats))
 
-    def _with_restarts(self, fitted: Fitted, data: Answers, count: int, run: Fitting) -> Fitted:
+    def _with_restarts(self, fitted: Fitted, data: Answers, most: int, run: Fitting) -> Fitted:
         """Climb from the search's optima and from random starts, with the covariates if any."""
         run.say("trying random starts")
         sample = data.subsample(_RANDOM_START_ROWS, run.rng)
         known = [_with_covariates(model, data) for model in (fitted.model, *fitted.rivals)]
         em = self._climber(sample, known[0])
         with serial_blas():
-            ends, scores = restarted(em, np.stack([_state(em, m) for m in known]), count, run.rng)
+            states = np.stack([_state(em, model) for model in known])
+            ends, scores = restarted(em, states, min(_RANDOM_STARTS, most), most, run.rng)
         best, *others = distinct_optima(scores)
         is_best = scores > scores[best] - SAME_OPTIMUM
         is_whole = sample.rows.count == data.rows.count
@@ -150,6 +164,7 @@ class ClassesMethod(MixtureMethod):
         return replace(
             winner,
             doubts=fitted.doubts,
+            needs_ties=fitted.needs_ties,
             rivals=tuple(_model(em, ends[other], known[0]) for other in others[:_RIVALS]),
             starts=(int(is_best[0] + is_best[len(known) :].sum()), 1 + len(scores) - len(known)),
         )
@@ -211,6 +226,9 @@ class ClassesMethod(MixtureMethod):
 
     def for_batches(self) -> Self:
         return self
+
+    def with_tolerance(self, nats: float, count: float) -> Self:
+        return replace(super().with_tolerance(nats, count), is_trial=True)
 
     def for_comparison(self) -> Self:
         return replace(self, always_restarts=True)

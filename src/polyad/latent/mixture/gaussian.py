@@ -11,11 +11,12 @@ from polyad.certificates.evidence import shortened
 from polyad.data.columns import ALL
 from polyad.data.samples import Samples
 from polyad.data.table import COUNTING_BLOCK, Table
+from polyad.distributions.collapse import TIES_SAMPLE
 from polyad.distributions.gaussian import CovarianceType, Gaussians
-from polyad.distributions.gaussian_families import TIES_SAMPLE, GaussianFamily, gaussian_family
-from polyad.latent.base import Fitted, Fitting, enough_support
+from polyad.distributions.gaussian_families import GaussianFamily, gaussian_family
+from polyad.latent.base import Fitted, Fitting
 from polyad.latent.mixture.method import MixtureMethod
-from polyad.latent.mixture.model import Mixture
+from polyad.latent.mixture.model import Mixture, incompleteness
 from polyad.latent.mixture.search import with_extras
 from polyad.latent.mixture.spherical import moment_means
 from polyad.latent.mixture.starts import from_kmeans, start_sample
@@ -54,9 +55,7 @@ class GaussianClusters(Mixture):
         )
 
     def proof_gap(self) -> str | None:
-        if self.complete == 1 or self.complete * self.count >= enough_support(self.count):
-            return None
-        return "too few rows have all their columns, which the proof needs"
+        return incompleteness(self.complete, self.count)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -77,10 +76,12 @@ class GaussianMethod(MixtureMethod):
         compares = (self.is_compared or len(self.kinds) > 1) and not data.is_wide
         groups = ALL if kind in ("full", "tied") or compares else None
         columns = data.columns(groups, like and like.kept)
-        return gaussian_family(kind, _as_they_occur(data), columns, data.count, data.has_gaps)
+        return gaussian_family(
+            kind, _as_they_occur(data), columns, data.count, data.has_gaps, self.on_ties
+        )
 
     def mixture(self, weights: HostArray, emission: Any, data: Samples) -> GaussianClusters:
-        return GaussianClusters(weights, emission, _complete_share(data), count=data.count)
+        return GaussianClusters(weights, emission, data.complete_share, count=data.count)
 
     def fit(self, data: Any, k: int, run: Fitting) -> Fitted:
         if len(self.kinds) == 1:
@@ -90,7 +91,9 @@ class GaussianMethod(MixtureMethod):
         methods = [replace(self, kinds=(kind,), is_compared=True) for kind in kinds]
         trials = [for_trials(method, data.count).fit(data, k, run.inner()) for method in methods]
         best = min(trials, key=lambda trial: self.criteria(trial, data)["bic"])
-        return replace(self.refit(data, best.model, run), rivals=best.rivals)
+        return replace(
+            self.refit(data, best.model, run), rivals=best.rivals, needs_ties=best.needs_ties
+        )
 
     def start(
         self, family: GaussianFamily, data: Samples, k: int, run: Fitting, given: HostArray | None
@@ -126,10 +129,3 @@ def _as_they_occur(data: Samples) -> Rows:
     ends = np.cumsum(data.weights)
     size = int(np.clip(ends[-1], 1, TIES_SAMPLE))
     return Rows(data.rows.select(np.searchsorted(ends, (np.arange(size) + 0.5) * ends[-1] / size)))
-
-
-def _complete_share(data: Samples) -> float:
-    if not data.has_gaps:
-        return 1.0
-    flags = data.rows.collect(lambda block: ~np.isnan(block).any(axis=1), COUNTING_BLOCK)
-    return float(data.row_weights @ flags / data.count)

@@ -10,12 +10,15 @@ from polyad.algebra.namespace import Array, HostArray, to_host
 from polyad.data.table import Table
 from polyad.distributions.base import Family, is_sparse, shares, statistics
 from polyad.latent.base import Fitted, Fitting, Method, Stage
-from polyad.latent.merging import collapsed_components, merge_costs
+from polyad.latent.merging import collapsed_components, merge_costs, needs_ties
 from polyad.latent.mixture.em import EM, HOST
+from polyad.latent.mixture.labels import Labelled
 from polyad.latent.mixture.model import Mixture
 from polyad.latent.mixture.search import MixtureSearch
 from polyad.latent.mixture.starts import at_means, broadened, labelled_sums, matching, nearest_sums
 from polyad.runtime.threads import serial_blas
+
+STOPPED = "EM, stopped by held-out labels"
 
 _SEARCH_ROWS, _SEARCH_ROWS_A_COMPONENT = 20_000, 100
 """The subsample of the search. A rarer component is found among the worst-fitted rows."""
@@ -30,6 +33,10 @@ _MOST_WORST, _WORST_SEEDS = 2000, 3
 _RESEEDS = 5
 _RIVALS = 2
 """The other optima that are kept for the certificate, each of which costs it a refit."""
+_NOT_CLUSTERS = (
+    "the labelled classes are not clusters of this model, so the fit was kept near the labelled "
+    "rows, and only its predictions are of use"
+)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -85,14 +92,13 @@ class MixtureMethod(Method):
         with serial_blas(em.is_threaded):
             best = search.from_start(start, races=not self.restarts_follow)
         if known is not None:
-            starts = [best[matching(family, known, best)]]
-            if known[:, 0].all():  # the best fit without labels may join two of them
-                starts.append(broadened(small, known))
-            return self.fitted(family, self._maximum(em, starts, run), data, run)
+            return self._with_labels(
+                em, small, best[matching(family, known, best)], known, data, run
+            )
         stats = self.ordered(family, self._maximum_with_worst_rows(em, small, best, run), None)
         fitted = self.fitted(family, stats, data, run)
         rivals = [self._like(fitted.model, family, other) for other in search.others(_RIVALS)]
-        return replace(fitted, rivals=tuple(rivals))
+        return replace(fitted, rivals=tuple(rivals), leaves_structure=search.leaves_structure)
 
     def refit(self, data: Table, start: Mixture, run: Fitting) -> Fitted:
         family = self.family(data, start.n_components, start.emission)
@@ -109,7 +115,10 @@ class MixtureMethod(Method):
     def fitted(self, family: Family, stats: HostArray, data: Any, run: Fitting) -> Fitted:
         """Return the result of `fit`. A subclass may add what it has to say of it."""
         model = self.mixture(shares(stats), family.distribution(stats), data)
-        return run.fitted(model, unstable=collapsed_components(family, stats))
+        unstable = collapsed_components(family, stats)
+        return run.fitted(
+            model, unstable=unstable, needs_ties=needs_ties(family, stats, data.count)
+        )
 
     def ordered(self, family: Family, stats: HostArray, known: HostArray | None) -> HostArray:
         """Order the components as the known ones are, or else by falling weight."""
@@ -144,6 +153,27 @@ class MixtureMethod(Method):
             result = em.race(np.stack(starts), [(self.max_iter, 1)], self.tol)
         run.stages.append(Stage("EM", result.converged, result.steps))
         return np.asarray(result.states[0])
+
+    def _with_labels(
+        self, em: EM, small: EM, found: HostArray, known: HostArray, data: Table, run: Fitting
+    ) -> Fitted:
+        """Fit all rows from what was `found` without labels, and from the `known` rows' sums."""
+        if not known[:, 0].all():
+            return self.fitted(em.family, self._maximum(em, [found], run), data, run)
+        # The best fit without labels may join two of them.
+        stats = self._maximum(em, [found, broadened(small, known)], run)
+        labelled, steps = Labelled(em, small, len(known), run.rng), None
+        if labelled.contradict(stats):
+            with serial_blas(em.is_threaded):
+                stats, steps = labelled.best(stats, self.max_iter, self.tol)
+            if steps is None:
+                stats = self._maximum(em, [stats], run)
+            else:
+                run.stages.append(Stage(STOPPED, True, steps))
+        fitted = self.fitted(em.family, stats, data, run)
+        if steps is None:
+            return fitted
+        return replace(fitted, unstable=dict.fromkeys(range(len(stats)), _NOT_CLUSTERS))
 
     def _maximum_with_worst_rows(
         self, em: EM, small: EM, stats: HostArray, run: Fitting

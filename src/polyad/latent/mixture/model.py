@@ -8,7 +8,7 @@ import numpy as np
 
 from polyad.algebra.namespace import Array, HostArray, like, namespace, to_host
 from polyad.data.table import Table
-from polyad.latent.base import Fault, Model, closest_pair
+from polyad.latent.base import Fault, Model, closest_pair, enough_support
 from polyad.latent.mixture.em import block_length, normalized
 from polyad.runtime.blocks import Rows
 
@@ -90,3 +90,10 @@ class Mixture(Model):
     @property
     def _block(self) -> int:
         return block_length(len(self.weights), 0)
+
+
+def incompleteness(complete: float, count: float) -> str | None:
+    """Say if the `complete` share of the rows is too small for a proof about whole rows."""
+    if complete == 1 or complete * count >= enough_support(count):
+        return None
+    return "too few rows have all their columns, which the proof needs"

@@ -11,11 +11,14 @@ from polyad.algebra.namespace import Array, HostArray
 from polyad.certificates.generic import identifiability
 from polyad.data.columns import from_sums, in_double_precision
 from polyad.data.samples import Samples
+from polyad.data.table import Table
 from polyad.distributions.base import mean_features, shares, statistics
-from polyad.distributions.views import GaussianViews, ViewsFamily
+from polyad.distributions.views import GappyViewsFamily, GaussianViews, ViewsFamily
 from polyad.latent.base import Fitted, Fitting
 from polyad.latent.mixture.method import MixtureMethod
-from polyad.latent.mixture.model import Mixture
+from polyad.latent.mixture.model import Mixture, incompleteness
+from polyad.latent.mixture.search import with_extras
+from polyad.latent.mixture.starts import from_kmeans, start_sample
 from polyad.latent.spectral.batches import Framed, add_views, moment_of_views
 from polyad.latent.spectral.decomposing import blended
 from polyad.latent.spectral.views import MOST_MODES, estimate_views, three_groups, view_moment
@@ -32,9 +35,10 @@ _FARTHEST_MEAN, _SHRINKAGE = 4.0, 0.9
 
 @dataclass(frozen=True, eq=False)
 class ViewsMixture(Mixture):
-    """Its moment has a mode for each view."""
+    """Its moment has a mode for each view. `complete` is the share of the rows without a gap."""
 
     emission: GaussianViews
+    complete: float = 1.0
 
     @property
     def mode_sizes(self) -> list[int]:
@@ -44,6 +48,9 @@ class ViewsMixture(Mixture):
 
     def simulate(self, count: int, rng: np.random.Generator) -> Samples:
         return Samples(Rows(self.sample(count, rng)[0]))
+
+    def proof_gap(self) -> str | None:
+        return incompleteness(self.complete, self.count)
 
     def moment(self) -> CP:
         return CP(self.weights, self.views(self))
@@ -71,12 +78,19 @@ class ViewsMethod(MixtureMethod):
 
     sizes: Sequence[int]
 
-    def family(self, data: Samples, k: int, like: Any = None) -> ViewsFamily:
+    def family(self, data: Samples, k: int, like: Any = None) -> ViewsFamily | GappyViewsFamily:
         views = column_slices(self.sizes)
-        return ViewsFamily.of(data.columns(views, like and like.kept), views)
+        columns = data.columns(views, like and like.kept)
+        if not self.refine:
+            _require_complete(data)
+            return ViewsFamily.of(columns, views)
+        if data.has_gaps:
+            return GappyViewsFamily.of(columns, views, data.rows, data.count)
+        return ViewsFamily.of(columns, views, data.rows)
 
     def mixture(self, weights: HostArray, emission: Any, data: Any) -> ViewsMixture:
-        return ViewsMixture(weights, emission, count=data.count)
+        complete = data.complete_share if isinstance(data, Samples) else 1.0
+        return ViewsMixture(weights, emission, complete, count=data.count)
 
     def place(self, data: Samples) -> Array:
         return data.place
@@ -91,12 +105,16 @@ class ViewsMethod(MixtureMethod):
     ) -> HostArray | None:
         if given is not None or not 1 < k <= data.count / _START_ROWS_A_COMPONENT:
             return given
+        if data.has_gaps:
+            rows = family.prepared(start_sample(data, k, run.rng).rows)
+            return from_kmeans(family, Table(rows), with_extras(k), run.rng)
         sample = Rows(family.prepared(data.rows).sample(self.moment_rows(k), run.rng))
         weights, means = _estimate(family, sample, k, run, None, True)
         means = _SHRINKAGE * np.clip(means, -_FARTHEST_MEAN, _FARTHEST_MEAN)
         return statistics(blended(weights, _EVEN_WEIGHTS), means)
 
     def add_batch(self, sums: ViewSums | None, data: Samples, k: int, run: Fitting) -> ViewSums:
+        _require_complete(data)
         second, framed = sums or ViewSums()
         second = add(second, PackedSums.of(power_sums(in_double_precision(data.rows), 2)))
         return ViewSums(second, add_views(framed, data.rows, _three_sizes(self.sizes), k))
@@ -123,6 +141,11 @@ class ViewsMethod(MixtureMethod):
                 f"{generic.parameter_limit} components."
             )
         yield from model.faults()
+
+
+def _require_complete(data: Samples) -> None:
+    if data.has_gaps:
+        raise ValueError("X has NaN, and moments alone take no gaps; use fit with refine=True")
 
 
 def _three_sizes(sizes: Sequence[int]) -> list[int]:

@@ -16,21 +16,25 @@ _SETTLED = 2e-4
 _SEED_SHARES = 0.1, 0.6
 """The range of the share of a row in a start. The rest is the average of all rows."""
 _FEWEST_AT_BEST = 3
-"""If fewer starts reach the best optimum, a better one is likely, and as many again are tried."""
+"""Until this many starts reach the best optimum, a better one is likely."""
 
 
 def restarted(
-    em: EM, known: HostArray, count: int, rng: np.random.Generator
+    em: EM, known: HostArray, fewest: int, most: int, rng: np.random.Generator
 ) -> tuple[HostArray, HostArray]:
-    """Return the ends and log-likelihoods of the known starts, and then of random ones."""
+    """Return the ends and log-likelihoods of the known starts, and then of random ones.
+
+    The random starts are doubled from `fewest` until the best optimum recurs, or there are `most`.
+    """
     k = known.shape[1]
-    if not count:
-        return _settled(em, known)
-    ends, scores = _settled(em, np.vstack([known, _random_starts(em, k, count, rng)]))
-    if np.sum(scores > scores.max() - SAME_OPTIMUM) >= _FEWEST_AT_BEST:
-        return ends, scores
-    more_ends, more_scores = _settled(em, _random_starts(em, k, count, rng))
-    return np.vstack([ends, more_ends]), np.r_[scores, more_scores]
+    starts = np.vstack([known, _random_starts(em, k, fewest, rng)]) if fewest else known
+    ends, scores = _settled(em, starts)
+    while np.sum(scores > scores.max() - SAME_OPTIMUM) < _FEWEST_AT_BEST:
+        if (count := min(tried := len(ends) - len(known), most - tried)) <= 0:
+            break
+        more_ends, more_scores = _settled(em, _random_starts(em, k, count, rng), scores.max())
+        ends, scores = np.vstack([ends, more_ends]), np.r_[scores, more_scores]
+    return ends, scores
 
 
 def _random_starts(em: EM, k: int, count: int, rng: np.random.Generator) -> HostArray:
@@ -43,7 +47,7 @@ def _random_starts(em: EM, k: int, count: int, rng: np.random.Generator) -> Host
     return em.flat(stats) if isinstance(em, RegressionEM) else stats
 
 
-def _settled(em: EM, starts: HostArray) -> tuple[HostArray, HostArray]:
+def _settled(em: EM, starts: HostArray, best: float = -np.inf) -> tuple[HostArray, HostArray]:
     """Climb until each start has arrived, or cannot catch up. Return states and log-likelihoods."""
     count = em.table.row_weights.sum()
     states, scores = starts.copy(), np.full(len(starts), -np.inf)
@@ -52,7 +56,7 @@ def _settled(em: EM, starts: HostArray) -> tuple[HostArray, HostArray]:
         result = em.climb(states[active], _ROUND_STEPS, _SETTLED / _ROUND_STEPS / count)
         gains = result.scores * count - scores[active]
         states[active], scores[active] = result.states, result.scores * count
-        hopeful = scores[active] + rounds_left * gains > scores.max() - SAME_OPTIMUM
+        hopeful = scores[active] + rounds_left * gains > max(scores.max(), best) - SAME_OPTIMUM
         active = active[(gains > _SETTLED) & hopeful]
         if result.converged or not len(active):
             break

@@ -58,7 +58,7 @@ class RaterMethod(Method):
         if optima[-1].score > optima[0].score + _CLEAR_GAIN:
             optima.reverse()
         run.stages.append(optima[0].stage)
-        design = data.by_worker().sum(axis=0), *_design(data), pooling
+        design: Any = data.by_worker().sum(axis=0), *_design(data), pooling
         best, *others = (
             Raters(*_named(data, found.posteriors).parameters(pooling), *design, count=data.count)
             for found in optima

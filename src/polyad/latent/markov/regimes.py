@@ -1,0 +1,159 @@
+"""Find states that last long. Single steps hardly show them, but averages of blocks do.
+
+Noise cancels in the covariance of neighbouring blocks' averages, so its leading directions span the
+states' means. A chain of the blocks is far cheaper than one of the steps, and sees all the data.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from polyad.algebra.namespace import Array, HostArray
+from polyad.data.sequences import CHUNK, Sequences
+from polyad.distributions.base import Distribution, Family
+from polyad.latent.kmeans import kmeans
+from polyad.latent.markov.baum_welch import BaumWelch, chain_statistics, parts
+from polyad.latent.markov.moves import cheapest_merges, split
+from polyad.latent.merging import has_idle
+from polyad.latent.mixture.search import with_extras
+from polyad.latent.spectral.decomposing import blended
+from polyad.runtime.blocks import Rows
+
+_RUNG = 4
+"""Each length of the blocks is this many times the one before."""
+_MOST_BLOCKS, _MOST_VALUES = 2**15, 2**23
+"""Of the shortest blocks that are formed, and of their features in all."""
+_BLOCKS_A_FEATURE, _MOST_FEATURES = 5, 200
+"""The covariance is that of the most persistent features, as many as the blocks can measure."""
+_STEPS, _SETTLED = 15, 0.1
+"""A climb on blocks ends after this many passes, or at a gain of this many nats."""
+_HIDDEN = 2.0
+"""Unless a state is idle, one is split only if its blocks are this many deviations above chance."""
+_MERGES = 6
+"""The merges that race after a split. Their cost is that of the emissions alone, so it may err."""
+
+
+@dataclass(frozen=True, eq=False)
+class Averages(Family):
+    """The law of the mean features of `length` steps in one state. Its statistics are a step's."""
+
+    step: Family
+    length: int
+
+    @property
+    def positive(self) -> bool:  # type: ignore[override]
+        return self.step.positive
+
+    def coefficients(self, stats: Array) -> tuple[Array, Array]:
+        slopes, intercepts = self.step.coefficients(stats)
+        return self.length * slopes, self.length * intercepts
+
+    def distribution(self, stats: HostArray) -> Distribution:
+        return self.step.distribution(stats)
+
+    def expected_features(self, distribution: Any) -> HostArray:
+        return self.step.expected_features(distribution)
+
+
+def slow_chain(
+    family: Family, data: Sequences, k: int, rng: np.random.Generator
+) -> HostArray | None:
+    """Return a chain of the steps from those of ever shorter blocks, if neighbours are alike."""
+    best, best_length = None, 1
+    for length, averages in reversed([*_ladder(family, data, 2 * with_extras(k))]):
+        points, _ = _slow_coordinates(averages, k)
+        if not points.size:
+            continue
+        blocks = Sequences(Rows(averages), np.array([0, len(averages)]))
+        engine, tol = BaumWelch(Averages(family, length), blocks), _SETTLED / len(averages)
+        wide = _clustered(points, averages, with_extras(k), rng)
+        starts = [engine.climb(wide[None], _STEPS, tol).states[0]]
+        while len(starts[0]) > k:
+            starts = cheapest_merges(family, starts[0], 1)
+        if best is not None:
+            starts.append(_slowed(best, best_length // length))
+        best, best_length = engine.race(np.stack(starts), [(_STEPS, 1)], tol).states[0], length
+    return None if best is None else _slowed(best, best_length)
+
+
+def with_split_state(engine: BaumWelch, stats: HostArray) -> HostArray | None:
+    """Return a better chain, if one state hides two that last, and two others can be joined."""
+    family, data, path = engine.family, engine.data, engine.path(stats)
+    surest, wide = 0 if has_idle(family, parts(stats)[2], data.steps) else _HIDDEN, None
+    for state in np.unique(path):
+        steps = data.rows.source[path == state]
+        own = Sequences(Rows(steps), np.array([0, len(steps)]))
+        for _, averages in _ladder(family, own, _BLOCKS_A_FEATURE * _RUNG):
+            points, excess = _slow_coordinates(averages, 2)
+            if excess > surest:
+                # Each block goes by its neighbours, so that its own noise does not choose.
+                side = points[:-2, 0] + points[2:, 0]
+                halves = np.array_split(averages[1:-1][np.argsort(side)], 2)
+                surest, wide = excess, split(stats, state, np.array([h.mean(0) for h in halves]))
+    if wide is None:
+        return None
+    tol = _SETTLED / data.steps
+    wide = engine.climb(wide[None], _STEPS, tol).states[0]
+    merges = np.stack(cheapest_merges(family, wide, _MERGES))
+    return engine.overtaking(engine.race(merges, [(3, 1)], tol).states[0], stats)
+
+
+def _ladder(family: Family, data: Sequences, fewest: int) -> Iterator[tuple[int, HostArray]]:
+    """Yield rising lengths, each with the `(blocks, f)` mean features of such blocks."""
+    width = family.features(data.rows.select(np.zeros(1, dtype=int))).shape[1]
+    length = _RUNG
+    while data.steps > length * min(_MOST_BLOCKS, _MOST_VALUES / width):
+        length *= _RUNG
+
+    def on_block(block: HostArray) -> HostArray:
+        return family.block_sums(block[: len(block) // length * length], length) / length
+
+    if data.steps >= fewest * length:
+        averages = data.rows.collect(on_block, max(CHUNK // _RUNG, length))
+        while len(averages) >= fewest:
+            yield length, averages
+            count, length = len(averages) // _RUNG, length * _RUNG
+            averages = averages[: count * _RUNG].reshape(count, _RUNG, width).mean(axis=1)
+
+
+def _slow_coordinates(averages: HostArray, k: int) -> tuple[HostArray, float]:
+    """Return up to k - 1 coordinates in which neighbouring blocks are more alike than by chance.
+
+    They are those of time-lagged ICA (Molgedey and Schuster, 1994). The number says by how many
+    deviations the slowest exceeds chance.
+    """
+    count, centred = len(averages), averages - averages.mean(axis=0)
+    centred = centred / (np.linalg.norm(centred, axis=0) + 1e-12)
+    order = np.argsort(-np.vecdot(centred[1:].T, centred[:-1].T))
+    centred = centred[:, order[: min(count // _BLOCKS_A_FEATURE, _MOST_FEATURES)]]
+    variances, axes = np.linalg.eigh(centred.T @ centred)
+    white = centred @ (axes[:, variances > 1e-9] / np.sqrt(variances[variances > 1e-9]))
+    lagged = white[1:].T @ white[:-1]
+    correlations, directions = np.linalg.eigh(0.5 * (lagged + lagged.T))
+    # The edge of the semicircle that independent blocks give, and a deviation to spare.
+    by_chance = (math.sqrt(2 * white.shape[1]) + 1) / math.sqrt(count)
+    slow = np.flatnonzero(correlations > by_chance)[1 - k :]
+    # In these units the noise is the same in every direction.
+    points = white @ directions[:, slow] * np.sqrt(correlations[slow] / (1 - correlations[slow]))
+    return points, float((correlations.max(initial=0) - by_chance) * math.sqrt(count))
+
+
+def _clustered(
+    points: HostArray, averages: HostArray, k: int, rng: np.random.Generator
+) -> HostArray:
+    """Return the chain of the blocks' k-means."""
+    members = np.eye(k)[kmeans(points, np.ones(len(points)), k, rng)]
+    mass, moves = members.sum(axis=0)[:, None] + 0.5, members[:-1].T @ members[1:] + 1 / k
+    features = (members.T @ averages + 0.5 * averages.mean(axis=0)) / mass
+    moves = blended(moves / moves.sum(axis=1, keepdims=True), 0.5, np.eye(k))
+    return chain_statistics(moves, features, mass[:, 0] / mass.sum())
+
+
+def _slowed(stats: HostArray, times: int) -> HostArray:
+    """Return the same chain, in steps that are so many times shorter."""
+    first, moves, emissions = parts(stats)
+    moves = (moves + (times - 1) * np.diag(moves.sum(axis=1))) / times
+    return np.column_stack([first / times, moves, emissions])
