@@ -130,10 +130,12 @@ def noise_like(rng, clean):
 def observed(trial, shape):
     """Return flags for the entries that are seen. Every slice keeps some."""
     rng = trial.rng
-    kind = trial.choose("gaps", "none", "none", "scattered", "shared", "fibres")
+    kind = trial.choose("gaps", "none", "none", "scattered", "shared", "fibres", "one sample")
     share = 0 if kind == "none" else trial.number("missing", 0.01, 0.6)
     pattern = {"shared": (1, *shape[1:]), "fibres": (*shape[:-1], 1)}.get(kind, shape)
     seen = np.broadcast_to(rng.random(pattern if len(shape) > 2 else shape) >= share, shape).copy()
+    if kind == "one sample":
+        seen[1:], seen[0] = True, rng.random(shape[1:]) < share
     seen[tuple(np.arange(max(shape)) % n for n in shape)] = True
     return seen
 

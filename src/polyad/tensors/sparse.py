@@ -83,12 +83,13 @@ class SparseTensor(Tensor):
 
     def starts(self, count: int, rng: np.random.Generator, model: CP | None = None) -> list[Array]:
         """Start at nonzeros that the model misses, from where one update gives their fibres."""
-        picks = np.searchsorted(self._energy, rng.random(_CANDIDATES * count) * self._energy[-1])
-        coords = self._coordinates(picks)
-        odds = np.ones(len(picks))
+        picks = np.searchsorted(self._chances, rng.random(_CANDIDATES * count) * self._chances[-1])
+        coords, values = self._coordinates(picks), self.values[picks]
+        missed = sizes = np.abs(values) ** 2
         if model is not None:
             rows = math.prod(f[index] for f, index in zip(model.factors, coords, strict=True))
-            odds = np.minimum(np.abs(1 - rows @ model.weights / self.values[picks]) ** 2, 1) + 1e-30
+            missed = np.minimum(np.abs(values - rows @ model.weights) ** 2, sizes)
+        odds = missed / (sizes + self._mean_square) + 1e-30
         chosen = rng.choice(len(picks), count, replace=False, p=odds / odds.sum())
         factors = [np.zeros((n, count), self.values.dtype) for n in self.shape]
         for factor, index in zip(factors, coords, strict=True):
@@ -132,8 +133,13 @@ class SparseTensor(Tensor):
         return Coordinates(self._coordinates(np.arange(len(self.values))), self.shape)
 
     @cached_property
-    def _energy(self) -> HostArray:
-        return np.cumsum(np.abs(self.values) ** 2)
+    def _mean_square(self) -> float:
+        return self.norm**2 / len(self.values) or 1.0
+
+    @cached_property
+    def _chances(self) -> HostArray:
+        """Half of the draws go by a nonzero's square, and half evenly, which meets weak terms."""
+        return np.cumsum(np.abs(self.values) ** 2 + self._mean_square)
 
     def _coordinates(self, nonzeros: HostArray) -> list[HostArray]:
         fibres = np.searchsorted(self._starts, nonzeros, side="right") - 1

@@ -240,18 +240,21 @@ class WeightedArray(WeightedTensor):
         xp, (mode, pattern, gaps) = self.xp, found
         pattern = xp.expand_dims(pattern, axis=mode)
         scaled = self.values * xp.sqrt(pattern)
+        is_guessed = False
         if gaps:
-            _impute(scaled, np.nonzero(pattern - self._full_weights), mode, size, rng)
+            lost = pattern != self._full_weights
+            _impute(scaled, np.nonzero(lost), mode, size, rng)
+            is_guessed = _has_mostly_gaps(lost, mode, int(np.count_nonzero(pattern)))
         if xp.all(pattern == 1):  # the tensor is now complete, so every mode can be shortened
             whole = DenseTensor(scaled)
             core, bases, *_ = whole.compress(size, rng, symmetric=False, thorough=thorough)
-            return Compression(core, bases, None, whole.left_out_by(DenseTensor(core)))
+            return Compression(core, bases, None, whole.left_out_by(DenseTensor(core)), is_guessed)
         basis = mode_basis(scaled, mode, size, rng)
         core = mode_product(scaled, basis, mode)
         discarded = DenseTensor(scaled).left_out_by(DenseTensor(core))
         bases = [basis if j == mode else None for j in range(self.order)]
         core = core / xp.sqrt(xp.where(pattern > 0, pattern, xp.ones_like(pattern)))
-        return Compression(core, bases, pattern, discarded)
+        return Compression(core, bases, pattern, discarded, is_guessed)
 
     def _compress_with_many_gaps(
         self, size: int, rng: np.random.Generator, thorough: bool
@@ -342,6 +345,14 @@ def _impute(
         basis = mode_basis(data, mode, count, rng)
         core = np.moveaxis(mode_product(data, basis, mode), mode, -1)
         data[gaps] = (core[others] * basis[gaps[mode]]).sum(axis=1)
+
+
+def _has_mostly_gaps(lost: HostArray, mode: int, slice_size: int) -> bool:
+    """Whether a fibre or a slice along a mode has lost most of its entries: too many to impute."""
+    in_slices = lost.sum(axis=tuple(j for j in range(lost.ndim) if j != mode))
+    return bool(
+        2 * lost.sum(axis=mode).max() > lost.shape[mode] or 2 * in_slices.max() > slice_size
+    )
 
 
 def observed_slices(mask: Array, symmetric: bool) -> list[Array]:
