@@ -22,7 +22,8 @@ _LEAST_THRESHOLD = 1e-9
 
 _GROSS = 30
 """An error is drawn in to this many thresholds. It pulls as hard from there, so the optimum stays
-where it is, but its size no longer swamps the sums by which fits are compared."""
+where it is, but its size no longer swamps the sums by which fits are compared. Where the model is
+larger it is drawn in to that, so that a peak which the start has clipped can double at each step."""
 
 _CLIPPED_MEDIANS = 6
 """A robust start clips the entries at this many times their median size: 4 Gaussian deviations."""
@@ -172,7 +173,8 @@ class Huber(Loss):
         deviation = np.partition(sizes, middle)[middle] / _MEDIAN_DEVIATIONS
         least = _LEAST_THRESHOLD * (np.abs(model * roots).mean() or sizes.mean())
         threshold = float(max(_HUBER_DEVIATIONS * deviation, least))
-        drawn_in = np.clip(residual, -_GROSS * threshold, _GROSS * threshold)
+        limit = np.maximum(_GROSS * threshold, np.abs(model) * roots)
+        drawn_in = np.clip(residual, -limit, limit)
         near = model + drawn_in / np.where(weights > 0, roots, 1)
         return Huber(threshold), entries.with_entries(near * (weights > 0), weights)
 
