@@ -7,7 +7,7 @@ from dataclasses import astuple
 import numpy as np
 
 from polyad.algebra.canonical import canonical
-from polyad.algebra.cp import CP, join_terms, on_host
+from polyad.algebra.cp import CP, join_terms, on_host, placed_like
 from polyad.algebra.namespace import HostArray
 from polyad.decomposition.advice import advice_on, warnings_about
 from polyad.decomposition.evidence import gather_evidence
@@ -101,6 +101,8 @@ def _relative_error(posed: Posed, fit: Fit) -> float:
         tensor = unweighted(tensor)
     elif problem.loss.is_least_squares:
         return problem.relative(fit.error)
+    if problem.loss.is_least_squares:
+        return tensor.distance(placed_like(fit.cp, tensor.prototype)) / (tensor.magnitude or 1.0)
 
     def square(values: HostArray, model: HostArray) -> HostArray:
         return np.asarray(np.abs(values - problem.loss.mean(model)) ** 2)

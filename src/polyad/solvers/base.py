@@ -284,7 +284,7 @@ class Problem:
             return squares
         if cp is None:
             entries = self.entries
-            targets, weights = self.loss.first_targets(entries.values), entries.entry_weights
+            targets, weights = self.loss.first_squares(entries.values, entries.entry_weights)
         else:
             here = self if self.loss.is_adapted else self.adapted(cp)
             entries = here.entries

@@ -64,9 +64,9 @@ class Loss(ABC):
         """Whether `adapted` has set any constant."""
         return self != type(self)()
 
-    def first_targets(self, values: HostArray) -> HostArray:
-        """Return entries whose least-squares fit is a good start."""
-        return values
+    def first_squares(self, values: HostArray, weights: HostArray) -> tuple[HostArray, HostArray]:
+        """Return the targets and weights whose least-squares fit is a good start."""
+        return values, weights
 
     def quadratic(
         self, values: HostArray, model: HostArray, weights: HostArray, least_curvature: float
@@ -122,8 +122,8 @@ class Bernoulli(Loss):
         answers = max(tensor.observed / max(tensor.shape), 1)
         return Bernoulli(_PRIOR_ANSWERS / (answers + 2 * _PRIOR_ANSWERS)), tensor
 
-    def first_targets(self, values: HostArray) -> HostArray:
-        return self.quadratic(values, np.zeros_like(values), np.ones(1), 0.0)[0]
+    def first_squares(self, values: HostArray, weights: HostArray) -> tuple[HostArray, HostArray]:
+        return self.quadratic(values, np.zeros_like(values), weights, 0.0)[0], weights
 
     def quadratic(
         self, values: HostArray, model: HostArray, weights: HostArray, least_curvature: float
@@ -178,9 +178,10 @@ class Huber(Loss):
         near = model + drawn_in / np.where(weights > 0, roots, 1)
         return Huber(threshold), entries.with_entries(near * (weights > 0), weights)
 
-    def first_targets(self, values: HostArray) -> HostArray:
+    def first_squares(self, values: HostArray, weights: HostArray) -> tuple[HostArray, HostArray]:
+        """Clip the weights too, since a gross error in a precise entry may be a small number."""
         limit = _CLIPPED_MEDIANS * np.median(np.abs(values[values != 0]))
-        return np.asarray(np.clip(values, -limit, limit))
+        return np.clip(values, -limit, limit), np.minimum(weights, np.median(weights[weights > 0]))
 
     def quadratic(
         self, values: HostArray, model: HostArray, weights: HostArray, least_curvature: float
