@@ -83,3 +83,46 @@ def test_the_rank_is_found_under_every_loss(loss):
         "huber": signal + rng.standard_normal(shape) * np.where(rng.random(shape) < 0.03, 50, 0.3),
     }[loss]
     assert select_rank(tensor, range(2, 6), loss=loss, random_state=0).rank == 3
+
+
+@pytest.mark.parametrize("planted", [0, 2])
+@pytest.mark.parametrize("how", ["interpolated", "repeated"])
+def test_entries_that_follow_from_others_are_counted_once(how, planted):
+    rng = np.random.default_rng(1)
+    tensor = rng.normal(0, 0.01, (12, 4, 4))
+    tensor += planted and full([1.0, 0.8], gaussian_factors(tensor.shape, 2))
+    places = np.linspace(0, 3, 16)
+    finer = np.apply_along_axis(lambda y: np.interp(places, range(4), y), 2, tensor)
+    tensor = finer.round(6) if how == "interpolated" else tensor.repeat(4, axis=2)
+    choice = select_rank(tensor, random_state=0)
+    assert choice.rank == planted
+    assert "12 x 4 x 4" in choice.reason
+
+
+def test_the_lowest_rank_offered_is_not_credited_with_the_terms_below_it():
+    weights = [100, 2, 1.4, 1, 0.7]
+    tensor = full(weights, gaussian_factors((20, 9, 8), 5))
+    tensor += np.random.default_rng(0).normal(0, 1e-4, tensor.shape)
+    choice = select_rank(tensor, [2, 3, 4], random_state=0)
+    assert (choice.rank, choice.is_clear, choice.table.index.tolist()) == (4, False, [2, 3, 4])
+    assert choice.table.cliff[2] < 5
+
+
+@pytest.mark.parametrize("sample_mode", [None, 0])
+def test_the_terms_that_fit_a_shifting_peak_give_no_clear_rank(sample_mode):
+    rng = np.random.default_rng(0)
+    peaks = np.exp(-0.5 * (np.linspace(-4, 4, 16) - rng.normal(0, 0.1, (14, 1))) ** 2)
+    tensor = (rng.uniform(2, 4, (14, 1)) * peaks)[:, :, None] * rng.uniform(0.2, 1, 5)
+    tensor += rng.normal(0, 0.02, tensor.shape)
+    choice = select_rank(tensor, [1, 2, 3], sample_mode=sample_mode, random_state=0)
+    assert not choice.is_clear
+    assert "agree at 1" in choice.reason
+
+
+def test_a_drop_that_the_halves_do_not_confirm_is_not_clear():
+    factors = gaussian_factors((12, 8, 7), 2)
+    factors[0][1:, 1] = 0  # the second term is one sample's own
+    tensor = full([1.0, 1.0], factors) + np.random.default_rng(0).normal(0, 1e-3, (12, 8, 7))
+    choice = select_rank(tensor, [1, 2, 3], sample_mode=0, random_state=0)
+    assert not choice.is_clear
+    assert choice.table.split_half[2] < 0.95

@@ -44,7 +44,7 @@ def decompose(
     ----------
     tensor : array of shape (n_1, ..., n_N)
         Real or complex, of any Array API library; or masked, xarray, sparse, pyttb, Dask or
-        memory-mapped; or a `CP`; or one of `polyad.moments`. NaN is missing.
+        memory-mapped; or a DataFrame; or a `CP`; or one of `polyad.moments`. NaN is missing.
     rank : int or "auto"
         "auto" calls `select_rank`.
     sample_mode : mode
@@ -53,7 +53,8 @@ def decompose(
         Least squares; counts, whose rate the model is; 0 and 1, whose log-odds it is; or least
         squares that gross errors hardly move.
     weights : array that broadcasts to the tensor
-        They multiply each entry's loss, so pass inverse variances. 0 is missing.
+        They multiply each entry's loss, so pass inverse variances. 0 is missing. Huber's threshold
+        is on the residual times the root of the weight.
     ridge : float or "auto"
         The penalty on the factors' sum of squares, as if the entries were scaled to a mean square
         of 1. "auto" chooses it by held-out entries.

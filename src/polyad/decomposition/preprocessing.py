@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -177,7 +177,7 @@ class _Array:
         self.shape, self.rounding = tuple(data.shape), np.finfo(self.values.dtype).eps
 
     def observed(self) -> HostArray:
-        return ~np.isnan(self.values)
+        return cast(HostArray, ~np.isnan(self.values))  # or one of Dask
 
     def fill(self, gaps: HostArray) -> None:
         self.values = np.where(gaps, 0, self.values)
@@ -223,7 +223,7 @@ class _List:
     def fill(self, gaps: HostArray) -> None:
         array, kept = self._array, ~self._at_entries(gaps)
         coords = np.hstack([np.array(array.coords)[:, kept], np.nonzero(gaps)])
-        values = np.pad(array.data[kept], (0, np.count_nonzero(gaps)))
+        values = np.pad(array.data[kept], (0, int(gaps.sum())))
         self._array = type(array)((values, tuple(coords)), self.shape)
 
     def hide(self, *masks: HostArray | None) -> None:

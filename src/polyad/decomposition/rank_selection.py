@@ -26,15 +26,15 @@ class RankSelection:
     Attributes
     ----------
     rank : int
-        0 if the tensor cannot be told from noise.
+        0 if the tensor cannot be told from noise, or no component replicates at any rank.
     is_clear : bool
         False if the data favours no rank clearly; `rank` is then only a suggestion.
     reason : str
     table : DataFrame
         By rank: `relative_error`; `bic`, relative to no terms; `cliff`, the last term's gain over
         that of any later one; `core_consistency` in percent, where no mode is shorter than the
-        rank; `agreement`, the worst match of a term between two starts; and `verdict`. Where the
-        error drops sharply at no rank, two halves of the samples are fitted apart: `held_out` is
+        rank; `agreement`, the worst match of a term between two starts; and `verdict`. To confirm
+        a drop, or where there is none, two halves of the samples are fitted apart: `held_out` is
         each one's relative error on the other, and `split_half` the least congruence of a term
         between them. Under another loss an error is the root of the share of the deviance left.
     result : Decomposition

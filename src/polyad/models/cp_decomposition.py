@@ -208,7 +208,7 @@ class CPDecomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
             )
         if reset:
             self.n_features_in_ = X.shape[1]
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
         return X
 
     @property

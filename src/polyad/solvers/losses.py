@@ -23,7 +23,7 @@ _LEAST_THRESHOLD = 1e-9
 _GROSS = 30
 """An error is drawn in to this many thresholds. It pulls as hard from there, so the optimum stays
 where it is, but its size no longer swamps the sums by which fits are compared. Where the model is
-larger it is drawn in to that, so that a peak which the start has clipped can double at each step."""
+larger it is drawn in to that, so that a peak which the start clipped can double at each step."""
 
 _CLIPPED_MEDIANS = 6
 """A robust start clips the entries at this many times their median size: 4 Gaussian deviations."""

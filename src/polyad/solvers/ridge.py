@@ -51,7 +51,9 @@ def _penalty_unit(problem: Problem) -> float:
     """Return the penalty that a ridge of 1 stands for, given the size of entries and weights."""
     tensor, degree = problem.near(None).tensor, problem.loss.degree
     size = (tensor.magnitude / math.sqrt(tensor.weights.total) or 1.0) if degree else 1.0
-    return problem.tensor.weights.total / tensor.observed * math.pow(size, degree - 2 / tensor.order)
+    return (
+        problem.tensor.weights.total / tensor.observed * math.pow(size, degree - 2 / tensor.order)
+    )
 
 
 class _Fold:
