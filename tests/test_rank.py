@@ -5,6 +5,9 @@ from helpers import full, gaussian_factors, unit
 import polyad
 from polyad import PolyadWarning, decompose, select_rank
 from polyad.datasets import make_tensor
+from polyad.decomposition.options import pose, start_run
+from polyad.decomposition.rank_scan import RankScan, Trial
+from polyad.solvers.base import Fit, Status
 
 
 @pytest.mark.parametrize(
@@ -117,6 +120,18 @@ def test_the_terms_that_fit_a_shifting_peak_give_no_clear_rank(sample_mode):
     choice = select_rank(tensor, [1, 2, 3], sample_mode=sample_mode, random_state=0)
     assert not choice.is_clear
     assert "agree at 1" in choice.reason
+
+
+def test_a_term_that_is_vast_in_the_gaps_does_not_hide_the_directions_of_the_others():
+    factors = [np.abs(factor) for factor in gaussian_factors((12, 8, 7), 5)]
+    factors[1][:, 0], factors[2][:, 0] = np.eye(8)[0] + 1e-7, np.eye(7)[0] + 1e-7
+    truth = polyad.CP(np.array([1e7, 1, 1, 1, 1]), factors)
+    tensor = truth.to_tensor()
+    tensor[:, 0, 0] = np.nan
+    run = start_run(0, None, None)
+    scan = RankScan(pose(tensor, 1, run).problem, run)
+    scan.trials[5] = Trial(Fit(truth, 1e-3, Status.DEGENERATE), 1.0)
+    assert scan.core_shape(5) == [5, 5, 5]
 
 
 def test_a_drop_that_the_halves_do_not_confirm_is_not_clear():

@@ -14,7 +14,7 @@ from polyad.runtime.limits import MAX_RANK
 from polyad.solvers.auto import threads_for
 from polyad.solvers.base import Fit, Problem, Run
 from polyad.solvers.constraints import feasible
-from polyad.solvers.degeneracy import converge
+from polyad.solvers.degeneracy import converge, observed_gram
 from polyad.solvers.descent import alternates, descend
 from polyad.solvers.judge import is_exact
 from polyad.solvers.starts import cheap_start
@@ -161,7 +161,8 @@ class RankScan:
         if not (best := self.best):
             return
         shape, core = self.problem.tensor.shape, self.core_shape(best)
-        is_overcomplete = best > sorted(core)[-2]
+        # No core needs more terms than it has fibres. Such a fit has terms that the noise hides.
+        is_overcomplete = sorted(core)[-2] < best <= math.prod(core) // max(core)
         if not (is_overcomplete and has_spare_parameters(core, best)) or tuple(core) == shape:
             return
         blank = FactoredTensor(CP(np.ones(1), [np.ones((n, 1)) for n in core]))
@@ -174,7 +175,9 @@ class RankScan:
         problem = self.at(rank)
         peak = sum(map(math.sqrt, problem.tensor.shape))
         noise = peak * math.sqrt(self.variance(rank) / problem.fraction)
-        return multilinear_rank(problem, self.trials[rank].fit.cp, noise)
+        cp = on_host(self.trials[rank].fit.cp)
+        seen = np.sqrt(np.abs(np.diag(observed_gram(problem, cp))))  # one may be vast in the gaps
+        return multilinear_rank(problem, CP(cp.weights * seen, cp.factors), noise)
 
     def _most_terms(self) -> int:
         most = int(_MOST_LOAD * self.independent.equations / self.independent.parameters)

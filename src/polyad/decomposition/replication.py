@@ -9,7 +9,7 @@ import numpy as np
 
 from polyad.algebra.cp import CP, normalized, placed_like
 from polyad.algebra.namespace import HostArray, in_double
-from polyad.decomposition.evidence import SAME_COMPONENT
+from polyad.decomposition.evidence import SAME_COMPONENT, diverging_terms
 from polyad.decomposition.resampling import Alignment, Samples, align, each, refit, rows_of, search
 from polyad.solvers.base import Fit, Objective, Problem, Run
 from polyad.solvers.constraints import Fixed, Nonnegative
@@ -64,9 +64,10 @@ def replicate(
     for split in range(SPLITS):
         halves = list(_halves(problem, cp, mode, rng, is_rough))
         fits = each(_best_fit, halves, problem, run, f"split {split + 1}, half")
-        first, second = (align(fit.cp, cp, mode) for fit in fits)
+        first, second = (align(model, cp, mode) for model in map(_bounded_terms, halves, fits))
         if is_rough:
-            found.append(np.sort(align(second.cp, first.cp, mode).congruence))
+            between = align(second.cp, first.cp, mode).congruence
+            found.append(np.sort(between * (first.cp.weights != 0)))
         else:
             found.append(_congruence(first, second, mode))
         if not split:
@@ -104,6 +105,13 @@ def _best_fit(half: _Half, run: Run) -> Fit:
     if not half.problem.fixed_modes:
         fits.append(search(half.problem, run))
     return min(fits, key=lambda fit: half.problem.cost(fit.error, fit.cp))
+
+
+def _bounded_terms(half: _Half, fit: Fit) -> CP:
+    """Give the terms that diverge a weight of 0, so that they match no other."""
+    weights = fit.cp.weights.copy()
+    weights[list(diverging_terms(half.problem, fit))] = 0
+    return CP(weights, fit.cp.factors)
 
 
 def _congruence(first: Alignment, second: Alignment, mode: int | None) -> HostArray:
