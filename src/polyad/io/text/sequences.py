@@ -166,8 +166,8 @@ def _from_rows(
     def spared(table: pd.DataFrame) -> list[Any]:
         return _sequence_columns(table) + empty_columns(table)
 
-    case, own = options.get("case"), {"ragged": True, "as_text": not numeric, "spared": spared}
-    frame = load_table(path, numeric=numeric, **(options | own))
+    case, options = options.get("case"), options | {"ragged": True, "as_text": not numeric}
+    frame = load_table(path, numeric=numeric, spared=spared, **options)
     if frame.index.has_duplicates:
         raise ValueError(f"two sequences are named {frame.index[frame.index.duplicated()][0]!r}")
     whole = list(frame.columns) if frame.shape[1] == 1 else _sequence_columns(frame)
