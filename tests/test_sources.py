@@ -112,7 +112,7 @@ def test_codes_are_least_squares_on_a_support_that_needs_every_atom():
     def error(x, support):
         return np.sum((x - atoms[support].T @ np.linalg.lstsq(atoms[support].T, x)[0]) ** 2)
 
-    for x, code in zip(X, sparse_codes(X, atoms, 0.2).toarray(), strict=True):
+    for x, code in zip(X, sparse_codes(X, atoms, 0.2).dense(10), strict=True):
         support = np.flatnonzero(code)
         assert np.sum((x - code @ atoms) ** 2) == pytest.approx(error(x, support), abs=1e-9)
         for fewer in itertools.combinations(support, max(len(support) - 1, 0)):

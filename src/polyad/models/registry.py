@@ -103,11 +103,11 @@ def _sizes(text: str) -> tuple[int, ...]:
     return tuple(map(int, sizes))
 
 
-def _alpha0(text: str) -> float | str:
+def _number(text: str) -> float | str:
     try:
-        return float(text)
+        return int(text) if text.isdecimal() else float(text)
     except ValueError:
-        return text.lower()  # the estimator takes "auto", and names anything else
+        return text.lower()  # the estimator takes a word such as "auto", and names anything else
 
 
 _NO_REFINE = Flag("no_refine", None, "Stop at the moment estimate.", "refine", lambda _: False)
@@ -122,12 +122,20 @@ _COVARIANCE = Flag(
 _UNMIXING = Flag(
     "unmixing", "linear|sparse", "How apply estimates more sources than sensors.", "unmixing"
 )
+_NOISE_VARIANCE = Flag(
+    "noise_variance",
+    "NUMBER",
+    "The variance of the noise in each value, if it is known.",
+    "noise_variance",
+    _number,
+)
+_MAX_ATOMS = Flag("max_atoms", "N", "The most atoms in a code.", "max_atoms", _number)
 _ALPHA0 = Flag(
     "alpha0",
     "NUMBER",
     "The sum of the Dirichlet parameters: the smaller, the fewer topics a document mixes.",
     "alpha0",
-    _alpha0,
+    _number,
 )
 _SAMPLE_WEIGHT = Flag(
     "sample_weight",
@@ -222,7 +230,7 @@ ENTRIES = (
         "SparseCoding",
         "sparse_coding",
         "sparse-coding",
-        flags=(_NO_REFINE, _LABELS),
+        flags=(_NO_REFINE, _NOISE_VARIANCE, _MAX_ATOMS, _LABELS),
         mixes_sources=True,
         figures={"atoms": "atoms"},
         records=_BATCHES,

@@ -1,50 +1,77 @@
 """Dictionary learning with no penalty to tune."""
 
 import math
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.special import chdtri
 
 from polyad.algebra.namespace import HostArray, take, to_host
 from polyad.algebra.products import unit_columns
-from polyad.data.columns import Columns
+from polyad.data.columns import Columns, from_variances, whitening
 from polyad.data.samples import Samples
-from polyad.latent.base import Fitting, Stage
-from polyad.latent.sources.directions import Directions, hides_noise
-from polyad.latent.sources.method import SourcesMethod
+from polyad.latent.base import Fitted, Fitting, Stage
+from polyad.latent.sources.atoms import (
+    LEAST_LEVEL,
+    Atoms,
+    Coder,
+    Learner,
+    costs,
+    for_texture,
+    least_squares_step,
+    leaves_texture,
+    normal_equations,
+    own_level,
+    unit_rows,
+)
+from polyad.latent.sources.directions import (
+    Directions,
+    arrangement,
+    hides_noise,
+    significance_alone,
+)
+from polyad.latent.sources.method import SourcesMethod, white_rows
 from polyad.latent.sources.model import Sources
-from polyad.latent.sources.pursuit import sparse_codes
+from polyad.latent.sources.noise import in_quiet_rows, left_by_codes, most_left, threshold_of
+from polyad.latent.sources.outliers import without_outliers
+from polyad.latent.sources.pursuit import ATOM_ERROR, Codes, sparse_codes
 from polyad.runtime.blocks import Rows
 
 _BLOCK = 2048
-_FIRST_NOISE, _LEAST_NOISE = 0.03, 1e-10
-"""The first guess at the noise, as a share of the data's variance, and the least share of that."""
-_ATOM_ERROR = 100
-"""Over the rows, this many first guesses are the noise that the error of the atoms makes."""
-_NOISE_ROWS, _NOISE_ROWS_AN_ATOM, _NOISE_STEPS, _NOISE_CHANGE = 4000, 50, 12, 0.03
-"""The subsample on which the noise of the final atoms is found, and when that search ends."""
-_ROWS_AN_ATOM = 200
-"""The subsample on which the atoms go most of the way."""
-_RESEED_EVERY, _RESEED_UNTIL = 3, 30
-_PLATEAU, _PROGRESS = 6, 0.8
-"""Codes that flip between supports keep the atoms trembling. They have settled when the least of
-this many moves is not below this share of the least before."""
-_REPEATED, _UNUSED = 0.98, 0.05
-"""An atom is replaced at a larger cosine with another, or under this share of the median use."""
+_ROWS, _ROWS_AN_ATOM = 20_000, 300
+"""The rows in memory, from which batches are drawn."""
+_FEW_ROWS, _FEW_ROWS_AN_ATOM = 1000, 8
+"""The rows that are coded to find the noise, or how the atoms are used where codes are long."""
+_ATOM_ERROR = 3
+"""Over the rows, this much of the data's variance is the noise that the atoms' error makes."""
+_SHORT_CODE = 16
+"""Unless told otherwise, a code may have this many atoms, or half as many as there are columns."""
+_STRIDE = 1.6
+"""In texture each pass moves the atoms the same way as the last, so longer steps save passes."""
+_PATIENT = 1e-8
+"""The tolerance of a refit. One that stopped early would understate errors."""
 _TOGETHER = 0.75
 """Atoms that share this much of their use may share it all, as small coefficients round to 0."""
-_CANDIDATES_AN_ATOM = 20
-_RIDGE = 1e-6
-"""Keeps an atom that no code uses where it is."""
 
 
 @dataclass(frozen=True, eq=False)
 class Dictionary(Sources):
-    """`activity` is the share of the samples that use each atom."""
+    """Atoms, and the rule by which rows are coded.
+
+    Attributes
+    ----------
+    activity : array of shape (k,)
+        The share of the samples that use each atom.
+    most : int or None
+        The most atoms in a code.
+    bounded : bool
+        Whether a code also takes weak atoms, until what it leaves could be noise.
+    """
 
     activity: HostArray
+    most: int | None
+    bounded: bool = True
 
     @property
     def sizes(self) -> HostArray:
@@ -55,17 +82,17 @@ class Dictionary(Sources):
 
     def transform(self, rows: Rows) -> HostArray:
         atoms, lengths = unit_columns(self.mixing[self.kept])
-        threshold = _threshold(self.noise, len(lengths))
 
         def on_block(block: HostArray) -> HostArray:
-            return np.asarray(sparse_codes(block, atoms.T, threshold).toarray() / lengths)
+            codes = _denoising_codes(block, Atoms(atoms.T, self.noise), self.most, self.bounded)
+            return np.asarray(codes.dense(len(lengths)) / lengths)
 
         return np.asarray(_kept_rows(rows, self.kept).collect(on_block, _BLOCK))
 
     def inseparable(self, data: Samples) -> HostArray:
         """Two atoms are told apart by the samples that use one of them without the other."""
         k = len(self.activity)
-        rows = data.rows.sample(_NOISE_ROWS + _NOISE_ROWS_AN_ATOM * k, np.random.default_rng(0))
+        rows = data.rows.sample(_ROWS, np.random.default_rng(0))
         used = (self.transform(Rows(rows)) != 0) * 1.0
         both, own = used.T @ used, used.sum(axis=0)
         is_tied = both > _TOGETHER * np.maximum.outer(own, own)
@@ -77,19 +104,52 @@ class Dictionary(Sources):
         return np.asarray(values * (rng.random(shape) < self.activity))
 
 
-class _Atoms(NamedTuple):
-    """Unit `(k, d)` atoms, the variance of the noise, and how often each atom is used."""
+class _Scaled(NamedTuple):
+    """The kept columns over their root mean square `unit`: all rows, and some in memory.
 
-    atoms: HostArray
-    noise: float
-    usage: HostArray
+    `quiet` is the noise that the quietest rows show.
+    """
+
+    rows: Rows
+    sample: HostArray
+    unit: float
+    quiet: float
+
+    @classmethod
+    def of(cls, data: Samples, columns: Columns, k: int, run: Fitting) -> "_Scaled":
+        unit = math.sqrt(np.mean((columns.variances + columns.mean**2)[columns.kept])) or 1.0
+        rows = _kept_rows(data.rows, columns.kept).map(lambda x: (x / unit).astype(np.float32))
+        sample = rows.sample(max(_ROWS, _ROWS_AN_ATOM * k), run.rng)
+        return cls(
+            Rows(sample) if len(sample) == rows.count else rows,
+            sample,
+            unit,
+            max(in_quiet_rows(sample), LEAST_LEVEL),
+        )
+
+    def few(self, k: int) -> HostArray:
+        return self.sample[: _FEW_ROWS + _FEW_ROWS_AN_ATOM * k]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DictionaryMethod(SourcesMethod):
-    """Alternates between coding the samples and refitting the atoms."""
+    """Alternates between coding the samples and refitting the atoms.
 
-    rough_start = True
+    `noise` is the variance of the noise and `most` the most atoms in a code, where they are known.
+    """
+
+    noise: float | None = None
+    most: int | None = None
+
+    def with_tolerance(self, nats: float, count: float) -> Self:
+        return replace(self, tol=_PATIENT)
+
+    def choose(self, data: Samples, run: Fitting) -> tuple[int, list[dict[str, Any]]]:
+        if not self.refine:
+            return super().choose(data, run)
+        columns = _varying((data := without_outliers(data)).columns())
+        scaled = _Scaled.of(data, columns, 4 * len(columns.kept), run)
+        return Learner(scaled.sample, self._coder(scaled), run).count()
 
     def model(
         self,
@@ -101,115 +161,142 @@ class DictionaryMethod(SourcesMethod):
     ) -> Dictionary:
         atoms, lengths = unit_columns(fields["mixing"][columns.kept])
         activity = 3 / (3 + np.maximum(fields["kurtosis"], 0))  # that of Gaussian coefficients
-        noise = max(fields["noise"], _ATOM_ERROR * _first_noise(columns) / fields["count"])
+        least = _ATOM_ERROR * np.mean(columns.variances[columns.kept]) / fields["count"]
+        noise = max(fields["noise"], float(least)) if self.noise is None else self.noise
         if data is not None:
-            noise, activity = _noise_and_activity(data, columns, atoms.T, run)
+            scaled = _Scaled.of(data, columns, len(lengths), run)
+            coder = self._coder(scaled)
+            level = coder.level([own_level(scaled.few(len(lengths)), atoms.T, coder.most)], 0)
+            activity = self._usage(Atoms(atoms.T, level), Rows(scaled.sample))[0]
+            noise = level * scaled.unit**2 if self.noise is None else self.noise
             if not fields["noise"] and hides_noise(atoms, np.eye(len(atoms)), fields["count"]):
                 # The covariance gave the noise to the sources, and the codes have told it apart.
-                own = np.maximum(fields["variances"] - noise / lengths**2, noise)
+                own = np.maximum(fields["variances"] - noise / lengths**2, noise + 1e-300)
                 fields |= {
                     "variances": own,
                     "kurtosis": fields["kurtosis"] * (fields["variances"] / own) ** 2,
                 }
+        return self._dictionary(fields | {"noise": noise, "activity": activity}, columns)
+
+    def longest_code(self, size: int) -> int | None:
+        """Return the most atoms in the code of a row of this size, or None for no limit."""
+        return self.most or (max(size // 2, _SHORT_CODE) if self.noise is None else None)
+
+    def _fit(
+        self, data: Samples, columns: Columns, k: int, run: Fitting, start: Any, searching: bool
+    ) -> Fitted:
+        if not self.refine:
+            return super()._fit(data, columns, k, run, start, searching)
+        scaled = _Scaled.of(data, columns := _varying(columns), k, run)
+        coder, given = self._coder(scaled), np.empty((0, len(columns.kept)))
+        if start is not None:
+            given = unit_rows(start[~np.isnan(start[:, 0])][:, columns.kept])
+        if searching:
+            given = Learner(scaled.sample, coder, run).learn(given, k).vectors
+        level = own_level(scaled.few(k), given, coder.most)
+        atoms = Atoms(given, coder.level([level], 0))
+        if not self.most and leaves_texture(level, coder):
+            atoms = for_texture(Atoms(given, level), coder)
+            coder = Coder(coder.most, atoms.level, atoms.level)
+        atoms = self._polished(atoms, scaled.rows, coder, run)
+        fields = self._fields(atoms, scaled, data, columns, start)
+        return run.fitted(self._dictionary(fields, columns))
+
+    def _coder(self, scaled: _Scaled) -> Coder:
+        most = self.most or max(scaled.sample.shape[1] // 2, _SHORT_CODE)
+        if self.noise is None:
+            return Coder(most, LEAST_LEVEL, scaled.quiet)
+        return Coder(most, known := max(self.noise / scaled.unit**2, LEAST_LEVEL), known)
+
+    def _polished(self, atoms: Atoms, rows: Rows, coder: Coder, run: Fitting) -> Atoms:
+        """Pass over all rows until the atoms hardly move, or their move hardly cuts the cost."""
+        steps, converged = 0, False
+        stride = _STRIDE if atoms.relative > ATOM_ERROR else 1.0
+        while steps < self.max_iter and not converged:
+            gram, pull, cost, left = rows.total(partial(_pass_sums, atoms, coder), _BLOCK)
+            step = least_squares_step(gram, pull)
+            before, atoms = (
+                atoms,
+                Atoms(
+                    unit_rows(atoms.vectors + stride * step),
+                    coder.level(left, atoms.level),
+                    atoms.relative,
+                ),
+            )
+            move = float(np.sum((atoms.vectors - before.vectors) ** 2) / len(step))
+            run.say(f"refining: the atoms moved by {move**0.5:.2g}")
+            gain = np.vdot(step, pull) / (cost + 1e-300)
+            steps, converged = (
+                steps + 1,
+                min(move, gain**2) < self.tol and atoms.level > before.level / 2,
+            )
+        run.stages.append(Stage("alternation of codes and atoms", converged, steps))
+        return atoms
+
+    def _usage(self, atoms: Atoms, rows: Rows) -> tuple[HostArray, HostArray, HostArray]:
+        """Return how often each atom is used, and its coefficient's variance and kurtosis."""
+        k, size = atoms.vectors.shape
+
+        def on_block(X: HostArray) -> HostArray:
+            codes = _denoising_codes(X, atoms, self.longest_code(size))
+            is_used = codes.values != 0
+            used, values = codes.supports[is_used], codes.values[is_used].astype(float)
+            return np.array([np.bincount(used, values**power, k) for power in range(5)], float)
+
+        share, mean, second, third, fourth = rows.total(on_block, _BLOCK) / rows.count
+        variances = np.maximum(second - mean**2, LEAST_LEVEL)
+        fourth += -4 * third * mean + 6 * second * mean**2 - 3 * mean**4
+        return (
+            np.maximum(share, 1 / rows.count),
+            variances,
+            np.maximum(fourth / variances**2, 1) - 3,
+        )
+
+    def _fields(
+        self, atoms: Atoms, scaled: _Scaled, data: Samples, columns: Columns, start: Any
+    ) -> dict[str, Any]:
+        """Return the fields of `Dictionary`, as the codes that `transform` gives show them."""
+        noise = self._coder(scaled).level([atoms.level], 0)
+        rows = scaled.rows if noise > atoms.level / 2 else Rows(scaled.few(len(atoms.vectors)))
+        activity, variances, kurtosis = self._usage(Atoms(atoms.vectors, noise), rows)
+        mixing, lengths = unit_columns(columns.extended(atoms.vectors).T)
+        variances = variances * (lengths * scaled.unit) ** 2
+        order, signs = arrangement(mixing, variances, start)
+        forward = whitening(columns.inner)[0]
+        white = unit_columns(forward.T @ atoms.vectors.T)[0]
+        return {
+            "mixing": mixing[:, order] * signs,
+            "variances": variances[order],
+            "kurtosis": kurtosis[order],
+            "activity": activity[order],
+            "noise": noise * scaled.unit**2 if self.noise is None else self.noise,
+            "kept": columns.kept,
+            "dimension": forward.shape[1],
+            "significance": significance_alone(white_rows(data, columns, forward), white)[order],
+            "count": data.count,
+        }
+
+    def _dictionary(self, fields: dict[str, Any], columns: Columns) -> Dictionary:
         mean = columns.mean - columns.extended(columns.mean[None, columns.kept])[0]
-        return Dictionary(**fields | {"noise": noise, "mean": mean}, activity=activity)
-
-    def refined(
-        self, data: Samples, columns: Columns, directions: Directions, run: Fitting
-    ) -> Directions:
-        rows = _kept_rows(data.rows, columns.kept)
-        atoms = unit_columns((directions.vectors.T @ directions.backward).T)[0].T
-        found, steps = _Atoms(atoms, _first_noise(columns), np.zeros(len(atoms))), 0
-        sample = Rows(rows.sample(_ROWS_AN_ATOM * len(atoms), run.rng))
-        for part in (sample, rows)[: 1 + (rows.count > sample.count)]:
-            moves = [math.inf]
-            while moves[-1] > self.tol and steps < self.max_iter:
-                before, found, steps = found, _alternate(part, found, columns), steps + 1
-                if part is sample and steps % _RESEED_EVERY == 0 and steps < _RESEED_UNTIL:
-                    found = _reseeded(found, sample.source, run)
-                moves.append(float(np.mean((found.atoms - before.atoms) ** 2) * atoms.shape[1]))
-                run.say(f"refining: the atoms moved by {moves[-1] ** 0.5:.2g}")
-                if len(moves) > 2 * _PLATEAU and min(moves[-_PLATEAU:]) > _PROGRESS * min(
-                    moves[:-_PLATEAU]
-                ):
-                    moves.append(0.0)
-        run.stages.append(Stage("alternation of codes and atoms", moves[-1] <= self.tol, steps))
-        return directions._replace(vectors=unit_columns((found.atoms @ directions.forward).T)[0])
+        return Dictionary(**fields | {"mean": mean}, most=self.longest_code(len(columns.kept)))
 
 
-def _noise_and_activity(
-    data: Samples, columns: Columns, atoms: HostArray, run: Fitting
-) -> tuple[float, HostArray]:
-    """Return the noise that some atoms leave, their own error included, and each one's use."""
-    size = _NOISE_ROWS + _NOISE_ROWS_AN_ATOM * len(atoms)
-    sample = Rows(_kept_rows(data.rows, columns.kept).sample(size, run.rng))
-    found = _Atoms(atoms, _first_noise(columns), np.zeros(len(atoms)))
-    for _ in range(_NOISE_STEPS):
-        before, found = found.noise, _alternate(sample, found, columns)._replace(atoms=atoms)
-        if abs(found.noise - before) < _NOISE_CHANGE * before:
-            break
-    return found.noise, np.maximum(found.usage, 1 / sample.count)
+def _denoising_codes(X: HostArray, atoms: Atoms, most: int | None, bounded: bool = True) -> Codes:
+    k, size = atoms.vectors.shape
+    enough = most_left(size) * atoms.level if bounded else math.inf
+    return sparse_codes(X, atoms.vectors, threshold_of(atoms.level, k), most, enough=enough)
+
+
+def _pass_sums(atoms: Atoms, coder: Coder, X: HostArray) -> tuple[Any, ...]:
+    codes = coder.codes(X, atoms)
+    cost, left = float(costs(X, codes, atoms).sum()), left_by_codes(codes, X.shape[1])
+    return *normal_equations(X, codes, atoms.vectors), cost, left
+
+
+def _varying(columns: Columns) -> Columns:
+    """Keep every column that is not constant. Coding does not mind dependent ones."""
+    return columns._replace(kept=np.union1d(columns.kept, from_variances(*columns[:2]).kept))
 
 
 def _kept_rows(rows: Rows, kept: HostArray) -> Rows:
     return rows.map(lambda block: to_host(take(block, kept)).astype(float, copy=False))
-
-
-def _first_noise(columns: Columns) -> float:
-    return _FIRST_NOISE * float(np.mean(np.diag(columns.inner))) + 1e-300
-
-
-def _threshold(noise: float, k: int) -> float:
-    """Return a little more than the best of k atoms gains on noise alone."""
-    return (2 * math.log(k) + 3) * noise
-
-
-def _alternate(rows: Rows, dictionary: _Atoms, columns: Columns) -> _Atoms:
-    """Code the rows, then refit the atoms by least squares and the noise by a median."""
-    atoms, noise, _ = dictionary
-    k, size = atoms.shape
-    threshold = _threshold(noise, len(atoms))
-    medians = np.r_[np.nan, chdtri(np.arange(1, size + 1), 0.5)]
-
-    def on_block(X: HostArray) -> tuple[HostArray, HostArray, HostArray, list[float]]:
-        codes = sparse_codes(X, atoms, threshold)
-        residual, counts = X - codes @ atoms, np.diff(codes.indptr)
-        levels = (np.einsum("ij,ij->i", residual, residual) / medians[size - counts])[
-            (counts > 0) & (counts < size)
-        ]
-        # A code of more than half the dimension is as likely wrong as right.
-        trusted = codes.T.multiply(counts <= max(size // 2, np.median(counts))).tocsr()
-        usage = np.bincount(codes.indices, minlength=k)
-        return (
-            (trusted @ codes).toarray(),
-            trusted @ residual,
-            usage,
-            [np.median(levels)] if len(levels) else [],
-        )
-
-    gram, pull, usage, levels = rows.total(on_block, _BLOCK)
-    moved = atoms + np.linalg.solve(gram + (_RIDGE * np.trace(gram) / k + 1e-300) * np.eye(k), pull)
-    floor = _LEAST_NOISE * _first_noise(columns) + 1e-300
-    return _Atoms(
-        unit_columns(moved.T)[0].T,
-        max(float(np.median(levels or [0.0])), floor),
-        usage / rows.count,
-    )
-
-
-def _reseeded(dictionary: _Atoms, X: HostArray, run: Fitting) -> _Atoms:
-    """Replace atoms that are hardly used, or repeat another, from the samples that code worst."""
-    atoms, noise, usage = dictionary
-    repeated = (np.triu(np.abs(atoms @ atoms.T), 1) > _REPEATED).any(axis=0)
-    idle = np.flatnonzero(repeated | (usage < _UNUSED * np.median(usage)))
-    if not len(idle) or len(idle) == len(atoms):
-        return dictionary
-    others = np.delete(atoms, idle, axis=0)
-    counts = np.diff(sparse_codes(X, others, _threshold(noise, len(atoms))).indptr)
-    # A sample that is mostly one missing atom is long, and still needs many of the others.
-    worst = np.argsort(-counts * np.linalg.norm(X, axis=1) ** 0.5)[
-        : _CANDIDATES_AN_ATOM * len(idle)
-    ]
-    atoms = atoms.copy()
-    atoms[idle] = unit_columns(X[run.rng.choice(worst, len(idle))].T + 1e-300)[0].T
-    return dictionary._replace(atoms=atoms)

@@ -13,6 +13,7 @@ from polyad.algebra.namespace import Array, HostArray, like, namespace, to_host
 from polyad.algebra.products import leading_eigenpairs, unit_columns
 from polyad.data.table import COUNTING_BLOCK
 from polyad.latent.selection import replication_rows
+from polyad.moments.base import block_rows
 from polyad.moments.hermite import cumulant_tensor, power_sums
 from polyad.runtime.blocks import Rows
 from polyad.solvers.base import Problem
@@ -104,6 +105,18 @@ class Directions(NamedTuple):
         gram = (self.vectors.T @ self.vectors) ** 4 + 1e-12 * np.eye(len(weights))
         errors = np.sqrt(_GAUSSIAN_VARIANCE / self.count * np.diag(np.linalg.inv(gram)))
         return np.asarray(np.abs(weights) / errors / by_chance(len(self.vectors)))
+
+
+def significance_alone(white: Rows, vectors: HostArray) -> HostArray:
+    """As `Directions.significance`, by the kurtosis along each unit vector, with no cumulant."""
+
+    def on_block(block: Array) -> HostArray:
+        squares = (block @ like(vectors, block)) ** 2
+        return to_host(namespace(block).vecdot(squares, squares, axis=-2)).astype(float)
+
+    kurtosis = white.total(on_block, block_rows(vectors.shape[1])) / white.count - 3
+    error = math.sqrt(_GAUSSIAN_VARIANCE / white.count)
+    return np.asarray(np.abs(kurtosis) / error / by_chance(len(vectors)))
 
 
 def sampling_error(white: Rows) -> float:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -41,14 +41,11 @@ _CHOICE_ROWS = 1_000_000
 class SourcesMethod(Method):
     """`tol` is the mean squared move of the directions."""
 
-    rough_start: ClassVar[bool] = False
-    """Whether a rough decomposition is a good enough start for `refined`."""
-
-    @abstractmethod
     def refined(
         self, data: Samples, columns: Columns, directions: Directions, run: Fitting
     ) -> Directions:
-        """Improve the directions on the data."""
+        """Improve the cumulant's directions on the data."""
+        return directions
 
     @abstractmethod
     def model(
@@ -79,7 +76,7 @@ class SourcesMethod(Method):
         return self
 
     def choose(self, data: Samples, run: Fitting) -> tuple[int, list[dict[str, Any]]]:
-        columns = data.columns()
+        columns = (data := without_outliers(data)).columns()
         white = white_rows(data, columns, whitening(columns.inner, FORMED)[0])
         return count_directions(white.sample(_CHOICE_ROWS, run.rng))
 
@@ -102,17 +99,15 @@ class SourcesMethod(Method):
             backward = forward.T @ columns.inner
         cumulant = DenseTensor(cumulant_tensor(sums.along(columns, forward)))
         blank = Directions(np.empty(0), cumulant, forward, backward, sums.count)
-        found = _decomposed(blank, columns, k, run, self.init, sharpen=True, rough=False)
+        found = _decomposed(blank, columns, k, run, self.init, searching=True)
         return run.fitted(self.model(found, _fields(found, columns, self.init), columns, None, run))
 
     def _fit(
-        self, data: Samples, columns: Columns, k: int, run: Fitting, start: Any, sharpen: bool
+        self, data: Samples, columns: Columns, k: int, run: Fitting, start: Any, searching: bool
     ) -> Fitted:
         run.say("summing the cumulant")
         blank = blank_directions(data, columns, *_white_frame(columns, k))[0]
-        found = _decomposed(
-            blank, columns, k, run, start, sharpen, self.refine and self.rough_start
-        )
+        found = _decomposed(blank, columns, k, run, start, searching)
         found = self.refined(data, columns, found, run) if self.refine else found
         return run.fitted(self.model(found, _fields(found, columns, start), columns, data, run))
 
@@ -153,8 +148,7 @@ def _decomposed(
     k: int,
     run: Fitting,
     start: Any,
-    sharpen: bool,
-    rough: bool,
+    searching: bool,
 ) -> Directions:
     tensor, begin = blank.cumulant, None
     if start is not None:
@@ -162,9 +156,9 @@ def _decomposed(
         begin = CP(np.ones(known.shape[1]), [known] * 4)
     if isinstance(tensor, DenseTensor):
         # Rank-1 updates sharpen rough directions, unless the directions are too crowded.
-        steps = int(sharpen and k <= 2 * tensor.shape[0])
+        steps = int(searching and k <= 2 * tensor.shape[0])
         begin = begin and climbed(tensor.data, begin.factors[0], steps)
-        cp = decompose_moment(tensor.data, k, run, symmetric=True, rough=rough, start=begin)
+        cp = decompose_moment(tensor.data, k, run, symmetric=True, rough=False, start=begin)
     else:
         inner = Run(run.rng)
         init = begin and greedy_terms(
