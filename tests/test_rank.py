@@ -31,6 +31,12 @@ def test_the_planted_rank_is_found(shape, rank, kind):
     assert choice.result.relative_error < max(kind.get("noise", 0), 1e-12)
 
 
+def test_many_like_terms_in_a_small_noisy_tensor_are_not_taken_for_noise():
+    tensor, _ = make_tensor((15, 10, 4), 8, noise=0.4, random_state=19)
+    choice = select_rank(tensor, random_state=0)
+    assert choice.rank == 8 and choice.table.bic.min() > 0
+
+
 def test_listed_ranks_make_the_table():
     tensor, _ = make_tensor((10, 10, 10), 3, noise=0.02, random_state=0)
     choice = select_rank(tensor, [5, 2, 3, 4], random_state=0)

@@ -69,7 +69,7 @@ def _by_drop(scan: RankScan) -> tuple[int | None, str]:
     if not (best := scan.best):
         return 0, "There is no structure: no rank fits better than noise would."
     if scan.drop(best) > CLEAR_DROP or best < scan.offered[0]:
-        return best, f"Rank {best}: it has the least BIC, and further terms fit only noise."
+        return best, f"Rank {best}: its terms stand out, and further terms fit only noise."
     for rank in reversed(scan.ranks):
         if (drop := scan.drop(rank)) > (_STEEP_FIRST_DROP if rank == 1 else _STEEP_DROP):
             reason = f"its last term explains {drop:.0f} times more than any further one"
@@ -211,13 +211,15 @@ def _by_replication(scan: RankScan, halves: _Halves) -> tuple[int, str]:
             f"Of the ranks at which two halves of {halves.name} find the same components, {rank} "
             "predicts held-out data best."
         )
-    most = max(halves.found.values())
-    if not (most or scan.is_listed):
+    first = halves.table.iloc[0]
+    # A term of noise explains far less of other samples than of its own.
+    is_noise = 2 * (1 - first.held_out**2) < 1 - first.relative_error**2
+    if is_noise and not (scan.is_listed or any(halves.found.values())):
         return 0, f"At no rank do two halves of {halves.name} have any component in common."
-    rank = halves.best_of(rank for rank, count in halves.found.items() if count == most)
+    rank = halves.best_of(halves.found)
     return rank, (
         f"At no rank do two halves of {halves.name} find the same components, so look for "
-        f"outliers with validate. At rank {rank} they have the most in common: {most}."
+        f"outliers with validate. Of the ranks that were split, {rank} predicts best."
     )
 
 

@@ -133,8 +133,13 @@ class RankScan:
 
     @property
     def best(self) -> int:
-        """The rank with the least criterion, 0 included."""
-        return min([0, *sorted(self.trials)], key=self.criterion)
+        """The rank with the least criterion, 0 included; or a higher one that noise follows.
+
+        The criterion prices each term dearly, and so misses many like terms in a small tensor.
+        """
+        least = min([0, *sorted(self.trials)], key=self.criterion)
+        last = max((rank for rank in self.trials if not self.is_noise(rank)), default=0)
+        return last if last > least and self.drop(last) > CLEAR_DROP else least
 
     @property
     def is_listed(self) -> bool:
