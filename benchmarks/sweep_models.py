@@ -152,6 +152,7 @@ def few_labels(trial):
     known = k * count(trial, "labels a class", 5, 30)
     given = np.where(np.arange(len(X)) < known, labels, -1)
     found = np.mean(any_mixture(trial, k).fit(X, labels=given).predict(X) == labels)
+    X = X / X.std(axis=0)  # the mixtures do not depend on the columns' units
     plain = NearestCentroid().fit(X[:known], labels[:known]).score(X, labels)
     trial.figures.append(f"{found:.2f} right, and the nearest centroid {plain:.2f}")
     trial.require(found > plain - 0.05, "the other rows did harm")

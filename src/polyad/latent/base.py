@@ -195,8 +195,6 @@ class Fitted:
         Standard errors by parameter, where a formula gives them.
     sample : Data or None
         Some of the data, in memory, for the refits that give error bars.
-    leaves_structure : bool
-        Whether more components would fit better, so that k could be chosen among them in many ways.
     needs_ties : bool
         Whether the fit might do better with components on the data's tied values.
     """
@@ -209,7 +207,6 @@ class Fitted:
     errors: dict[str, Any] | None = None
     sample: Data | None = None
     starts: tuple[int, int] = (1, 1)
-    leaves_structure: bool = False
     needs_ties: bool = False
 
     @property

@@ -4,9 +4,6 @@ from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
-import numpy as np
-
-from polyad.algebra.namespace import HostArray
 from polyad.data.answers import Form, People
 from polyad.data.covariates import (
     Variable,
@@ -15,12 +12,9 @@ from polyad.data.covariates import (
     design_matrix,
     learn_variables,
 )
-from polyad.data.table import check_weights
 from polyad.models.reading import read_labels
+from polyad.models.weights import read_weights
 from polyad.runtime.warnings import warn
-
-_WHOLE = 1e-6
-"""A count may be this far from a whole number, through rounding."""
 
 
 def read_form(features: list[Any], continuous: Any, fitted: list[int] | None) -> Form:
@@ -45,17 +39,6 @@ def _position(features: list[Any], column: Any) -> int:
     )
 
 
-def read_counts(sample_weight: Any, count: int, is_fit: bool) -> HostArray:
-    """Return how many people gave each row. A fit warns if they look like sampling weights."""
-    counts = check_weights(sample_weight, count)
-    if is_fit and np.abs(counts - np.round(counts)).max() > _WHOLE:
-        warn(
-            f"sample_weight counts people, here {counts.sum():,.0f} of them, but it is not whole "
-            "numbers. Give sampling weights as survey_weight (--survey-weight)."
-        )
-    return counts
-
-
 def read_people(
     model: Any,
     X: Any,
@@ -70,16 +53,8 @@ def read_people(
     given = {"sample_weight": sample_weight, "survey_weight": survey_weight, "labels": labels}
     for name, values in given.items():
         check_same_order(values, X, name)
-    if survey_weight is None:
-        weights = (
-            None if sample_weight is None else read_counts(sample_weight, count, known is None)
-        )
-    elif sample_weight is None:
-        weights = check_weights(survey_weight, count, "survey_weight")
-        weights /= weights.max()
-    else:
-        raise ValueError("give sample_weight for counts or survey_weight for people, not both")
-    people = People(weights, survey_weight is None, read_labels(model, labels, count))
+    weights, are_counts = read_weights(count, known is None, sample_weight, survey_weight)
+    people = People(weights, are_counts, read_labels(model, labels, count))
     if known is not None and bool(known) != (covariates is not None):
         raise ValueError(
             f"the model was fitted with the covariates {[variable.name for variable in known]}; "

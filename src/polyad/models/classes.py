@@ -17,11 +17,12 @@ from polyad.latent.mixture.class_method import ClassesMethod
 from polyad.latent.mixture.classes import Classes
 from polyad.latent.mixture.regression import Regression
 from polyad.models.base import checked_array, checked_probabilities
-from polyad.models.class_input import read_counts, read_form, read_people
+from polyad.models.class_input import read_form, read_people
 from polyad.models.class_tables import odds_ratio_table, outcome_table
 from polyad.models.mixture_base import WeightedMixtureModel
 from polyad.models.reading import read_cells
 from polyad.models.state import all_or_nothing, saved
+from polyad.models.weights import read_weights
 
 _OPTIONAL = ("means_", "variances_", "coefficients_")
 """The parameters that only a model with continuous items, or with covariates, has."""
@@ -54,7 +55,7 @@ class LatentClassModel(WeightedMixtureModel):
     weights_ : array of shape (k,)
         With covariates, the mean of the people's own shares.
     categories_ : list of arrays
-        Each categorical item's categories, sorted.
+        Each categorical item's categories: sorted, or in the order of an ordered category.
     probabilities_ : list of arrays of shape (k, categories of the item)
     means_, variances_ : arrays of shape (k, continuous items)
         If there are any, in the order of the columns.
@@ -345,7 +346,8 @@ class LatentClassModel(WeightedMixtureModel):
         if self._form.continuous:
             raise ValueError("partial_fit tallies categories, so it takes no continuous items")
         self._continuous = []
-        return tally_batch(cells, read_counts(sample_weight, cells.count, True))
+        counts = read_weights(cells.count, True, sample_weight)[0]
+        return tally_batch(cells, np.ones(cells.count) if counts is None else counts)
 
     def _method(self) -> ClassesMethod:
         return ClassesMethod(**self._options(), names=self._form.names, terms=self._terms)

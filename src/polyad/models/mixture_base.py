@@ -67,14 +67,16 @@ class MixtureModel(DensityMixin, LatentModel):  # type: ignore[misc]
 class WeightedMixtureModel(MixtureModel):
     """A mixture whose rows may each stand for several samples."""
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, survey_weight: Any = None
+    ) -> float:
         """Return the mean log-likelihood of a row."""
-        return self._criterion("score", X, sample_weight=sample_weight)
+        return self._criterion("score", X, sample_weight=sample_weight, survey_weight=survey_weight)
 
-    def bic(self, X: Any, *, sample_weight: Any = None) -> float:
+    def bic(self, X: Any, *, sample_weight: Any = None, survey_weight: Any = None) -> float:
         """Return the Bayesian information criterion. Lower is better."""
-        return self._criterion("bic", X, sample_weight=sample_weight)
+        return self._criterion("bic", X, sample_weight=sample_weight, survey_weight=survey_weight)
 
-    def aic(self, X: Any, *, sample_weight: Any = None) -> float:
+    def aic(self, X: Any, *, sample_weight: Any = None, survey_weight: Any = None) -> float:
         """Return Akaike's information criterion. Lower is better."""
-        return self._criterion("aic", X, sample_weight=sample_weight)
+        return self._criterion("aic", X, sample_weight=sample_weight, survey_weight=survey_weight)

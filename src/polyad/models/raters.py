@@ -53,7 +53,7 @@ class DawidSkene(LatentModel):
     weights_ : array of shape (k,)
         The share of the tasks that have each true label.
     classes_, workers_ : array
-        The labels and the workers, sorted.
+        The labels and the workers: sorted, or in the order of an ordered category.
     n_components_, n_samples_, n_iter_ : int
         `n_samples_` counts the tasks.
     converged_ : bool
@@ -98,8 +98,8 @@ class DawidSkene(LatentModel):
         Parameters
         ----------
         X : table
-            With the columns task, worker and label, or three columns in that order. A row
-            without a label is left out.
+            With the columns task, worker and label, under these or like names (`worker_id`,
+            `rater`), or else three columns in that order. A row without a label is left out.
         y : None
         labels : Series, dict or array, optional
             The true labels that are known: by task, or a column of `X` with gaps for the others.

@@ -11,7 +11,7 @@ from polyad.algebra.namespace import HostArray, to_host
 from polyad.data.documents import Corpus, sparse_counts
 from polyad.data.frames import as_pandas
 from polyad.data.samples import Samples, any_gaps
-from polyad.data.table import check_labels, check_weights
+from polyad.data.table import check_labels
 from polyad.moments.base import sample_rows
 from polyad.runtime.blocks import Rows, file_mapping, is_dask, rows_of, unmasked
 
@@ -39,7 +39,6 @@ def read_samples(
     X: Any,
     reset: bool,
     labels: Any = None,
-    sample_weight: Any = None,
     gaps: bool = False,
 ) -> Samples:
     """Return floating-point rows, wherever they are held. With `gaps`, NaN is a missing value."""
@@ -55,10 +54,8 @@ def read_samples(
                 model, X, reset=reset, dtype=[np.float64, np.float32], ensure_all_finite=finite
             )
         )
-    weights = None if sample_weight is None else check_weights(sample_weight, rows.count)
     return Samples(
         rows,
-        weights,
         labels=read_labels(model, labels, rows.count),
         has_gaps=gaps and any_gaps(rows),
     )

@@ -13,13 +13,13 @@ from scipy.special import chdtrc, ndtr
 from scipy.stats import ks_2samp
 
 from polyad.algebra.namespace import HostArray, to_host
-from polyad.data.answers import codes_of, one_hot
 from polyad.data.table import COUNTING_BLOCK
 from polyad.distributions.categorical import Symbols
 from polyad.distributions.poisson import Poissons
 from polyad.latent.base import Model
 from polyad.latent.markov.model import Chain
 from polyad.latent.markov.stays import decoded_stays, expected_stays
+from polyad.latent.mixture.class_fit import pair_misfits
 from polyad.latent.mixture.classes import Classes
 from polyad.latent.mixture.model import Mixture
 from polyad.latent.raters.model import Raters
@@ -203,28 +203,8 @@ def _covariance_errors(residuals: HostArray, weights: HostArray) -> tuple[HostAr
 
 def _bivariate_residuals(model: Classes, data: Any, levels: list[int]) -> Check:
     """Compare each two items' table with the one that their classes give, by Pearson's χ²."""
-    weights, chances = data.row_weights, np.hstack(model.emission.probabilities[: len(levels)])
-    weights = weights if data.are_counts else weights * weights.sum() / (weights @ weights)
-
-    def on_block(place: slice, codes: HostArray) -> HostArray:
-        indicators = one_hot(codes_of(codes, len(levels)), levels)
-        return np.asarray((indicators.T * weights[place]) @ indicators)
-
-    def by_item(matrix: HostArray) -> HostArray:
-        starts = np.cumsum([0, *levels[:-1]])
-        return np.add.reduceat(np.add.reduceat(matrix, starts, axis=0), starts, axis=1)
-
-    observed = data.rows.total_by_place(on_block, COUNTING_BLOCK // 4)
-    people = by_item(observed)
-    shares = (chances.T * model.weights) @ chances
-    expected = shares * np.repeat(np.repeat(people, levels, axis=0), levels, axis=1)
-    pairs = np.triu_indices(len(levels), 1)
-    # Half a count below, so that one person in a cell that is nearly empty decides nothing.
-    chi2 = by_item((observed - expected) ** 2 / np.maximum(expected, 0.5))[pairs]
-    free = np.maximum(np.subtract(levels, 1), 1)
-    df, smaller = np.outer(free, free)[pairs], np.minimum.outer(free, free)[pairs]
+    (chi2, df, effects), pairs = pair_misfits(model, data, levels), np.triu_indices(len(levels), 1)
     p_values = np.minimum(chdtrc(df, chi2) * len(df), 1)
-    effects = np.sqrt(chi2 / (people[pairs] * smaller + 1e-300))
     fails = (p_values < _LEVEL) & (effects > _MATTERS["bivariate residuals"])
     worst = int((chi2 / df * (fails if fails.any() else 1)).argmax())
     first, second = (model.names[items[worst]] for items in pairs)

@@ -17,7 +17,7 @@ from polyad.latent.base import Fitted, Fitting, enough_support
 from polyad.latent.certification import certify_model
 from polyad.latent.merging import collapsed_components
 from polyad.latent.mixture.class_errors import sandwich_errors
-from polyad.latent.mixture.class_fit import deviance, separation
+from polyad.latent.mixture.class_fit import deviance, explains_pairs, separation
 from polyad.latent.mixture.classes import ITEMS_THAT_COUNT, Classes
 from polyad.latent.mixture.em import EM
 from polyad.latent.mixture.method import STOPPED, MixtureMethod
@@ -123,7 +123,7 @@ class ClassesMethod(MixtureMethod):
         most = int(np.clip(_STARTS_BUDGET / work, _FEWEST_STARTS, _MOST_STARTS))
         if restarts:
             most = 2 * _RANDOM_STARTS if self.is_trial else max(most, _RANDOM_STARTS)
-        elif self.is_trial or not fitted.leaves_structure:
+        elif self.is_trial or k == 1 or not self.refine or explains_pairs(fitted.model, data):
             most = 0
         if self.refine and (most or data.n_covariates) and fitted.last_stage.name != STOPPED:
             fitted = self._with_restarts(fitted, data, most, run)

@@ -12,8 +12,10 @@ from polyad.distributions.base import mean_features, shares, statistics
 from polyad.latent.mixture.em import EM
 from polyad.latent.mixture.starts import labelled_sums, nearest_sums
 
-_STEPS = 10, 3, 0
-"""The steps from the labelled rows' start at which EM may be stopped, in order of preference."""
+_STEPS = 0, 0, 3, 10
+"""The steps at which EM may be stopped: at either of two starts, or on its way from the second."""
+_WITHIN = 0.5
+"""The share of the data's variance that a class is taken to have, before any is estimated."""
 _FOLDS = 5
 _JUDGED = 2000
 """The most labelled rows that judge a fit."""
@@ -31,39 +33,59 @@ class Labelled:
         table = self.known.joined(small.table)
         self.em = EM(whole.family.on(table.rows, table.weights), table, whole.place)
 
+    def start(self, held: HostArray | bool = False) -> tuple[EM, HostArray, HostArray]:
+        """Return EM without the `held` labels, and two mixtures of the others' centroids.
+
+        The first has one spread for all. In the second each centroid takes the rows nearest it.
+        """
+        family, labels = self.em.family, np.full(self.em.table.rows.count, -1)
+        labels[: len(self.labels)] = np.where(held, -1, self.labels)
+        centroids, even = (
+            mean_features(labelled_sums(self.em, labels, self.k)),
+            np.full(self.k, 1 / self.k),
+        )
+        sums = nearest_sums(self.em, statistics(even, centroids))
+        width, average = self.known.rows.source.shape[1], self.em.average[:, 1:]
+        spread = _WITHIN * (average - family.features(average[:, :width]))
+        alone = statistics(even, family.features(centroids[:, :width]) + spread)
+        return self.em.on(labels=labels), alone, sums / sums[:, 0].sum()
+
     def contradict(self, stats: HostArray) -> bool:
-        """Whether a mixture gets clearly more labels wrong than its own posteriors expect."""
-        posteriors = self._posteriors(stats)
-        wrong = np.sum(posteriors.argmax(axis=0) != self.labels)
-        expected = np.sum(1 - posteriors.max(axis=0))
-        return bool(wrong > expected + 2 * np.sqrt(expected) + 0.5)
+        """Whether a mixture gets clearly more labels wrong than it expects, or than centroids."""
+        wrong, expected = self._wrong(stats), np.sum(1 - self._posteriors(stats).max(axis=0))
+        if not wrong.any() or wrong.sum() > expected + 2 * np.sqrt(expected) + 0.5:
+            return bool(wrong.any())
+        by_centroids = np.any(
+            [self._wrong(self.start(held)[2]) & held for held in self._folds()], 0
+        )
+        return bool(wrong.sum() - by_centroids.sum() > np.sqrt(np.sum(wrong != by_centroids)))
 
     def best(self, likeliest: HostArray, max_iter: int, tol: float) -> tuple[HostArray, int | None]:
-        """Return the fit that gets most held-out labels right, and its steps if it was stopped."""
-        errors = np.zeros(1 + len(_STEPS))
-        is_alone = np.bincount(self.labels)[self.labels] == 1
-        for fold in range(_FOLDS):
-            held = (np.arange(len(self.labels)) % _FOLDS == fold) & ~is_alone
-            errors += [self._wrong(stats)[held].sum() for stats in self._path(held, max_iter, tol)]
-        path = self._path(np.zeros(len(self.labels), dtype=bool), max_iter, tol)
-        wrong = np.array([self._wrong(stats) for stats in path])
-        errors += wrong[:, is_alone].sum(axis=1)
-        if self._wrong(likeliest).sum() < errors.min():
-            return likeliest, None
-        best = np.lexsort((wrong.sum(axis=1), errors))[0]
-        return path[best], (None, *_STEPS)[best]
+        """Return the fit that gets the most labels right, and its steps if it was stopped.
 
-    def _path(self, held: HostArray, max_iter: int, tol: float) -> list[HostArray]:
-        """Return where EM ends, and is after `_STEPS`, from the nearest centroids' classes."""
-        labels = np.full(self.em.table.rows.count, -1)
-        labels[: len(held)] = np.where(held, -1, self.labels)
-        em, sums = self.em.on(labels=labels), labelled_sums(self.em, labels, self.k)
-        start = nearest_sums(em, statistics(np.full(self.k, 1 / self.k), mean_features(sums)))
-        path, done = [start / start[:, 0].sum()], 0
-        for steps in (*_STEPS[-2::-1], max_iter):
+        Held-out labels alone are too few to tell, so those of the fit itself count as much.
+        """
+        path = self._path(False, max_iter, tol)
+        errors = np.array([self._wrong(stats).sum() for stats in path])
+        for held in self._folds():
+            errors += [self._wrong(stats)[held].sum() for stats in self._path(held, max_iter, tol)]
+        if 2 * self._wrong(likeliest).sum() < errors.min():
+            return likeliest, None
+        best = errors.argmin()
+        return path[best], (*_STEPS, None)[best]
+
+    def _folds(self) -> list[HostArray]:
+        """Flag the rows that each fold holds out. A class's only label is never among them."""
+        fold, has_others = np.arange(len(self.labels)) % _FOLDS, np.bincount(self.labels) > 1
+        return [(fold == number) & has_others[self.labels] for number in range(_FOLDS)]
+
+    def _path(self, held: HostArray | bool, max_iter: int, tol: float) -> list[HostArray]:
+        """Return where EM is after each of `_STEPS` from `start`, and where it ends."""
+        (em, *path), done = self.start(held), 0
+        for steps in (*_STEPS[2:], max_iter):
             path.append(em.climb(path[-1][None], max(steps - done, 1), tol).states[0])
             done = steps
-        return path[::-1]
+        return path
 
     def _wrong(self, stats: HostArray) -> HostArray:
         return np.asarray(self._posteriors(stats).argmax(axis=0) != self.labels)

@@ -98,7 +98,7 @@ class MixtureMethod(Method):
         stats = self.ordered(family, self._maximum_with_worst_rows(em, small, best, run), None)
         fitted = self.fitted(family, stats, data, run)
         rivals = [self._like(fitted.model, family, other) for other in search.others(_RIVALS)]
-        return replace(fitted, rivals=tuple(rivals), leaves_structure=search.leaves_structure)
+        return replace(fitted, rivals=tuple(rivals))
 
     def refit(self, data: Table, start: Mixture, run: Fitting) -> Fitted:
         family = self.family(data, start.n_components, start.emission)
@@ -160,9 +160,9 @@ class MixtureMethod(Method):
         """Fit all rows from what was `found` without labels, and from the `known` rows' sums."""
         if not known[:, 0].all():
             return self.fitted(em.family, self._maximum(em, [found], run), data, run)
-        # The best fit without labels may join two of them.
-        stats = self._maximum(em, [found, broadened(small, known)], run)
         labelled, steps = Labelled(em, small, len(known), run.rng), None
+        # The best fit without labels may join two of them.
+        stats = self._maximum(em, [found, labelled.start()[2]], run)
         if labelled.contradict(stats):
             with serial_blas(em.is_threaded):
                 stats, steps = labelled.best(stats, self.max_iter, self.tol)

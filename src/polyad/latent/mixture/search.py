@@ -74,14 +74,6 @@ class MixtureSearch:
         """The best optimum so far."""
         return max(self.found, key=lambda candidate: candidate.score)
 
-    @property
-    def leaves_structure(self) -> bool:
-        """Whether more components gained more than on noise. If not, no optimum is much better."""
-        wide = [
-            found.score + found.extra_gain for found in self.found if found.extra_gain < math.inf
-        ]
-        return self.k > 1 and self._is_more_than_noise(max(wide) - self.best.score)
-
     def from_start(self, start: HostArray | None, races: bool = True) -> HostArray:
         """Return the best statistics found from a start with any number of components."""
         start = self._grown(start, self.width)
@@ -145,14 +137,11 @@ class MixtureSearch:
 
         A poor optimum misses a component, and so has another that is tiny or lies on its neighbour.
         """
-        if self._is_more_than_noise(found.extra_gain):
+        if found.extra_gain > 2 * self.noise * (self.width - self.k):
             return False
         separate = divergences(self.em.family, found.stats).min() > _SEPARATE
         collapsed = self.em.family.collapsed(found.stats).any()
         return bool(separate and not collapsed and not self._has_idle(found.stats))
-
-    def _is_more_than_noise(self, extra_gain: float) -> bool:
-        return bool(extra_gain > 2 * self.noise * (self.width - self.k))
 
     def _has_idle(self, stats: HostArray) -> bool:
         """Whether another component could absorb one at little cost."""
