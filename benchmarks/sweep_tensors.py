@@ -194,15 +194,17 @@ def noisy_fit(trial, truth, clean, rank, **options):
     seen, sizes = observed(trial, clean.shape), deviations(trial, clean)
     unit, level = trial.choose("unit", 1, 1, 1e-12, 1e15), trial.number("noise", 1e-5, 0.7)
     values = clean + level * noise_like(trial.rng, clean) * (1 if sizes is None else sizes)
+    if level > 1e-3 and trial.choose("bits", 64, 64, 32) == 32:
+        values = values.astype(np.complex64 if np.iscomplexobj(values) else np.float32)
     weights = None if sizes is None else (unit * level * sizes) ** -2.0
     tensor = as_given(trial, unit * values, seen, options)
     result = fit(trial, tensor, rank, truth, weights=weights, **options)
-    counted = seen * (1 if sizes is None else sizes**-2.0)
+    counted = seen * (1.0 if sizes is None else sizes**-2.0)
     model = full(*result.cp) / unit
     trial.compare(squares(values, model, counted), squares(values, clean, counted))
     error = math.sqrt(squares(values, model, seen) / squares(values, 0, seen))
     trial.require(
-        math.isclose(result.relative_error, error, rel_tol=1e-3), "its error is misstated"
+        math.isclose(result.relative_error, error, rel_tol=1e-2), "its error is misstated"
     )
     return result
 
@@ -415,7 +417,10 @@ def prepared(trial):
 @family
 def trust(trial):
     """Plain components replicate, and a spare one does not."""
-    shape = (trial.size(30, 200), *trial.shape(least=6, most=25, orders=(2, 2, 3)))
+    shape = trial.settings["shape"] = (
+        trial.size(30, 200),
+        *trial.shape(least=6, most=25, orders=(2, 2, 3)),
+    )
     rank, spare = trial.rank(shape, 4, share=0.2), trial.choose("spare", 0, 1)
     kind = trial.choose("kind", "signed", "positive", "complex")
     truth, clean = plant(trial, shape, rank, [kind] * len(shape), spreads=(1, 3))
@@ -443,6 +448,8 @@ def rank(trial):
     options = some_samples(trial) | {"weights": None if sizes is None else sd**-2.0}
     tensor = as_given(trial, clean + sd * noise_like(trial.rng, clean), seen, options)
     options["nonnegative"] = kind == "positive"
+    if kind != "complex":
+        options["loss"] = trial.choose("loss", "gaussian", "gaussian", "gaussian", "huber")
     if trial.choose("listed", False, True):
         ranks = range(max(planted - trial.choose("below", 0, 1, 2), 1), planted + 3)
         found = polyad.select_rank(tensor, ranks, random_state=trial.seed, **options).rank
