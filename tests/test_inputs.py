@@ -216,7 +216,7 @@ def test_a_huge_sparse_tensor_takes_memory_by_its_nonzeros():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 3 * 8 * 4 * 3 * 10**5
-    assert np.isin(result.cp.weights.round(8), tensor.data.round(8)).all()
+    assert np.abs(result.cp.weights[:, None] - tensor.data).min(axis=1).max() < 1e-7
     assert result.cp.weights.min() > np.median(tensor.data)
 
 
