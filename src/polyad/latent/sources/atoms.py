@@ -174,12 +174,10 @@ class Learner:
         for number in range(_ROUNDS):
             self.run.say(f"learning the atoms: round {number + 1}")
             more = self._grown(atoms, k + spare, share)
-            savings = self._savings(more)
-            other = self._trained(_pruned(more, savings, k), share)
+            other = self._trained(_pruned(more, self._savings(more), k), share)
             gain = self._gain(atoms, other)
             atoms, failures = other if gain > 0 else atoms, (failures + 1) * (gain * k < _AN_ATOM)
-            all_needed = self._needed(more, savings) > k + max(spare / 2, 2 * _FEWEST_SPARE)
-            if gain < _SMALL_GAIN and (all_needed or self._is_textured(atoms)):
+            if gain < _SMALL_GAIN and self._is_textured(atoms):
                 return atoms, True
             if failures == _PATIENCE:
                 break

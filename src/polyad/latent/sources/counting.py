@@ -25,7 +25,7 @@ from polyad.tensors.dense import DenseTensor
 _ROWS = 1_000_000
 _FIRST_SIZE = 32
 """Wider data is searched in its leading directions, and in twice as many if all hold sources."""
-_STEPS, _TOLERANCE = 40, 1e-5
+_STEPS, _TOLERANCE = 12, 1e-4
 _CLEAR = 1.75
 """Noise into which a loud source leaks looks up to this much less Gaussian than pure noise."""
 

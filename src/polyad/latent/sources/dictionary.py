@@ -226,10 +226,8 @@ class DictionaryMethod(SourcesMethod):
             move = float(np.sum((atoms.vectors - before.vectors) ** 2) / len(step))
             run.say(f"refining: the atoms moved by {move**0.5:.2g}")
             gain = np.vdot(step, pull) / (cost + 1e-300)
-            steps, converged = (
-                steps + 1,
-                min(move, gain**2) < self.tol and atoms.level > before.level / 2,
-            )
+            is_flat = gain**2 < self.tol and atoms.level > before.level / 2
+            steps, converged = steps + 1, move < self.tol or bool(is_flat)
         run.stages.append(Stage("alternation of codes and atoms", converged, steps))
         return atoms
 

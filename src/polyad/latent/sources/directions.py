@@ -41,6 +41,8 @@ class Directions(NamedTuple):
     ----------
     on_lines : bool
         Whether loud samples lie along the vectors, which identifies them by itself.
+    given : array of shape (m, k) or None
+        In a refit, the directions whose optimum is to be kept.
     correlated : bool
         Whether the sources are correlated, beyond what noise could explain.
     evidence : array of shape (k,) or None
@@ -53,6 +55,7 @@ class Directions(NamedTuple):
     backward: HostArray
     count: float  # type: ignore[assignment]
     on_lines: bool = False
+    given: HostArray | None = None
     correlated: bool = False
     evidence: HostArray | None = None
 
@@ -168,13 +171,20 @@ def count_directions(white: Array) -> tuple[int, list[dict[str, Any]]]:
 
 
 def arrangement(
-    mixing: HostArray, variances: HostArray, rough: HostArray | None
+    mixing: HostArray,
+    variances: HostArray,
+    rough: HostArray | None,
+    forward: HostArray | None = None,
 ) -> tuple[HostArray, HostArray]:
-    """Return an order and signs for `(d, k)` columns: by falling variance, or as `rough` rows."""
+    """Return an order and signs for `(d, k)` columns: by falling variance, or as `rough` rows.
+
+    They are compared after the map `forward`, since sensors that see much the same make all alike.
+    """
     if rough is None:
         order = np.argsort(-variances, kind="stable")
         return order, column_signs(mixing[:, order])
-    cosines = unit_columns(rough.T)[0].T @ mixing
+    forward = np.eye(len(mixing)) if forward is None else forward
+    cosines = unit_columns((rough @ forward).T)[0].T @ unit_columns(forward.T @ mixing)[0]
     rows, order = linear_sum_assignment(np.nan_to_num(np.abs(cosines)), maximize=True)
     given = cosines[rows, order]
     return order, np.where(np.isnan(given), column_signs(mixing[:, order]), np.copysign(1, given))

@@ -17,7 +17,7 @@ from scipy.special import logsumexp, softmax
 from polyad.algebra.namespace import HostArray, to_host
 from polyad.algebra.products import unit_columns
 from polyad.latent.base import Fitting, Stage
-from polyad.latent.sources.directions import Directions, sampling_error
+from polyad.latent.sources.directions import Directions, by_chance, sampling_error
 from polyad.runtime.blocks import Rows
 from polyad.runtime.threads import serial_blas
 
@@ -60,7 +60,8 @@ def along_lines(
     if (units := _loud_units(sources, white, run)) is None:
         return sources
     # The cumulant's directions may be anywhere: that of two sensors does not fix three sources.
-    given = Lines(sources.vectors, np.full(k, _FIRST_WIDTH), np.full(k, 1 / (k + 1)))
+    start = sources.vectors if sources.given is None else sources.given
+    given = Lines(start, np.full(k, _FIRST_WIDTH), np.full(k, 1 / (k + 1)))
     fits = [_settled(given, units, max_iter, tol)]
     if not _are_sources(fits[0][0], units):
         grown = next(islice(_growing(units, run), k - 1, None), None)
@@ -69,7 +70,8 @@ def along_lines(
         return sources
     # Lines have a small bias. So they may differ from the cumulant only by what its sampling error
     # allows, and the estimate still converges as the data grows.
-    moved = sources._replace(vectors=fits[0][0].directions, on_lines=True)
+    evidence = np.sqrt(fits[0][0].shares * white.count) / by_chance(len(start))
+    moved = sources._replace(vectors=fits[0][0].directions, on_lines=True, evidence=evidence)
     if moved.misfit() > math.hypot(sources.misfit(), 2 * sampling_error(white)):
         return sources
     run.stages.append(fits[0][1])

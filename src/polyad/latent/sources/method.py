@@ -165,14 +165,16 @@ def _decomposed(
             Problem(tensor, k, True), inner, placed_like(begin, tensor.prototype)
         )
         cp = on_host(logged(solve(Rank1(), Problem(tensor, k, True, init=init), inner), run))
-    return blank._replace(vectors=cp.factors[0])
+    return blank._replace(vectors=cp.factors[0], given=None if searching else known)
 
 
 def _fields(found: Directions, columns: Columns, start: Any) -> dict[str, Any]:
     """Return the fields of `Sources`: by falling variance, or in the order of `start`."""
     weights, (variances, noise) = found.weights(), found.variances()
     mixing, lengths = unit_columns(columns.extended(found.vectors.T @ found.backward).T)
-    order, signs = arrangement(mixing, variances * lengths**2, start)
+    order, signs = arrangement(
+        mixing, variances * lengths**2, start, columns.padded(found.forward.T).T
+    )
     return {
         "mixing": mixing[:, order] * signs,
         "variances": (variances * lengths**2)[order],

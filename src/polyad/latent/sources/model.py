@@ -1,6 +1,5 @@
 """Samples that are sums of k fixed directions, with independent coefficients."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -67,7 +66,7 @@ class Sources(Model):
 
     @property
     def strengths(self) -> HostArray:
-        return self.significance / math.sqrt(self.count)  # steadier than a kurtosis
+        return np.asarray(np.log1p(self.significance))  # a kurtosis of heavy tails is not steady
 
     @property
     def rests_on_cumulant(self) -> bool:

@@ -9,8 +9,10 @@ from scipy.special import chdtri
 from polyad.algebra.namespace import HostArray
 from polyad.latent.sources.pursuit import Codes
 
-_QUIET_SHARE, _FEWEST_QUIET = 0.04, 200
-_EXCEEDED = 0.03
+_QUIET_SHARE, _FEWEST_QUIET = 0.04, 300
+_WEAK_PART = 8
+"""The noise is measured in one of this many parts of the directions."""
+_EXCEEDED = 0.2
 """How often noise alone has more energy than a code may leave."""
 _EMPTY = 1e-9
 """A direction with this share of the largest variance was removed, as by taking off row means."""
@@ -53,9 +55,8 @@ def in_quiet_rows(X: HostArray) -> float:
     X = X.astype(float)
     values, vectors = np.linalg.eigh(X[::2].T @ X[::2])
     squares = (X[1::2] @ vectors[:, values > _EMPTY * values[-1]]) ** 2
-    if (weak := -(-squares.shape[1] // 4)) == squares.shape[1] or len(squares) < max(
-        _FEWEST_QUIET, X.shape[1]
-    ):
+    weak = math.ceil(squares.shape[1] / _WEAK_PART)
+    if weak == squares.shape[1] or len(squares) < max(_FEWEST_QUIET, X.shape[1]):
         return math.inf
     count = max(round(_QUIET_SHARE * len(squares)), _FEWEST_QUIET)
     quiet = np.argsort(squares[:, weak:].sum(axis=1))[:count]

@@ -51,7 +51,9 @@ def without_surplus(
     size, k = found.vectors.shape
     if size > FORMED:
         return found
-    square = found._replace(vectors=_orthogonal_fit(found, np.eye(size), np.eye(size))[0])
+    square = found._replace(
+        vectors=_orthogonal_fit(found, np.eye(size), np.eye(size))[0], given=None
+    )
     strengths = np.sort(square.significance(square.weights()))
     is_partly_noise = np.any((strengths[:-1] < _NOISE) & (strengths[1:] > _GAP * _NOISE))
     left = square.misfit_of_pairs(found.cumulant)
@@ -68,7 +70,7 @@ def without_surplus(
 
 def by_scores(found: Directions, rows: Rows, max_iter: int, tol: float, run: Fitting) -> Refined:
     """Solve the score equations under noise or, where the sources are correlated, without."""
-    start = _start(found)
+    start = _start(found) if found.given is None else found.given
     refined = solve_scores(rows, start, found.forward.T @ found.forward, max_iter, tol, run)
     if refined.scores.exceeds_noise(rows.count):
         # Taking that correlation for noise would bend the directions to increase it.
