@@ -17,19 +17,23 @@ from polyad.models.state import saved
 class OvercompleteICA(SourceModel):
     """Independent sources of either sign of kurtosis: fewer than, as many as or more than sensors.
 
+    The sensors may have Gaussian noise of any covariance. A few rows that are far louder than all
+    others, such as clicks, are left out of `fit`.
+
     Parameters
     ----------
     n_components : int or "auto"
-        "auto" counts the directions of the cumulant that two halves of the data agree on.
+        "auto" counts the unmixed signals that are not Gaussian. It takes more only if they predict
+        a held-out cumulant better, or if loud samples lie along that many lines.
     unmixing : {"linear", "sparse"}
         With more sources than sensors they are no function of the data. `transform` then gives
         the best linear estimate (MMSE), or the most probable one for Laplace sources (MAP).
     init : array of shape (d, n_components), optional
         A rough `mixing_`. Component j is then the one that starts at column j.
     refine : bool
-        Whether to maximise the likelihood afterwards, which exists for no more sources than
-        sensors. It assumes no noise; the cumulant alone is blind to Gaussian noise. More sources
-        are refined only where they are so sparse that loud samples lie along their directions.
+        Whether to improve on the cumulant afterwards. No more sources than sensors are refined by
+        their score functions, unless the cumulant's estimate is the surer one. More sources are
+        refined only where they are so sparse that loud samples lie along their directions.
     max_iter, tol : int, float
         The most passes of that refinement, and the mean squared move that ends it.
     random_state : None, int or numpy.random.Generator
@@ -82,7 +86,11 @@ class OvercompleteICA(SourceModel):
         self.random_state, self.progress = random_state, progress
 
     def transform(self, X: Any) -> Array:
-        """Return the `(n, k)` sources, by the estimate that `unmixing` names where k > d."""
+        """Return the `(n, k)` sources, by the estimate that `unmixing` names where k > d.
+
+        Where undoing the mixing would amplify noise, the linear estimate is that of least mean
+        squared error. `inverse_transform` of it then gives the data less some of that noise.
+        """
         return self._current().transform(self._data(X).rows)
 
     @property

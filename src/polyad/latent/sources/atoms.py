@@ -148,6 +148,7 @@ class Learner:
             atoms, k = more, 2 * k
         if not self._is_textured(atoms):
             tried += self._shrinking(self._trained(atoms, _FINE))
+            tried += self._climbing(tried[-1], min(len(atoms.vectors), most))
             atoms = tried[-1]
         return len(atoms.vectors), self._table(tried)
 
@@ -195,8 +196,7 @@ class Learner:
             self.run.say(f"trying fewer than {k} atoms")
             savings, step = self._savings(atoms), max(min(step, k // 3), 1)
             other = self._trained(_pruned(atoms, savings, k - step), _FINE)
-            allowed = _SURPLUS / k + _SMALL_GAIN * math.log2(k / (k - step))
-            allowed += step * math.log(len(self.X)) / len(self.X)  # what the BIC charges
+            allowed = self._price(k - step, k)
             is_free = self._gain(atoms, other) > -allowed
             if not is_free and (step == 1 or self._needed(atoms, savings) <= k - step):
                 other = self.learn(other.vectors, k - step)  # the wrong atom may have gone
@@ -205,6 +205,20 @@ class Learner:
                 yield (atoms := other)
             elif (step := step // 2) == 0:
                 return
+
+    def _climbing(self, atoms: Atoms, most: int) -> Iterator[Atoms]:
+        """Yield one atom more while that pays. Atoms that were never found look like no loss."""
+        while (k := len(atoms.vectors)) < most:
+            more = self._exchanged(self._grown(atoms, k + 1, _FINE), _FINE)[0]
+            same = self._trained(_pruned(more, self._savings(more), k), _FINE)
+            if self._gain(same, more) < self._price(k, k + 1):
+                return
+            yield (atoms := more)
+
+    def _price(self, fewer: int, more: int) -> float:
+        """Return the share of the cost that more atoms must save. The last term is the BIC's."""
+        bic = (more - fewer) * math.log(len(self.X)) / len(self.X)
+        return _SURPLUS / more + _SMALL_GAIN * math.log2(more / fewer) + bic
 
     def _has_no_surplus(self, atoms: Atoms) -> bool:
         enough = (1 - _SPARE) * len(atoms.vectors)
@@ -264,12 +278,22 @@ class Learner:
         return np.bincount(banned, rises * weights[rows], len(atoms.vectors)).astype(float)
 
     def _grown(self, atoms: Atoms, k: int, share: float) -> Atoms:
-        """Add rows that are costly to code as new atoms, and train all."""
-        X, rng = self._batch(k)[0], self.run.rng
+        """Add atoms and train all.
+
+        A missing atom shows in costly rows, in quiet ones that need several atoms, or in residuals.
+        """
+        X, rng, count = self._batch(k)[0], self.run.rng, k - len(atoms.vectors)
         odds = np.ones(len(X))
         if len(atoms.vectors):
-            odds = costs(X, self.coder.codes(X, atoms), atoms).astype(float) ** 2 + 1e-100
-        picked = rng.choice(len(X), k - len(atoms.vectors), replace=False, p=odds / odds.sum())
+            codes = self.coder.codes(X, atoms)
+            cost = costs(X, codes, atoms)
+            kinds = np.array(
+                [cost, (codes.counts > 1) * cost / (np.vecdot(X, X) + 1e-30), codes.left], float
+            )
+            kinds = kinds**2 + 1e-100
+            odds = np.ravel(kinds / kinds.sum(axis=1, keepdims=True))
+            X = np.vstack([X, X, X - codes.dense(len(atoms.vectors)) @ atoms.vectors])
+        picked = rng.choice(len(X), count, replace=False, p=odds / odds.sum())
         # The jitter parts rows that were drawn twice.
         new = unit_rows(X[picked]) + 1e-3 * rng.standard_normal((len(picked), X.shape[1]))
         return self._trained(

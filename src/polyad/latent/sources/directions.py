@@ -82,7 +82,7 @@ class Directions(NamedTuple):
         factors = [vectors[:, i], vectors[:, i], vectors[:, j], vectors[:, j]]
         own, theirs = (to_host(tensor.evaluate(factors)) for tensor in (self.cumulant, other))
         weights = np.linalg.solve(gram + 1e-10 * np.eye(len(gram)), own)
-        return math.sqrt(max(other.norm**2 - weights @ (2 * theirs - gram @ weights), 0))
+        return math.sqrt(max((other.norm or 0.0) ** 2 - weights @ (2 * theirs - gram @ weights), 0))
 
     def variances(self) -> tuple[HostArray, float]:
         """Return each source's variance along its direction, and the noise's before whitening.

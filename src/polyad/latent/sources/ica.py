@@ -1,20 +1,22 @@
 """Independent component analysis with any number of sources."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import gammaln
 
+from polyad.algebra.cp import CP
+from polyad.algebra.monomials import monomial_count
 from polyad.algebra.namespace import Array, HostArray, like, namespace
 from polyad.algebra.products import unit_columns
 from polyad.data.columns import Columns, standardized, whitening
 from polyad.data.samples import Samples
-from polyad.latent.base import Fitting
+from polyad.latent.base import Fitted, Fitting
 from polyad.latent.sources.counting import count_sources
 from polyad.latent.sources.directions import Directions, hides_noise
-from polyad.latent.sources.lines import along_lines
+from polyad.latent.sources.lines import along_lines, keeping_lines
 from polyad.latent.sources.method import SourcesMethod, white_rows
 from polyad.latent.sources.model import Sources
 from polyad.latent.sources.outliers import without_outliers
@@ -22,8 +24,8 @@ from polyad.latent.sources.square import refine_square, without_surplus
 from polyad.runtime.blocks import Rows
 
 _EXPLAINED, _UNSTABLE = 0.85, 0.3
-"""Sources that give less of a direction's variance than the first leave noise, or are correlated.
-Below the second, the directions crowd, and an exact solution is unstable."""
+"""Sources that give less of a direction's variance than the first leave noise, or have errors in
+their fitted variances. Below the second, an exact solution is unstable whatever the cause."""
 _REWEIGHTINGS, _LEAST_WEIGHT = 25, 1e-6
 _UNIFORM, _COIN, _HEAVIEST = -1.2, -2.0, 1e3
 """The excess kurtosis of those two laws, and the most that is drawn."""
@@ -79,6 +81,14 @@ class IndependentSources(Sources):
     def rests_on_cumulant(self) -> bool:
         return not self.on_lines
 
+    def moment(self) -> CP:
+        cp, order = super().moment(), 4
+        size, k = cp.factors[0].shape
+        # Lines show in moments of every order, so take the first that has enough entries.
+        while self.on_lines and size > 1 and k * size > monomial_count(size, order):
+            order += 2
+        return CP(cp.weights, [cp.factors[0]] * order)
+
     def theorem(self) -> str | None:
         if not self.on_lines:
             return None
@@ -100,9 +110,15 @@ class IndependentSources(Sources):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ICAMethod(SourcesMethod):
-    """`sparse` is passed on to the model."""
+    """`sparse` is passed on to the model. `on_lines` is set for a refit of a model that is."""
 
     sparse: bool = False
+    on_lines: bool = False
+
+    def refit(self, data: Samples, start: Sources, run: Fitting) -> Fitted:
+        return SourcesMethod.refit(
+            replace(self, on_lines=not start.rests_on_cumulant), data, start, run
+        )
 
     def choose(self, data: Samples, run: Fitting) -> tuple[int, list[dict[str, Any]]]:
         return count_sources(without_outliers(data), run)
@@ -125,6 +141,8 @@ class ICAMethod(SourcesMethod):
         if size == 1:
             return directions
         rows = white_rows(data, columns, directions.forward)
+        if self.on_lines:
+            return keeping_lines(directions, rows, self.max_iter, self.tol, run)
         if k > size:
             lined = along_lines(directions, rows, self.max_iter, self.tol, run)
             if lined.on_lines:
@@ -144,7 +162,7 @@ def _is_noisy(found: Directions) -> bool:
     if found.correlated or values[-1] ** 2 > _EXPLAINED - chance:
         return False
     amplified = noise * np.linalg.norm(found.forward @ left / values.clip(1e-9), 2) ** 2
-    return bool(values[-1] ** 2 < _UNSTABLE or amplified > 1 - _EXPLAINED)
+    return bool(k <= size or values[-1] ** 2 < _UNSTABLE or amplified > 1 - _EXPLAINED)
 
 
 def _least_l1(block: Array, sources: Array, mixing: Array, noise: Array) -> Array:

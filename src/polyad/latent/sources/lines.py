@@ -60,22 +60,43 @@ def along_lines(
     if (units := _loud_units(sources, white, run)) is None:
         return sources
     # The cumulant's directions may be anywhere: that of two sensors does not fix three sources.
-    start = sources.vectors if sources.given is None else sources.given
-    given = Lines(start, np.full(k, _FIRST_WIDTH), np.full(k, 1 / (k + 1)))
-    fits = [_settled(given, units, max_iter, tol)]
-    if not _are_sources(fits[0][0], units):
-        grown = next(islice(_growing(units, run), k - 1, None), None)
-        fits = [_settled(_in_order_of(given, grown), units, max_iter, tol)] if grown else []
-    if not fits or not _are_sources(fits[0][0], units):
+    given = _wide(sources.vectors)
+    lines, stage = _settled(given, units, max_iter, tol)
+    if sources.given is None and not _are_sources(lines, units):
+        grown = next(islice(_growing(units, run), k - 1, None), given)
+        lines, stage = _settled(_in_order_of(given, grown), units, max_iter, tol)
+    if not _are_sources(lines, units):
         return sources
     # Lines have a small bias. So they may differ from the cumulant only by what its sampling error
     # allows, and the estimate still converges as the data grows.
-    evidence = np.sqrt(fits[0][0].shares * white.count) / by_chance(len(start))
-    moved = sources._replace(vectors=fits[0][0].directions, on_lines=True, evidence=evidence)
+    moved = _onto(sources, lines)
     if moved.misfit() > math.hypot(sources.misfit(), 2 * sampling_error(white)):
         return sources
-    run.stages.append(fits[0][1])
+    run.stages.append(stage)
     return moved
+
+
+def keeping_lines(
+    sources: Directions, white: Rows, max_iter: int, tol: float, run: Fitting
+) -> Directions:
+    """Refit given directions that are known to be lines, even if these rows leave them wide."""
+    assert sources.given is not None
+    units = _loud_units(sources, white, run, least_kurtosis=-math.inf)
+    if units is None:
+        return sources
+    lines, stage = _settled(_wide(sources.given), units, max_iter, tol)
+    run.stages.append(stage)
+    return _onto(sources, lines)
+
+
+def _wide(directions: HostArray) -> Lines:
+    k = directions.shape[1]
+    return Lines(directions, np.full(k, _FIRST_WIDTH), np.full(k, 1 / (k + 1)))
+
+
+def _onto(sources: Directions, lines: Lines) -> Directions:
+    evidence = np.sqrt(lines.shares * sources.count) / by_chance(len(lines.directions))
+    return sources._replace(vectors=lines.directions, on_lines=True, evidence=evidence)
 
 
 def count_lines(sources: Directions, white: Rows, run: Fitting) -> int:
@@ -90,14 +111,16 @@ def count_lines(sources: Directions, white: Rows, run: Fitting) -> int:
     return count
 
 
-def _loud_units(sources: Directions, white: Rows, run: Fitting) -> HostArray | None:
+def _loud_units(
+    sources: Directions, white: Rows, run: Fitting, least_kurtosis: float = _SPARSE
+) -> HostArray | None:
     """Return the directions of rows that are drawn by their energy, if the sources are sparse."""
     size, k = sources.vectors.shape
     sample = to_host(white.sample(_ROWS, run.rng)).astype(float)
     energy = np.einsum("ij,ij->i", sample, sample)
     # The typical kurtosis of k sources of equal strength that would give this fourth moment.
     kurtosis = (np.mean(energy**2) - size * (size + 2)) * k / size**2
-    if size == 1 or kurtosis < _SPARSE:
+    if size == 1 or kurtosis < least_kurtosis:
         return None
     odds = np.minimum(energy, np.quantile(energy, _LOUDEST)) + 1e-300
     loud = run.rng.choice(len(sample), max(_LOUD_ROWS, _LOUD_ROWS_A_LINE * k), p=odds / odds.sum())

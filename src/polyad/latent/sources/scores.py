@@ -53,7 +53,7 @@ class Scores(NamedTuple):
     @property
     def spread(self) -> HostArray:
         """The `(k, 1)` factors that turn `stein` into leaks."""
-        return 1 / (self.information[:, None] + _LEAST_CURVATURE)
+        return np.asarray(1 / (self.information[:, None] + _LEAST_CURVATURE))
 
     @property
     def most_noise(self) -> HostArray:
@@ -97,7 +97,7 @@ def solve_scores(
         leaks, variances = _leaks(scores, unmixing, noise, rows.count)
         move = basis @ np.clip(leaks, -_LONGEST_MOVE, _LONGEST_MOVE).T
         lengths = np.linalg.norm(basis[:, :k], axis=0)
-        move = (move - vectors * np.vecdot(move, vectors, axis=0)) / lengths
+        move = (move - vectors * np.sum(move * vectors, axis=0)) / lengths
         significance = np.sqrt(scores.information * rows.count) / (1 + by_chance(len(start)))
         counted = move * ((significance > 1) | (steps < _SEARCH_STEPS))
         overshot = np.vdot(counted, last) < 0
