@@ -8,7 +8,7 @@ from unittest import mock
 import numpy as np
 
 import polyad
-from benchmarks.problems import ellipsoids, spike_counts
+from benchmarks.problems import ellipsoids, faint_regimes, spike_counts
 from benchmarks.speed import HEADER, SEEDS, contest
 from benchmarks.tools import row_errors, timed
 from polyad import datasets
@@ -80,6 +80,7 @@ SYMBOLS = Kind(
     ("markov.symbol_search._WINDOWS_A_STATE", np.inf),
 )
 VECTORS = Kind(polyad.GaussianHMM, "means_", 0.1, "euclidean", _NO_CHAIN_MOMENT)
+REGIMES = VECTORS._replace(most=0.04, switch=("markov.regimes._ladder", lambda *arguments: ()))
 COUNTS = Kind(polyad.PoissonHMM, "lambdas_", 0.5, "chebyshev", _NO_CHAIN_MOMENT)
 
 
@@ -193,6 +194,7 @@ def moment_starts():
         *LARGE[1:4],
         Problem("30 single topics, 10,000 documents", TOPICS, _words()),
         *LARGE[4:],
+        Problem("4 long regimes, 200,000 × 3", REGIMES, partial(faint_regimes, 200_000, 3, 4)),
     ]:
         kind, instances = problem.kind, _instances(problem, SEEDS)
         kind.solve(*instances[0])  # imports and compilation are not timed

@@ -49,3 +49,11 @@ def spike_counts(n, d, k, seed):
     rng = np.random.default_rng(seed)
     rates = 0.3 + rng.gamma(1, 2, (k, d))
     return rng.poisson(rates[states]), rates
+
+
+def faint_regimes(n, d, k, seed):
+    """Return steps whose states last about 2,000 steps and differ little, and their means."""
+    rng = np.random.default_rng(seed)
+    means = 0.1 * rng.standard_normal((k, d))
+    states = rng.integers(k, size=n)[np.cumsum(rng.random(n) < 1 / 2000)]
+    return means[states] + rng.standard_normal((n, d)), means

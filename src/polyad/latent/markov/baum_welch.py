@@ -16,6 +16,7 @@ from polyad.distributions.base import Family, shares, statistics
 from polyad.latent.acceleration import Climb, climb, race
 from polyad.latent.markov import kernels
 from polyad.latent.merging import collapse_penalty
+from polyad.latent.quasi_newton import Point, maximize
 from polyad.runtime.threads import map_threads, serial_blas
 
 _LEAST_TRANSITION = 1e-14
@@ -25,6 +26,8 @@ _CACHED_VALUES = 2**15
 _COSTLY_PASS, _FIRST_LOOK = 3e8, 5
 """From this many multiplications a pass on, a race keeps two starts after so many steps. With so
 many states, random starts never catch up with those from moments or clusters."""
+_NUDGE = 1e-4
+"""The share of a move of EM over which a derivative is taken."""
 _ROUND, _HOPE = 9, 5
 """A chain is given up if so many more rounds, each of which gains like its last, would not do."""
 
@@ -92,16 +95,25 @@ class BaumWelch:
         penalty = collapse_penalty(self.family, parts(stats)[2])
         return result._replace(states=stats, scores=result.scores - penalty)
 
+    def maximize(self, stats: HostArray, max_iter: int, tol: float) -> tuple[HostArray, int, bool]:
+        """Return a chain at its maximum, the number of passes, and whether it converged."""
+        with serial_blas():
+            state, steps, converged = maximize(self._at, self._powered(stats, 0.5), max_iter, tol)
+        return self._powered(state, 2), steps, converged
+
     def race(self, starts: HostArray, rounds: Sequence[tuple[int, int]], tol: float) -> Climb:
         """Climb in rounds of `(steps, survivors)`, and return the best starts first."""
         if self.data.steps * starts.shape[1] ** 2 > _COSTLY_PASS:
             rounds = [(min(rounds[0][0], _FIRST_LOOK), 2), *((n, 2) for n, _ in rounds[1:2])]
         return race(lambda stats, steps: self.climb(stats, steps, tol), starts, rounds)
 
-    def overtaking(self, stats: HostArray, leader: HostArray) -> HostArray | None:
-        """Climb while there is hope of passing the leader by a nat, and return what has."""
-        steps = self.data.steps
-        score, target = self.climb(np.stack([stats, leader]), 1, 0).scores * steps + [0, 1]
+    def nats(self, stats: HostArray) -> float:
+        """Return the total score of one chain."""
+        return float(self.climb(stats[None], 1, 0).scores[0] * self.data.steps)
+
+    def overtaking(self, stats: HostArray, target: float) -> HostArray | None:
+        """Climb while there is hope of passing `target` nats, and return the chain that has."""
+        steps, score = self.data.steps, self.nats(stats)
         while score < target:
             result = self.climb(stats[None], _ROUND, 0)
             gain, score = result.scores[0] * steps - score, result.scores[0] * steps
@@ -162,6 +174,23 @@ class BaumWelch:
             ]
 
         return np.concatenate(self.data.rows.total_by_place(on_block, CHUNK))
+
+    def _at(self, state: HostArray) -> Point:
+        """Make a pass from one powered chain.
+
+        In an exponential family, the gradient by the statistics is the rate at which the natural
+        parameters change along the move of EM.
+        """
+        is_root = self.family.positive | (np.arange(state.shape[1]) <= len(state))
+        following, scores = self.step(self._powered(state, 2)[None])
+        roots = self._powered(following[0], 0.5)
+        move = np.where(is_root, np.copysign(roots, state), roots) - state
+        stats = self._powered(np.stack([state, state + _NUDGE * move]), 2)
+        slopes, intercepts = self.family.coefficients(parts(stats)[2])
+        column = intercepts[..., None]
+        natural = np.concatenate([0 * column, np.log(transition_matrix(stats)), column, slopes], -1)
+        gradient = (natural[1] - natural[0]) / _NUDGE * np.where(is_root, 2 * state, 1)
+        return Point(state, float(scores[0]), move, gradient)
 
     def _powered(self, stats: HostArray, power: float) -> HostArray:
         """Raise the statistics that cannot be negative. They are extrapolated as square roots."""

@@ -24,9 +24,9 @@ from polyad.latent.markov.regimes import slow_chain, with_split_state
 from polyad.latent.merging import collapsed_components, needs_ties
 from polyad.runtime.threads import serial_blas
 
-_TOLERATED_STEPS = 1000
-"""The tolerance is for each of at most this many steps, since a fit must be within a few nats of
-its maximum however long the data is."""
+_STEPS_A_PARAMETER = 500
+"""The tolerance is for each of at most this many steps. So a fit ends as near its maximum, beside
+the half nat a parameter by which that exceeds the truth, however long the data is."""
 _COMPARED_STEPS = 2**18
 """Of longer data, this many steps decide between chains that the search has not compared."""
 _MOST_STATES = 64
@@ -152,9 +152,11 @@ class ChainMethod(Method):
                 stats, *rivals = part.race(np.stack([stats, slow]), [(3, 2)], self.tol).states
             stats = self.maximum(whole, stats, run)
             for _ in stats:  # each round mends one state
-                better = part.overtaking(rivals.pop(), stats) if rivals else None
+                better = None
+                if rivals and part.data.steps == data.steps:  # where passes are affordable
+                    better = whole.overtaking(rivals.pop(), whole.nats(stats) + 1)
                 if better is None:
-                    better = with_split_state(part, stats)
+                    better = with_split_state(whole, part, stats)
                 if better is None and search.excerpt.steps < data.steps:
                     better = with_missed_state(whole, search.excerpt, stats, self.tol)
                 if better is None:
@@ -167,10 +169,10 @@ class ChainMethod(Method):
     ) -> HostArray:
         """Run Baum-Welch to its end."""
         run.say("refining on the sequences")
-        tol = tol or self.tol * min(_TOLERATED_STEPS / engine.data.steps, 1)
-        result = engine.climb(stats[None], self.max_iter, tol)
-        run.stages.append(Stage("Baum-Welch", result.converged, result.steps))
-        return np.asarray(result.states[0])
+        tol = tol or self.tol * min(_STEPS_A_PARAMETER * stats.size / engine.data.steps, 1)
+        stats, steps, converged = engine.maximize(stats, self.max_iter, tol)
+        run.stages.append(Stage("Baum-Welch", converged, steps))
+        return stats
 
     def most_components(self, data: Any) -> int:
         return _MOST_STATES

@@ -79,9 +79,12 @@ def slow_chain(
     return None if best is None else _slowed(best, best_length)
 
 
-def with_split_state(engine: BaumWelch, stats: HostArray) -> HostArray | None:
-    """Return a better chain, if one state hides two that last, and two others can be joined."""
-    family, data, path = engine.family, engine.data, engine.path(stats)
+def with_split_state(engine: BaumWelch, part: BaumWelch, stats: HostArray) -> HostArray | None:
+    """Return a better chain, if one state hides two that last, and two others can be joined.
+
+    Such a state is looked for in a `part` of the steps that is in memory.
+    """
+    family, data, path = part.family, part.data, part.path(stats)
     surest, wide = 0 if has_idle(family, parts(stats)[2], data.steps) else _HIDDEN, None
     for state in np.unique(path):
         steps = data.rows.source[path == state]
@@ -95,10 +98,13 @@ def with_split_state(engine: BaumWelch, stats: HostArray) -> HostArray | None:
                 surest, wide = excess, split(stats, state, np.array([h.mean(0) for h in halves]))
     if wide is None:
         return None
-    tol = _SETTLED / data.steps
-    wide = engine.climb(wide[None], _STEPS, tol).states[0]
-    merges = np.stack(cheapest_merges(family, wide, _MERGES))
-    return engine.overtaking(engine.race(merges, [(3, 1)], tol).states[0], stats)
+    tol, before = _SETTLED / engine.data.steps, engine.nats(stats)
+    settled = engine.climb(wide[None], _STEPS, tol)
+    # On noise, a state gains about half a nat for each of its statistics.
+    if settled.scores[0] * engine.data.steps < before + stats.shape[1]:
+        return None
+    merges = np.stack(cheapest_merges(family, settled.states[0], _MERGES))
+    return engine.overtaking(engine.race(merges, [(3, 1)], tol).states[0], before + 1)
 
 
 def _ladder(family: Family, data: Sequences, fewest: int) -> Iterator[tuple[int, HostArray]]:
