@@ -23,9 +23,9 @@ from polyad.latent.sources.outliers import without_outliers
 from polyad.latent.sources.square import refine_square, without_surplus
 from polyad.runtime.blocks import Rows
 
-_EXPLAINED, _UNSTABLE = 0.85, 0.3
-"""Sources that give less of a direction's variance than the first leave noise, or have errors in
-their fitted variances. Below the second, an exact solution is unstable whatever the cause."""
+_MISFIT, _UNSTABLE = 0.15, 0.3
+"""Sources that miss a direction's variance by the first share leave noise, or have errors in their
+own variances. If they give less than the second, an exact solution is unstable in either case."""
 _REWEIGHTINGS, _LEAST_WEIGHT = 25, 1e-6
 _UNIFORM, _COIN, _HEAVIEST = -1.2, -2.0, 1e3
 """The excess kurtosis of those two laws, and the most that is drawn."""
@@ -155,14 +155,14 @@ def _is_noisy(found: Directions) -> bool:
     """Whether to solve x = A s exactly would do much worse than the least mean squared error."""
     size, k = found.vectors.shape
     variances, noise = found.variances()
-    # The share of the data's variance that the sources give, in their weakest direction.
+    # The share of the data's variance that the sources give, in each direction that they span.
     factor = found.vectors * np.sqrt(variances) if k > size else found.vectors
     left, values, _ = np.linalg.svd(factor, full_matrices=False)
     chance = min(2 * (min(k, size) / found.count) ** 0.5, _UNSTABLE)
-    if found.correlated or values[-1] ** 2 > _EXPLAINED - chance:
+    if found.correlated or np.abs(values**2 - 1).max() < _MISFIT + chance:
         return False
     amplified = noise * np.linalg.norm(found.forward @ left / values.clip(1e-9), 2) ** 2
-    return bool(k <= size or values[-1] ** 2 < _UNSTABLE or amplified > 1 - _EXPLAINED)
+    return bool(k <= size or values[-1] ** 2 < _UNSTABLE or amplified > _MISFIT)
 
 
 def _least_l1(block: Array, sources: Array, mixing: Array, noise: Array) -> Array:
