@@ -11,9 +11,9 @@ import warnings
 
 import numpy as np
 
-from benchmarks import sweep_models, sweep_tensors
+from benchmarks import sweep_models, sweep_sources, sweep_tensors
 
-FAMILIES = sweep_tensors.FAMILIES | sweep_models.FAMILIES
+FAMILIES = sweep_tensors.FAMILIES | sweep_models.FAMILIES | sweep_sources.FAMILIES
 
 
 def lost_draws(name, seeds, scale=1.0):
