@@ -2,6 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
+from commands import run
 from helpers import quick, seeds, unit, worst_cosine
 from hypothesis import given
 from scipy.optimize import linprog
@@ -300,3 +301,11 @@ def test_a_code_leaves_what_it_says_and_no_more_than_is_allowed(seed):
     left = np.sum((X - codes.dense(20) @ atoms) ** 2, axis=1)
     np.testing.assert_allclose(codes.left, left, atol=1e-8)
     assert left.max() < 0.501 and np.array_equal(codes.counts, (codes.dense(20) != 0).sum(axis=1))
+
+
+def test_the_command_line_takes_the_noise_and_the_sparsity(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("rows.npy", CODED[:2000])
+    run("fit sparse-coding rows.npy -k 20 --noise-variance 1e-3 --max-atoms 4 -o atoms.npz")
+    model = load("atoms.npz")
+    assert (model.noise_variance_, model.max_atoms) == (1e-3, 4)

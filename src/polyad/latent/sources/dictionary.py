@@ -49,8 +49,8 @@ _SHORT_CODE = 16
 """Unless told otherwise, a code may have this many atoms, or half as many as there are columns."""
 _STRIDE = 1.6
 """In texture each pass moves the atoms the same way as the last, so longer steps save passes."""
-_PATIENT = 1e-8
-"""The tolerance of a refit. One that stopped early would understate errors."""
+_REFIT_TOLERANCE, _REFIT_PASSES = 1e-8, 6
+"""A refit that stopped early would understate errors. In texture the atoms drift for ever."""
 _TOGETHER = 0.75
 """Atoms that share this much of their use may share it all, as small coefficients round to 0."""
 
@@ -142,7 +142,7 @@ class DictionaryMethod(SourcesMethod):
     most: int | None = None
 
     def with_tolerance(self, nats: float, count: float) -> Self:
-        return replace(self, tol=_PATIENT)
+        return replace(self, tol=_REFIT_TOLERANCE, max_iter=min(self.max_iter, _REFIT_PASSES))
 
     def choose(self, data: Samples, run: Fitting) -> tuple[int, list[dict[str, Any]]]:
         if not self.refine:

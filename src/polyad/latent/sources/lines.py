@@ -57,12 +57,13 @@ def along_lines(
 ) -> Directions:
     """Return the sources moved onto tight lines, or as they were if the data shows none."""
     k = sources.vectors.shape[1]
-    if (units := _loud_units(sources, white, run)) is None:
+    # A refit measures the errors of the estimate at hand, so it starts no search for lines.
+    if sources.given is not None or (units := _loud_units(sources, white, run)) is None:
         return sources
     # The cumulant's directions may be anywhere: that of two sensors does not fix three sources.
     given = _wide(sources.vectors)
     lines, stage = _settled(given, units, max_iter, tol)
-    if sources.given is None and not _are_sources(lines, units):
+    if not _are_sources(lines, units):
         grown = next(islice(_growing(units, run), k - 1, None), given)
         lines, stage = _settled(_in_order_of(given, grown), units, max_iter, tol)
     if not _are_sources(lines, units):

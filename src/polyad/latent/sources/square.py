@@ -126,7 +126,7 @@ def _cumulant_is_better(found: Directions, refined: Refined, rows: Rows) -> bool
 
 
 def _dependence(found: Directions, refined: Refined) -> float:
-    """Return the largest correlation between two clear sources' powers, less a Gaussian's."""
+    """Return how far the powers of the most dependent pairs of clear sources are correlated."""
     unmixing = unmixing_of(refined.vectors)[: len(refined.errors)][refined.significance > _FAINT]
     if (k := len(unmixing)) < 2:
         return 0.0
@@ -135,7 +135,9 @@ def _dependence(found: Directions, refined: Refined) -> float:
     )
     cumulants = to_host(found.cumulant.evaluate([first, first, second, second])).reshape(k, k)
     variances = np.maximum(np.diag(cumulants) + 2, 1)
-    return float(np.abs(np.triu(cumulants, 1) / np.sqrt(np.outer(variances, variances))).max())
+    correlations = np.abs(cumulants / np.sqrt(np.outer(variances, variances)))
+    # One pair is not enough: it may be two independent sources that were unmixed badly.
+    return float(np.sort(correlations[np.triu_indices(k, 1)])[-3:].mean())
 
 
 def _cumulant_errors(found: Directions, weights: HostArray, rows: Rows) -> HostArray:
