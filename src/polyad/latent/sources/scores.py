@@ -214,7 +214,7 @@ def _round_share(scores: Scores, loudest: HostArray, count: int) -> float:
 
 def _excess(squares: HostArray, variances: HostArray) -> float:
     """Return what the variances of some errors lack for a plausible χ²."""
-    allowed = len(squares) + np.sqrt(2 * len(squares))
+    allowed = len(squares) + 2 * np.sqrt(2 * len(squares))
 
     def surplus(added: float) -> float:
         return float(np.sum(squares / (variances + added)) - allowed)

@@ -17,6 +17,8 @@ _POWER_STEPS, _SHIFT = 60, 0.3
 """Power steps on the cumulant, shifted by this share of each weight so that they cannot cycle."""
 _FAINT = 1.25
 """Below this significance, an unmixed row is nearly all noise and its score is no guide."""
+_CLEAR = 1.2
+"""The cumulant must fit this much better than it would by chance, to be preferred for that."""
 _OVERFIT = 1.25
 """Fitted scores make noise look up to this much more significant than a search alone would."""
 _NOISE, _GAP = 1.5, 3.0
@@ -116,10 +118,14 @@ def _cumulant_is_better(found: Directions, refined: Refined, rows: Rows) -> bool
     To unmix two sources that lie close together is to amplify the noise, and the cumulant does not
     unmix. But its errors mean nothing unless independent sources explain it.
     """
-    weights = found.weights()
-    weakest = refined.significance.min()
-    sees_more = weakest < min(_FAINT, found.significance(weights).min())
-    if not sees_more and _cumulant_errors(found, weights, rows).sum() >= refined.errors.sum():
+    weights, k = found.weights(), len(refined.errors)
+    variances = _gradient_variances(found, rows)
+    crowding = np.diag(np.linalg.inv((found.vectors.T @ found.vectors) ** 3 + 1e-9 * np.eye(k)))
+    is_surer = np.sum(variances * crowding / (weights**2 + 1e-100)) < refined.errors.sum()
+    # Against exact directions, the cumulant's own would gain four times those variances.
+    gain = found._replace(vectors=refined.vectors).misfit() ** 2 - found.misfit() ** 2
+    is_faint = refined.significance.min() < min(_FAINT, found.significance(weights).min())
+    if not is_surer and not (is_faint and gain > _CLEAR * 4 * variances.sum()):
         return False
     fits = found.explains_covariance() and found.misfit() < sampling_error(rows)
     return fits and _dependence(found, refined) < _DEPENDENT + 4 / math.sqrt(rows.count)
@@ -140,15 +146,13 @@ def _dependence(found: Directions, refined: Refined) -> float:
     return float(np.sort(correlations[np.triu_indices(k, 1)])[-3:].mean())
 
 
-def _cumulant_errors(found: Directions, weights: HostArray, rows: Rows) -> HostArray:
-    """Return each direction's expected squared error, to first order."""
-    size, k = found.vectors.shape
+def _gradient_variances(found: Directions, rows: Rows) -> HostArray:
+    """Return the sampling variance of the cumulant's pull on each direction."""
+    size = len(found.vectors)
 
     def on_block(block: Array) -> HostArray:
         y = block @ like(found.vectors, block)
         hermite = y * (y * y - 3)
         return to_host(namespace(y).vecdot(hermite, hermite, axis=-2)).astype(float)
 
-    variances = rows.total(on_block, block_rows(size)) * (size - 1) / math.pow(rows.count, 2)
-    crowding = np.diag(np.linalg.inv((found.vectors.T @ found.vectors) ** 3 + 1e-9 * np.eye(k)))
-    return np.asarray(variances * crowding / (weights**2 + 1e-100))
+    return rows.total(on_block, block_rows(size)) * (size - 1) / math.pow(rows.count, 2)
