@@ -58,7 +58,7 @@ class Scores(NamedTuple):
     @property
     def most_noise(self) -> HostArray:
         """The most Gaussian noise that each source can hold: one over its Fisher information."""
-        return 1 / (1 + self.information)
+        return np.asarray(1 / (1 + self.information))
 
     def exceeds_noise(self, count: int) -> bool:
         """Whether the sources are more correlated than any noise in them could make them."""

@@ -155,4 +155,4 @@ def _gradient_variances(found: Directions, rows: Rows) -> HostArray:
         hermite = y * (y * y - 3)
         return to_host(namespace(y).vecdot(hermite, hermite, axis=-2)).astype(float)
 
-    return rows.total(on_block, block_rows(size)) * (size - 1) / math.pow(rows.count, 2)
+    return np.asarray(rows.total(on_block, block_rows(size)) * (size - 1) / rows.count / rows.count)
