@@ -106,3 +106,20 @@ def test_a_survey_with_more_patterns_than_classes_gives_one_fit_on_every_seed(mo
     X = np.digitize(traits + 0.7 * rng.standard_normal(traits.shape), [-0.6, 0.6])
     scores = [LatentClassModel(5, random_state=seed).fit(X).score(X) for seed in range(3)]
     assert np.ptp(scores) * len(X) < 0.1
+
+
+def test_a_few_wrong_labels_leave_clear_clusters_as_they_are():
+    labels = np.where(np.arange(900) < 60, LABELS, -1)
+    labels[:2] = 2
+    model = GaussianMixture(3, random_state=0).fit(BLOBS, labels=labels)
+    np.testing.assert_allclose(np.einsum("kii->ki", model.covariances_), 1, atol=0.3)
+
+
+@pytest.mark.filterwarnings("ignore:.*tied values")
+@pytest.mark.parametrize(("level", "k"), [(10, "auto"), (10, 2), (4, 2)])
+def test_rare_values_are_a_cluster_if_they_stand_clear_or_there_is_no_other(level, k):
+    rng = np.random.default_rng(0)
+    is_on, X = rng.random(1500) < 0.05, rng.standard_normal((1500, 3))
+    X[:, 2] = is_on * (level + X[:, 2])
+    assert adjusted_rand_score(is_on, GaussianMixture(k, random_state=0).fit_predict(X)) == 1
+    assert GaussianMixture(1).fit(X).covariances_[0, 2, 2] == pytest.approx(X[:, 2].var())

@@ -193,3 +193,22 @@ def test_workers_who_give_one_label_to_all_are_found_from_few_answers():
     has_honest_answer = (worker >= 150).reshape(-1, 3).any(axis=1)
     found = fit(np.column_stack([task, worker, label])).labels_
     assert np.mean(found[has_honest_answer] == truth[has_honest_answer]) > 0.98
+
+
+@pytest.mark.filterwarnings("ignore:No three workers")
+@pytest.mark.parametrize("seed", range(3))
+def test_two_answers_that_disagree_go_to_the_common_label(seed):
+    rng = np.random.default_rng(seed)
+    truth = rng.random(500) < 0.15
+    label = truth.repeat(2) ^ (rng.random(1000) < 0.15)
+    found = fit(np.column_stack([np.arange(1000) // 2, np.arange(1000) % 2, label])).labels_
+    assert np.mean(found == truth) > 0.9
+
+
+@pytest.mark.filterwarnings("ignore:.*its name may not suit it")
+def test_a_few_known_labels_turn_a_crowd_that_is_worse_than_chance():
+    rng = np.random.default_rng(0)
+    truth = rng.integers(2, size=600)
+    label = truth.repeat(5) ^ (rng.random(3000) < 0.8)
+    X = np.column_stack([np.arange(3000) // 5, np.arange(3000) % 5, label])
+    assert np.mean(fit(X, labels=dict(enumerate(truth[:20]))).labels_ == truth) > 0.9

@@ -159,6 +159,11 @@ class Family(ABC):
         """Whether the data has tied values that a component could shrink onto."""
         return False
 
+    @property
+    def is_blurred(self) -> bool:
+        """Whether nearly constant columns are kept from drawing components."""
+        return False
+
     def on(self, rows: Rows, weights: HostArray | None) -> Self:
         """Return the family for a subsample of the prepared rows, if it depends on them."""
         return self

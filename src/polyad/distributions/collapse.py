@@ -24,6 +24,8 @@ _MOST_TIES = 8
 _FEWEST_TIED = 3
 _DOMINANT = 0.5
 """A value that could be this share of a component's rows may be all that the component models."""
+_FEWEST_CLUSTERED, _CLEAR = 20, 5
+"""So many values are a cluster if they lie about this many of their own deviations away."""
 _UNIFORM_VARIANCE = 1 / 12
 """That of a uniform law of width 1, and so of the error of rounding to whole numbers."""
 
@@ -84,7 +86,8 @@ def blur(sample: HostArray) -> HostArray:
 
     The other values of such a column lie many deviations out, so a likelihood would gain more by
     a component for them than by the clusters. The common value is therefore taken to be known
-    only to half their distance, and more sharply as its lead over them shrinks to nothing.
+    only to half their distance, and more sharply as its lead over them shrinks to nothing. Where
+    the nearest of them stand clear of it as a cluster does, there is no blur.
     """
     if len(sample) < _FEWEST_TIED:
         return np.zeros(sample.shape[1])
@@ -92,6 +95,9 @@ def blur(sample: HostArray) -> HostArray:
     offsets = np.nan_to_num(sample - np.sort(sample, axis=0)[count // 2, np.arange(len(count))])
     others = np.count_nonzero(offsets, axis=0)
     lead = np.maximum(1 - 2 * others / count, 0)
+    for j in np.flatnonzero((lead > 0) & (others >= _FEWEST_CLUSTERED)):
+        near, further = np.quantile(np.abs(offsets[offsets[:, j] != 0, j]), [0.1, 0.3])
+        lead[j] *= not 0 < _CLEAR * (further - near) < near
     return np.asarray((lead / 2) ** 2 * (offsets**2).sum(axis=0) / np.maximum(others, 1))
 
 

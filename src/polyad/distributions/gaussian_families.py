@@ -89,6 +89,10 @@ class GaussianFamily(Family):
     def has_ties(self) -> bool:
         return bool(self.ties.values.size)
 
+    @property
+    def is_blurred(self) -> bool:
+        return bool(self.ties.harmless.any())
+
     def _floor(
         self, stats: HostArray, means: HostArray, variances: HostArray, needed: int, harmful: bool
     ) -> Any:

@@ -135,5 +135,9 @@ class MixedFamily(Family):
     def has_ties(self) -> bool:
         return self.gaussians.has_ties
 
+    @property
+    def is_blurred(self) -> bool:
+        return self.gaussians.is_blurred
+
     def on(self, rows: Rows, weights: HostArray | None) -> Self:
         return replace(self, gaussians=self.gaussians.on(rows, weights))

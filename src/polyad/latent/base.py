@@ -197,6 +197,8 @@ class Fitted:
         Some of the data, in memory, for the refits that give error bars.
     needs_ties : bool
         Whether the fit might do better with components on the data's tied values.
+    is_blurred : bool
+        Whether nearly constant columns were kept from drawing components.
     """
 
     model: Any
@@ -208,6 +210,7 @@ class Fitted:
     sample: Data | None = None
     starts: tuple[int, int] = (1, 1)
     needs_ties: bool = False
+    is_blurred: bool = False
 
     @property
     def last_stage(self) -> Stage:

@@ -1,5 +1,7 @@
 """What the statistics of components say of them: which are alike, and which have collapsed."""
 
+from typing import Any
+
 import numpy as np
 
 from polyad.algebra.namespace import HostArray
@@ -46,11 +48,11 @@ def has_idle(family: Family, stats: HostArray, count: float) -> bool:
     return bool(merge_costs(family, stats).min() * count < _IDLE * stats.shape[1])
 
 
-def needs_ties(family: Family, stats: HostArray, count: float) -> bool:
-    """Whether a fit that avoided tied values has an idle component, or has failed to avoid them."""
-    return family.has_ties and (
-        has_idle(family, stats, count) or family.collapsed(stats).any().item()
-    )
+def findings(family: Family, stats: HostArray, count: float) -> dict[str, Any]:
+    """Return the fields of `Fitted` that say how a fit to `count` rows has met tied values."""
+    unstable = collapsed_components(family, stats)
+    needs_ties = family.has_ties and bool(unstable or has_idle(family, stats, count))
+    return {"unstable": unstable, "needs_ties": needs_ties, "is_blurred": family.is_blurred}
 
 
 def collapse_penalty(family: Family, stats: HostArray) -> HostArray:

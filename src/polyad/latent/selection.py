@@ -60,8 +60,16 @@ def learn(method: Method, data: Data, k: int | Candidates | None, run: Fitting) 
 
 def _fit_given(method: Method, data: Data, k: int, run: Fitting) -> Fitted:
     """Fit k components. Tied values are taken for clusters only where there are no k others."""
+    if k == 1:
+        return replace(method, on_ties=True).fit(data, k, run)
     fitted = method.fit(data, k, run)
-    if not (fitted.needs_ties and method.refine):
+
+    def has_spare() -> bool:
+        fewer = for_trials(replace(method, init=None), data.count).fit(data, k - 1, run.inner())
+        return bool(method.criteria(fewer, data)["aic"] < method.criteria(fitted, data)["aic"])
+
+    is_free = method.refine and getattr(data, "labels", None) is None
+    if not (is_free and (fitted.needs_ties or (fitted.is_blurred and has_spare()))):
         return fitted
     tied = replace(method, on_ties=True).fit(data, k, run.inner())
     gain = tied.model.log_likelihood(data) - fitted.model.log_likelihood(data)

@@ -84,6 +84,7 @@ def read_cells(model: Any, X: Any, reset: bool) -> Rows:
     """Return the rows of a table whose cells keep their types."""
     X = unmasked(as_pandas(X))
     if not is_streamed(X) and not hasattr(X, "iloc"):
+        X = to_host(X) if hasattr(X, "__dlpack__") and not isinstance(X, np.ndarray) else X
         mixed = isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US"
         X = check_array(
             np.array(X, dtype=object) if mixed else X, dtype=None, ensure_all_finite=False

@@ -21,7 +21,7 @@ from polyad.latent.markov.baum_welch import (
 from polyad.latent.markov.model import Chain
 from polyad.latent.markov.moves import with_missed_state
 from polyad.latent.markov.regimes import slow_chain, with_split_state
-from polyad.latent.merging import collapsed_components, needs_ties
+from polyad.latent.merging import collapsed_components, findings, has_idle
 from polyad.runtime.threads import serial_blas
 
 _STEPS_A_PARAMETER = 500
@@ -137,8 +137,7 @@ class ChainMethod(Method):
         """Return a fit, with its states in falling order of occupancy."""
         stats = reordered(stats, np.argsort(-shares(parts(stats)[2]), kind="stable"))
         emissions, chain = parts(stats)[2], self.chain(family, stats, steps, design)
-        unstable = collapsed_components(family, emissions)
-        return run.fitted(chain, unstable=unstable, needs_ties=needs_ties(family, emissions, steps))
+        return run.fitted(chain, **findings(family, emissions, steps))
 
     def finish(self, family: Family, data: Sequences, search: Search, run: Fitting) -> HostArray:
         """Maximise the likelihood of all steps, and look among them for states that were missed."""
@@ -147,8 +146,8 @@ class ChainMethod(Method):
             return self.maximum(whole, stats, run)
         part = BaumWelch(family, data.excerpt(_COMPARED_STEPS))
         with serial_blas():
-            rivals = []
-            if (slow := slow_chain(family, data, len(stats), run.rng)) is not None:
+            rivals, has_spare = [], has_idle(family, parts(stats)[2], data.steps)
+            if (slow := slow_chain(family, data, len(stats), has_spare, run.rng)) is not None:
                 stats, *rivals = part.race(np.stack([stats, slow]), [(3, 2)], self.tol).states
             stats = self.maximum(whole, stats, run)
             for _ in stats:  # each round mends one state

@@ -32,6 +32,8 @@ _STEPS, _SETTLED = 15, 0.1
 """A climb on blocks ends after this many passes, or at a gain of this many nats."""
 _HIDDEN = 2.0
 """Unless a state is idle, one is split only if its blocks are this many deviations above chance."""
+_SPLITS = 3
+"""The states that are tried. Decoding errors also make a state's blocks alike."""
 _MERGES = 6
 """The merges that race after a split. Their cost is that of the emissions alone, so it may err."""
 
@@ -59,12 +61,15 @@ class Averages(Family):
 
 
 def slow_chain(
-    family: Family, data: Sequences, k: int, rng: np.random.Generator
+    family: Family, data: Sequences, k: int, has_spare: bool, rng: np.random.Generator
 ) -> HostArray | None:
-    """Return a chain of the steps from those of ever shorter blocks, if neighbours are alike."""
+    """Return a chain of the steps from those of ever shorter blocks, if neighbours are alike.
+
+    If a fit `has_spare` states, any likeness is worth a try, even one that chance could give.
+    """
     best, best_length = None, 1
     for length, averages in reversed([*_ladder(family, data, 2 * with_extras(k))]):
-        points, _ = _slow_coordinates(averages, k)
+        points, _ = _slow_coordinates(averages, k, has_spare)
         if not points.size:
             continue
         blocks = Sequences(Rows(averages), np.array([0, len(averages)]))
@@ -84,27 +89,33 @@ def with_split_state(engine: BaumWelch, part: BaumWelch, stats: HostArray) -> Ho
 
     Such a state is looked for in a `part` of the steps that is in memory.
     """
-    family, data, path = part.family, part.data, part.path(stats)
-    surest, wide = 0 if has_idle(family, parts(stats)[2], data.steps) else _HIDDEN, None
+    tol = _SETTLED / engine.data.steps
+    for wide in _splits(part, stats)[:_SPLITS]:
+        before, settled = engine.nats(stats), engine.climb(wide[None], _STEPS, tol)
+        # On noise, a state gains about half a nat for each of its statistics.
+        if settled.scores[0] * engine.data.steps > before + stats.shape[1] / 2:
+            merges = np.stack(cheapest_merges(engine.family, settled.states[0], _MERGES))
+            return engine.overtaking(engine.race(merges, [(3, 1)], tol).states[0], before + 1)
+    return None
+
+
+def _splits(engine: BaumWelch, stats: HostArray) -> list[HostArray]:
+    """Return a wider chain for each state whose own blocks are alike, the surest first."""
+    family, data, path, found = engine.family, engine.data, engine.path(stats), []
+    has_spare = has_idle(family, parts(stats)[2], data.steps)
     for state in np.unique(path):
         steps = data.rows.source[path == state]
         own = Sequences(Rows(steps), np.array([0, len(steps)]))
-        for _, averages in _ladder(family, own, _BLOCKS_A_FEATURE * _RUNG):
-            points, excess = _slow_coordinates(averages, 2)
-            if excess > surest:
+        ladder = _ladder(family, own, _BLOCKS_A_FEATURE * _RUNG)
+        rungs = [(*_slow_coordinates(averages, 2, has_spare), averages) for _, averages in ladder]
+        for points, excess, averages in sorted(rungs, key=lambda rung: -rung[1])[:1]:
+            if points.size and (has_spare or excess > _HIDDEN):
                 # Each block goes by its neighbours, so that its own noise does not choose.
-                side = points[:-2, 0] + points[2:, 0]
-                halves = np.array_split(averages[1:-1][np.argsort(side)], 2)
-                surest, wide = excess, split(stats, state, np.array([h.mean(0) for h in halves]))
-    if wide is None:
-        return None
-    tol, before = _SETTLED / engine.data.steps, engine.nats(stats)
-    settled = engine.climb(wide[None], _STEPS, tol)
-    # On noise, a state gains about half a nat for each of its statistics.
-    if settled.scores[0] * engine.data.steps < before + stats.shape[1]:
-        return None
-    merges = np.stack(cheapest_merges(family, settled.states[0], _MERGES))
-    return engine.overtaking(engine.race(merges, [(3, 1)], tol).states[0], before + 1)
+                halves = np.array_split(
+                    averages[1:-1][np.argsort(points[:-2, 0] + points[2:, 0])], 2
+                )
+                found.append((excess, split(stats, state, np.array([h.mean(0) for h in halves]))))
+    return [wide for _, wide in sorted(found, key=lambda pair: -pair[0])]
 
 
 def _ladder(family: Family, data: Sequences, fewest: int) -> Iterator[tuple[int, HostArray]]:
@@ -125,7 +136,7 @@ def _ladder(family: Family, data: Sequences, fewest: int) -> Iterator[tuple[int,
             averages = averages[: count * _RUNG].reshape(count, _RUNG, width).mean(axis=1)
 
 
-def _slow_coordinates(averages: HostArray, k: int) -> tuple[HostArray, float]:
+def _slow_coordinates(averages: HostArray, k: int, any_likeness: bool) -> tuple[HostArray, float]:
     """Return up to k - 1 coordinates in which neighbouring blocks are more alike than by chance.
 
     They are those of time-lagged ICA (Molgedey and Schuster, 1994). The number says by how many
@@ -141,7 +152,7 @@ def _slow_coordinates(averages: HostArray, k: int) -> tuple[HostArray, float]:
     correlations, directions = np.linalg.eigh(0.5 * (lagged + lagged.T))
     # The edge of the semicircle that independent blocks give, and a deviation to spare.
     by_chance = (math.sqrt(2 * white.shape[1]) + 1) / math.sqrt(count)
-    slow = np.flatnonzero(correlations > by_chance)[1 - k :]
+    slow = np.flatnonzero(correlations > (0 if any_likeness else by_chance))[1 - k :]
     # In these units the noise is the same in every direction.
     points = white @ directions[:, slow] * np.sqrt(correlations[slow] / (1 - correlations[slow]))
     return points, float((correlations.max(initial=0) - by_chance) * math.sqrt(count))

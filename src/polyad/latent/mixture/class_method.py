@@ -162,9 +162,10 @@ class ClassesMethod(MixtureMethod):
         if data.labels is None:
             winner = _by_falling_weight(winner)
         return replace(
-            winner,
-            doubts=fitted.doubts,
-            needs_ties=fitted.needs_ties,
+            fitted,
+            model=winner.model,
+            stages=winner.stages,
+            unstable=winner.unstable,
             rivals=tuple(_model(em, ends[other], known[0]) for other in others[:_RIVALS]),
             starts=(int(is_best[0] + is_best[len(known) :].sum()), 1 + len(scores) - len(known)),
         )

@@ -91,9 +91,8 @@ class GaussianMethod(MixtureMethod):
         methods = [replace(self, kinds=(kind,), is_compared=True) for kind in kinds]
         trials = [for_trials(method, data.count).fit(data, k, run.inner()) for method in methods]
         best = min(trials, key=lambda trial: self.criteria(trial, data)["bic"])
-        return replace(
-            self.refit(data, best.model, run), rivals=best.rivals, needs_ties=best.needs_ties
-        )
+        final = self.refit(data, best.model, run)
+        return replace(best, model=final.model, stages=final.stages, unstable=final.unstable)
 
     def start(
         self, family: GaussianFamily, data: Samples, k: int, run: Fitting, given: HostArray | None

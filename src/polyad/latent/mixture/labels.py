@@ -69,10 +69,11 @@ class Labelled:
         errors = np.array([self._wrong(stats).sum() for stats in path])
         for held in self._folds():
             errors += [self._wrong(stats)[held].sum() for stats in self._path(held, max_iter, tol)]
-        if 2 * self._wrong(likeliest).sum() < errors.min():
-            return likeliest, None
-        best = errors.argmin()
-        return path[best], (*_STEPS, None)[best]
+        # A wrong label counts against every fit, so a tie goes to the one that EM has finished.
+        stopped, finished = errors[:-1].argmin(), min(errors[-1], 2 * self._wrong(likeliest).sum())
+        if errors[stopped] + np.sqrt(errors[stopped]) < finished:
+            return path[stopped], _STEPS[stopped]
+        return (path[-1] if errors[-1] < 2 * self._wrong(likeliest).sum() else likeliest), None
 
     def _folds(self) -> list[HostArray]:
         """Flag the rows that each fold holds out. A class's only label is never among them."""

@@ -10,7 +10,7 @@ from polyad.algebra.namespace import Array, HostArray, to_host
 from polyad.data.table import Table
 from polyad.distributions.base import Family, is_sparse, shares, statistics
 from polyad.latent.base import Fitted, Fitting, Method, Stage
-from polyad.latent.merging import collapsed_components, merge_costs, needs_ties
+from polyad.latent.merging import collapsed_components, findings, merge_costs
 from polyad.latent.mixture.em import EM, HOST
 from polyad.latent.mixture.labels import Labelled
 from polyad.latent.mixture.model import Mixture
@@ -115,10 +115,7 @@ class MixtureMethod(Method):
     def fitted(self, family: Family, stats: HostArray, data: Any, run: Fitting) -> Fitted:
         """Return the result of `fit`. A subclass may add what it has to say of it."""
         model = self.mixture(shares(stats), family.distribution(stats), data)
-        unstable = collapsed_components(family, stats)
-        return run.fitted(
-            model, unstable=unstable, needs_ties=needs_ties(family, stats, data.count)
-        )
+        return run.fitted(model, **findings(family, stats, data.count))
 
     def ordered(self, family: Family, stats: HostArray, known: HostArray | None) -> HostArray:
         """Order the components as the known ones are, or else by falling weight."""

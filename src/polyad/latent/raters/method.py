@@ -13,7 +13,7 @@ from polyad.algebra.namespace import HostArray
 from polyad.data.ratings import Ratings
 from polyad.latent.base import Fitted, Fitting, Method, Stage
 from polyad.latent.mixture.em import normalized
-from polyad.latent.raters.model import Raters, three_groups
+from polyad.latent.raters.model import Raters, expectation, three_groups
 from polyad.latent.raters.pooling import Counts, Pooling
 from polyad.latent.spectral.views import estimate_views, view_moment
 from polyad.runtime.blocks import Rows
@@ -23,7 +23,7 @@ _MOST_LABELS, _TASKS_A_CELL = 30, 10
 _LEAST_CHANCE = 0.02
 """The moment estimate of a group's chance of an answer is raised to this, as it may be negative."""
 _CLEAR_GAIN = 2.0
-"""The nats by which the moments' optimum must beat that of the majority vote to replace it."""
+"""The nats by which another optimum must beat that of the majority vote to replace it."""
 _FIRST_STEPS = 10
 """The pooling is chosen from the vote, and again after this many steps."""
 _FEWEST_SHARED = 5
@@ -54,9 +54,12 @@ class RaterMethod(Method):
             pooling = Counts(data, posteriors).best_pooling(run.rng)
             optima = [self._em(data, posteriors, pooling, steps)]
             posteriors = optima[0].posteriors
+        if data.labels is not None:  # a crowd may be wrong in ways that only known tasks show
+            known = Counts(data, _with_known(data, 0 * posteriors)).parameters(pooling)
+            guesses.append(expectation(*known, data)[0])
         optima += [self._em(data, _with_known(data, p), pooling, self.max_iter) for p in guesses]
-        if optima[-1].score > optima[0].score + _CLEAR_GAIN:
-            optima.reverse()
+        if max(found.score for found in optima) > optima[0].score + _CLEAR_GAIN:
+            optima.sort(key=lambda found: -found.score)
         run.stages.append(optima[0].stage)
         design: Any = data.by_worker().sum(axis=0), *_design(data), pooling
         best, *others = (

@@ -80,7 +80,10 @@ class Counts:
             bounds=[_LOG_STRENGTHS] * 4,
             options={"gtol": _FLAT_NATS, "eps": 1e-5},
         )
-        return Pooling(*np.exp(found.x).tolist())
+        best, answers = Pooling(*np.exp(found.x).tolist()), self.data.counts.sum(axis=1)
+        # Two answers cannot tell a crowd's bias from the labels' shares, and EM would drift between
+        # them. So each such answer brings one for errors that are even.
+        return best._replace(crowd=best.crowd + float(answers[answers < 3].sum()))
 
     def _judge(self, tasks: HostArray, pooling: Pooling, learns: bool) -> float:
         table, known = self.data.counts, self.data.labels
