@@ -26,8 +26,12 @@ _ROWS = 1_000_000
 _FIRST_SIZE = 32
 """Wider data is searched in its leading directions, and in twice as many if all hold sources."""
 _STEPS, _TOLERANCE = 12, 1e-4
+_MOST_STEPS, _STEP_ROWS = 60, 300_000
+"""Few rows give the cumulant a poor start, and make further steps cheap."""
 _CLEAR = 1.75
 """Noise into which a loud source leaks looks up to this much less Gaussian than pure noise."""
+_FEW_ROWS = 20
+"""Over the root of the rows, how much further a search of few rows gets than theory says."""
 
 
 def count_sources(data: Samples, run: Fitting) -> tuple[int, list[dict[str, Any]]]:
@@ -59,10 +63,13 @@ def _unmixed(
     """Return the directions that are not Gaussian, the white rows, and the evidence for each."""
     blank, rows = blank_directions(data, columns, *whitening(columns.inner, size))
     size = blank.forward.shape[1]
-    refined = by_scores(blank._replace(vectors=np.eye(size)), rows, _STEPS, _TOLERANCE, run)
+    steps = min(max(_STEP_ROWS // rows.count, _STEPS), _MOST_STEPS)
+    refined = by_scores(blank._replace(vectors=np.eye(size)), rows, steps, _TOLERANCE, run)
     order = np.argsort(-refined.scores.information)
     # Each is the best of a search in the dimensions that the stronger ones leave.
-    chance = _CLEAR * np.array([by_chance(left) for left in range(size, 0, -1)])
+    left = np.arange(size, 0, -1)
+    margins = _CLEAR + _FEW_ROWS * (1 - 1 / left) / rows.count**0.5
+    chance = margins * np.array([by_chance(dimensions) for dimensions in left])
     strengths = np.sqrt(refined.scores.information[order] * rows.count) / chance
     count = 1 + np.flatnonzero(strengths > 1).max(initial=0)
     return blank._replace(vectors=refined.vectors[:, order[:count]]), rows, strengths
