@@ -69,7 +69,7 @@ def _unmixed(
     # Each is the best of a search in the dimensions that the stronger ones leave.
     left = np.arange(size, 0, -1)
     margins = _CLEAR + _FEW_ROWS * (1 - 1 / left) / rows.count**0.5
-    chance = margins * np.array([by_chance(dimensions) for dimensions in left])
+    chance = margins * np.array([by_chance(dimensions) for dimensions in left.tolist()])
     strengths = np.sqrt(refined.scores.information[order] * rows.count) / chance
     count = 1 + np.flatnonzero(strengths > 1).max(initial=0)
     return blank._replace(vectors=refined.vectors[:, order[:count]]), rows, strengths
