@@ -47,6 +47,41 @@ def test_a_column_for_each_rater_is_not_taken_for_a_row_for_each_answer(table):
         long_table(table)
 
 
+@pytest.mark.parametrize("names", [["task", "worker", "score"], ["a", "b", "c"], [0, 1, 2]])
+@pytest.mark.parametrize("tasks", [4, 60])
+def test_a_worker_may_answer_a_task_several_times(names, tasks):
+    table = pd.concat([RATINGS[RATINGS.task < tasks]] * 3, ignore_index=True)
+    table = table[table.worker < tasks]
+    pd.testing.assert_frame_equal(long_table(table.set_axis(names, axis=1)), table)
+
+
+@pytest.mark.parametrize("option", ["--continuous", "--covariates"])
+def test_a_column_that_is_named_as_numbers_holds_no_codes(tmp_path, monkeypatch, option):
+    monkeypatch.chdir(tmp_path)
+    x = np.random.default_rng(0).choice(["9.5", "9.50", "7.25", "8", "8.0", "6.5"], len(ANSWERS))
+    table = pd.DataFrame(ANSWERS, columns=[*"abcde"])
+    scores = []
+    for column in (x, x.astype(float)):
+        table.assign(x=column).to_csv("s.csv", index=False)
+        commands.run(f"fit classes s.csv -k 2 --seed 0 {option} x -o m.npz")
+        commands.run("apply m.npz s.csv -o out.csv")
+        scores.append(pd.read_csv("out.csv").log_likelihood)
+    np.testing.assert_allclose(*scores)
+
+
+def test_an_order_is_kept_though_no_batch_has_every_category(tmp_path):
+    scale = pd.CategoricalDtype(["never", "seldom", "often", "unused", "always"], ordered=True)
+    model = LatentClassModel(1)
+    for pair in (["never", "always"], ["often", "always"], ["seldom", "never"]):
+        model.partial_fit(pd.DataFrame(np.array(pair)[ANSWERS]).astype(scale))
+        polyad.save(model, tmp_path / "m.npz")
+        model = polyad.load(tmp_path / "m.npz")
+    assert model.categories_[0].tolist() == ["never", "seldom", "often", "always"]
+    ones = ANSWERS[:, 0].mean()
+    shares = np.array([1, 1 - ones, 1 - ones, 2 * ones]) / 3
+    np.testing.assert_allclose(model.probabilities_[0][0], shares, atol=1e-2)
+
+
 def test_tick_boxes_whose_blanks_are_gaps_are_refused_or_named():
     with pytest.raises(ValueError, match=r"item 'a'.*fillna"):
         LatentClassModel(2).fit(TICKS)
@@ -56,7 +91,7 @@ def test_tick_boxes_whose_blanks_are_gaps_are_refused_or_named():
 
 def test_tick_boxes_on_the_command_line_also_in_new_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    table = TICKS.loc[: TICKS.last_valid_index()].loc[TICKS.first_valid_index() :]
+    table = TICKS.reindex(range(-2, len(TICKS) + 2))  # the first and the last ticked nothing
     table.to_csv("s.csv", index=False)
     commands.run("fit classes s.csv -k 2 --seed 0 --tick-boxes -o m.npz")
     model, filled = polyad.load("m.npz"), table.fillna("not ticked")

@@ -214,7 +214,6 @@ CLEAN = "size,Answer,n\n1.5,None,3\n2.25,yes,\n-4,None,5\n"
         CLEAN.replace(",", ";").replace(".", ","),
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("\n", "\n\n"),
-        CLEAN + ",,\n,,\n",
         CLEAN.replace(",", " , "),
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("size,Answer", "SIZE,answer").replace("yes,", "yes,NA"),

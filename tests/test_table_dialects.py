@@ -137,6 +137,10 @@ def test_first_records_with_gaps_are_kept(file, first, header):
         "A,B,C\nA,C,C\nB,B,A\n",
         "name,other\nann,other\nbob,none\n",
         "5,10,50\n0.1,0.7,0.2\n0.4,0.3,0.9\n",
+        "400.5,410.5,420.5\n" + "0.1,0.7,0.2\n0.4,0.3,0.9\n" * 2,
+        "2000,2005,2020\n" + "12,480,7\n300,41,95\n" * 2,
+        "630,450\n" + "0.1,0.7\n0.4,0.3\n" * 2,
+        "V1,V2\n" + "V5,V7\nV7,V6\n" * 3,
     ],
 )
 def test_a_first_row_that_may_be_a_record_is_not_taken_for_names(file, text):
@@ -186,8 +190,59 @@ def test_a_short_row_between_spaces_is_refused_since_its_cells_would_shift(file)
 def test_a_row_of_gaps_is_a_step_and_an_empty_row_is_named(file):
     steps = read_sequences(file("x,y\n0.5,1\nNA,NA\n2.5,3\n"), numeric=True)[0]
     assert cells(steps) == [[0.5, 1], [None, None], [2.5, 3]]
-    with pytest.warns(PolyadWarning, match="empty: 2"):
+    with pytest.warns(PolyadWarning, match="empty: 2, 4"):
         assert len(read_table(file("x,y\n0.5,1\n,\n2.5,3\n,\n"))) == 2
+
+
+@pytest.mark.parametrize("numeric", [False, True])
+def test_an_empty_row_between_steps_does_not_join_them(file, numeric):
+    path = file("a,b\n1.5,2.5\n,\n,\n3.5,4.1\n")
+    with pytest.raises(ValueError, match=r"row 2 .* --missing ''"):
+        read_sequences(path, numeric=numeric)
+    assert read_sequences(path, numeric=numeric, missing="")[0].a.isna().tolist() == [0, 1, 1, 0]
+    with pytest.warns(PolyadWarning, match="empty: 2"):
+        assert len(read_sequences(file("a,b\n1,2\n,\n3,5\n"), by="a", numeric=numeric)) == 2
+
+
+def test_measurements_may_spell_a_number_in_two_ways(file):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(400, 2)).round(1), columns=[*"xy"])
+    pd.testing.assert_frame_equal(read_table(file(table.to_csv(index=False))), table)
+    doses = read_table(file("x\n" + "0\n0.0\n-0.0\n0.5\n1\n1.0\n" * 3))
+    assert doses.x.tolist() == [0, 0, 0, 0.5, 1, 1] * 3
+    assert read_table(file("x\n" + "9.5\n9.50\n-0.5\n" * 3)).x.tolist() == [9.5, 9.5, -0.5] * 3
+    with pytest.warns(PolyadWarning, match="'x'; if they are codes, use --case keep"):
+        assert read_table(file("x\n9.5\n9.50\n7.25\n")).x.tolist() == [9.5, 9.5, 7.25]
+
+
+@pytest.mark.parametrize("names", ["A1,A2,A3", "A1,A2,class"])
+@pytest.mark.parametrize("copies", [1, 10])
+def test_numbered_names_above_numbered_answers(file, names, copies):
+    table = read_table(file(f"{names}\n" + "A11,A21,A32\nA12,A22,A31\n" * copies))
+    assert (list(table), len(table)) == (names.split(","), 2 * copies)
+
+
+@pytest.mark.parametrize("header", [None, False])
+@pytest.mark.parametrize(
+    ("comment", "records"),
+    [
+        ("# Smith, Jones, 2019", "1.5,0.5,3\n2.5,7,1\n"),
+        ("# 1.5,2.5,3.5", "1.5,0.5,3\n2.5,7,1\n"),
+        ("# 1.5,2.5,3.5\n# 4.5,2.5,1", "1.5,0.5,3\n2.5,7,1\n"),
+        ("# 1.5 2.5 3.5", "1.5 0.5 3\n2.5 7 1\n"),
+        ("# tea,rye", "tea,rye\nmilk,oat\ntea,oat\nmilk,rye\n"),
+    ],
+)
+def test_a_comment_that_holds_data_is_no_header(file, comment, records, header):
+    with pytest.warns(PolyadWarning, match="left out lines? 1"):
+        table = read_table(file(f"{comment}\n{records}", "t.txt"), header=header)
+    pd.testing.assert_frame_equal(table, read_table(file(records, "t.txt")))
+
+
+def test_a_bare_na_among_quoted_words_is_a_gap(file):
+    text = '"","state","n"\n"1","CA",1\n"2",NA,5\n"3","NY",2\n'
+    assert cells(read_table(file(text))) == [["CA", 1], [None, 5], ["NY", 2]]
+    with pytest.raises(ValueError, match="--missing NA"):
+        read_table(file(text + '"4","NA",2\n'))
 
 
 def test_the_last_respondent_may_have_answered_nothing(file):
@@ -238,12 +293,12 @@ def test_codes_that_are_one_number_stay_apart(file):
     long = ["12345678901234567", "12345678901234568"]
     table = read_table(file(f"zip,card,n\n0150,{long[0]},1\n150,{long[1]},1.0\n"))
     assert cells(table) == [["0150", long[0], 1], ["150", long[1], 1]]
-    path = file("section,x\n3.1,5\n3.10,6\n")
+    path = file("section,x\n" + "3.1,5\n3.10,6\n" * 2)
     for read in (read_table, lambda path: read_tensor(path, count=True)):
         with pytest.raises(ValueError, match=r"both '3\.1' and '3\.10'; use --case"):
             read(path)
-    assert read_table(path, case="keep").section.tolist() == ["3.1", "3.10"]
-    assert read_table(path, case="fold").section.tolist() == [3.1, 3.1]
+    assert read_table(path, case="keep").section.tolist() == ["3.1", "3.10"] * 2
+    assert read_table(path, case="fold").section.tolist() == [3.1] * 4
     assert list(read_sequences(path, by="section", numeric=True)) == ["3.1", "3.10"]
     file("section,x\n3.1,5\n", "parts/1.csv")
     with pytest.raises(ValueError, match="--case"):

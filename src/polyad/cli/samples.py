@@ -13,7 +13,7 @@ from polyad.cli.remembered import NOT_TICKED, remembered, spelled_as_in_fit
 from polyad.data.spectra import to_spectra
 from polyad.io.arrays import named
 from polyad.io.audio import read_audio
-from polyad.io.cells import as_numbers, as_text
+from polyad.io.cells import as_numbers, as_text, doubtful_numbers
 from polyad.io.files import listing, refuse_options, suffix_of
 from polyad.io.tables.columns import find_column, find_columns
 from polyad.io.tables.partitions import is_partitioned, read_partitions
@@ -78,8 +78,19 @@ def read_data(entry: Entry, flags: dict[str, Any], model: Any = None) -> Data:
         sequences = read_sequences(path, numeric=entry.is_numeric, **options)
         return _sequences(sequences, entry.is_numeric)
     boxes = flags["tick_boxes"] if model is None else file_layout(model).get("tick_boxes")
+    if model is None:
+        options["measured"] = partial(_named_as_numbers, flags)
+    elif "case" not in options:  # the fit has settled which columns are codes
+        options["measured"] = doubtful_numbers
     table = read_cells(path, numeric=entry.is_numeric, keep_empty=bool(boxes), **options)
     return Data(_with_blanks_filled(table, boxes) if boxes else table, table.index)
+
+
+def _named_as_numbers(flags: dict[str, Any], table: pd.DataFrame) -> list[Any]:
+    """Return the columns whose numbers the options declare to be amounts, and not codes."""
+    codes = find_columns(table, flags.get("categorical") or ())
+    named = find_columns(table, list(given(flags, *_COLUMN_FLAGS).values()))
+    return [name for name in named if name not in codes]
 
 
 def _with_blanks_filled(table: pd.DataFrame, boxes: bool | list[Any]) -> pd.DataFrame:

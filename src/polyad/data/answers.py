@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from polyad.algebra.namespace import HostArray
-from polyad.data.categories import MISSING, Tally, distinct, distinct_rows, encode, union
+from polyad.data.categories import MISSING, Tally, distinct, distinct_rows, encode, scale_of, union
 from polyad.data.covariates import as_measurements
 from polyad.data.table import Table
 from polyad.runtime.blocks import Rows
@@ -212,7 +212,8 @@ def tally_answers(block: Any, weights: HostArray | None = None) -> Tally:
     codes = [encode(column, found, "") for column, found in zip(columns, categories, strict=True)]
     rows, counts = distinct_rows(np.array(codes).T, weights)
     answered = (rows != MISSING).any(axis=1)
-    return Tally(categories, rows[answered], counts[answered])
+    scales = tuple(map(scale_of, columns))
+    return Tally(categories, rows[answered], counts[answered], scales * any(map(len, scales)))
 
 
 def checked_answers(tally: Tally, names: Sequence[str]) -> Answers:
@@ -240,11 +241,12 @@ def _check_levels(categories: Sequence[HostArray], names: Sequence[str]) -> None
 
 
 def _categories(cells: Rows, form: Form) -> tuple[HostArray, ...]:
-    def on_block(block: Any) -> list[list[HostArray]]:
+    def on_block(block: Any) -> list[list[tuple[HostArray, HostArray]]]:
         columns = _columns(block)
-        return [[distinct(columns[j]) for j in form.categorical]]
+        return [[(distinct(columns[j]), scale_of(columns[j])) for j in form.categorical]]
 
-    categories = tuple(map(union, zip(*cells.total(on_block, _BLOCK), strict=True)))
+    items = zip(*cells.total(on_block, _BLOCK), strict=True)
+    categories = tuple(union(*zip(*blocks, strict=True)) for blocks in items)
     _check_levels(categories, form.names[: len(categories)])
     return categories
 

@@ -34,13 +34,22 @@ def distinct(values: Any) -> HostArray:
     return found
 
 
-def union(parts: Sequence[HostArray]) -> HostArray:
-    """Return the categories of several sets: in the order of one that has them all, or sorted."""
+def scale_of(values: Any) -> HostArray:
+    """Return all the categories that an ordered column declares, used or not; else none."""
+    is_ordered = getattr(values.dtype, "ordered", False)
+    return np.asarray(values.dtype.categories if is_ordered else [])
+
+
+def union(parts: Sequence[HostArray], scales: Sequence[HostArray] = ()) -> HostArray:
+    """Return the categories of several sets: in the order of a scale or set with all, or sorted."""
     filled = [part for part in parts if len(part)] or parts
     numeric = all(part.dtype.kind in "iuf" for part in filled)
     alike = numeric or len({part.dtype for part in filled}) == 1
     whole = max(reversed(filled), key=len)
     found = distinct(np.concatenate([part if alike else part.astype(object) for part in filled]))
+    for scale in filter(len, scales):
+        if ((places := encode(found, scale, "", "missing")) != MISSING).all():
+            return np.asarray(found[np.argsort(places)])
     return whole.astype(found.dtype) if len(whole) == len(found) else found
 
 
@@ -101,11 +110,15 @@ def distinct_rows(codes: HostArray, counts: HostArray | None) -> tuple[HostArray
 
 @dataclass(frozen=True)
 class Tally:
-    """Distinct rows of codes with their counts. Tallies with other categories can be added."""
+    """Distinct rows of codes with their counts. Tallies with other categories can be added.
+
+    `scales` has each column's `scale_of`, where that is known.
+    """
 
     categories: tuple[HostArray, ...]
     codes: HostArray
     counts: HostArray
+    scales: tuple[HostArray, ...] = ()
 
     @property
     def width(self) -> int:
@@ -124,8 +137,10 @@ class Tally:
 
     def __add__(self, other: "Tally") -> "Tally":
         categories = tuple(
-            union(pair) for pair in zip(self.categories, other.categories, strict=True)
+            union(pair, other.scales[j : j + 1] + self.scales[j : j + 1])
+            for j, pair in enumerate(zip(self.categories, other.categories, strict=True))
         )
         codes = np.vstack([self.recoded(categories), other.recoded(categories)])
         compact = codes.astype(np.min_scalar_type(-1 - max(map(len, categories))))
-        return Tally(categories, *distinct_rows(compact, np.r_[self.counts, other.counts]))
+        rows, counts = distinct_rows(compact, np.r_[self.counts, other.counts])
+        return Tally(categories, rows, counts, other.scales or self.scales)

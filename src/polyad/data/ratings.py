@@ -108,11 +108,16 @@ def _places(table: pd.DataFrame) -> list[int]:
 
 def _is_long(table: pd.DataFrame, named: Collection[int]) -> bool:
     """Whether three columns can be task, worker and label, and not each a worker's labels."""
-    if 2 * len(table.iloc[:, :2].drop_duplicates()) < len(table):
-        return False  # a worker seldom answers a task again and again
-    if not isinstance(table.columns[1], str) or 1 in named:
+    if 1 in named:
         return True
     tasks, workers, labels = (set(column.dropna()) for _, column in table.items())
+    # Workers' labels are the same few values, whose pairs recur unevenly, and not by design.
+    repeats = table.set_axis(COLUMNS, axis=1).groupby(["task", "worker"], observed=True).size()
+    are_alike = tasks & workers & labels and len(tasks | workers) <= 2 * len(labels)
+    if are_alike and repeats.mean() > 2 and repeats.nunique() > 1:
+        return False
+    if not isinstance(table.columns[1], str):
+        return True
     if len(tasks) < len(workers) and 0 not in named:
         warn(
             f"{table.columns[0]!r} is read as the task and {table.columns[1]!r} as the worker, "

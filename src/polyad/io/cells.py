@@ -30,7 +30,11 @@ def recoded(column: pd.Series, convert: Callable[[list[Any]], Sequence[Any]]) ->
 
 
 def plain_cells(
-    cells: list[Any], name: Any, codes: Collection[str], decimal: Decimal | None
+    cells: list[Any],
+    name: Any,
+    codes: Collection[str],
+    decimal: Decimal | None,
+    quotes_settle: Callable[[str], bool],
 ) -> list[Any]:
     """Return a column's distinct cells with None for gaps, and its numbers with decimal points.
 
@@ -40,13 +44,17 @@ def plain_cells(
     values = sorted(texts - GAP_WORDS)
     if "" in codes and not all(map(is_number, values)):
         values = sorted(texts)
-    elif "NA" in texts and values and all(map(_ABBREVIATION.fullmatch, values)):
+    elif "NA" in texts and _are_abbreviations(values) and not quotes_settle(values[0]):
         raise ValueError(
             f"beside {values[0]!r}, 'NA' may be a value of the column {name!r}; use --missing NA "
             f"if it is a gap, or --missing '{name}=' if only empty cells are"
         )
     plain = dict(zip(values, with_points(values, decimal) if decimal else values, strict=True))
     return [plain.get(cell) if isinstance(cell, str) else cell for cell in cells]
+
+
+def _are_abbreviations(values: list[str]) -> bool:
+    return bool(values) and all(map(_ABBREVIATION.fullmatch, values))
 
 
 def typed_cells(cells: list[Any], case: str | None) -> list[Any]:
@@ -62,10 +70,29 @@ def typed_cells(cells: list[Any], case: str | None) -> list[Any]:
         return spelled
     numbers: dict[Any, float] = {text: float(text) for text in texts}
     is_whole = all(n.is_integer() and abs(n) < 10**_EXACT_DIGITS for n in numbers.values())
-    merges = len({*numbers.values()}) < len(texts) and (case == "keep" or not is_whole)
+    if case == "keep":
+        merges = len({*numbers.values()}) < len(texts)
+    else:
+        merges = not is_whole and _may_merge_codes(numbers)
     if case != "fold" and (merges or any(map(_is_code, texts))):
         return spelled
     return [text and (int if is_whole else float)(numbers[text]) for text in spelled]
+
+
+def _may_merge_codes(numbers: dict[str, float]) -> bool:
+    """Whether two differ only in their last zeros, and none is a negative fraction."""
+    decimals = [n for text, n in numbers.items() if n > 0 and text.partition(".")[2].isdigit()]
+    return len(set(decimals)) < len(decimals) and not any(n < 0 and n % 1 for n in numbers.values())
+
+
+def doubtful_numbers(table: pd.DataFrame) -> list[Any]:
+    """Return the columns that are text only because they have such as 9.5 beside 9.50."""
+    found = {name: table[name].dropna().unique().tolist() for name in text_columns(table)}
+    return [
+        name
+        for name, cells in found.items()
+        if all(isinstance(c, str) and is_number(c) and not ("," in c or _is_code(c)) for c in cells)
+    ]
 
 
 def _is_code(text: str) -> bool:

@@ -63,7 +63,14 @@ def read_delimited(
     cells = parse(spelled)
     if 0 not in spelled and empty_rows(cells).any():  # a row of NA is a record, and not empty
         cells = parse({0, *spelled})
-    return tidied(path, cells, layout, mark)
+    quotes_settle = functools.partial(_quotes_settle, path, encoding, layout.skip)
+    return tidied(path, cells, layout, mark)._replace(quotes_settle=quotes_settle)
+
+
+def _quotes_settle(path: PathLike, encoding: str | None, skip: int, word: str) -> bool:
+    """Whether the data have a word in quotes, and NA only without, which is how R writes a gap."""
+    text = "".join(files.read_lines(path, encoding)[skip:])
+    return f'"{word}"' in text and '"NA"' not in text
 
 
 def checked_separator(separator: str | None) -> str | None:

@@ -38,7 +38,11 @@ class Sign(Enum):
     RARE = auto()  # found nowhere else in a column of answers that repeat
     NONE = auto()
     NUMBER = auto()  # among other numbers
-    ANSWER = auto()  # it recurs, perhaps with other digits
+    ALIKE = auto()  # it recurs only with other digits, though the others repeat or differ in length
+    ANSWER = auto()  # it recurs, or is one of many numbered ids or dates
+
+
+OF_RECORDS = frozenset((Sign.NUMBER, Sign.ALIKE, Sign.ANSWER))
 
 
 class Columns:
@@ -55,11 +59,11 @@ class Columns:
         # Copies of a row prove nothing, since files that were joined repeat their header.
         own = self._copies[tuple(row[:_JUDGED])] if len(set(row)) == len(row) > 1 else 1
         cells = enumerate(row[:_JUDGED])
-        return Counter(self._sign(j, cell, own) for j, cell in cells if cell not in GAP_WORDS)
+        return Counter(self._sign(j, cell, own or 1) for j, cell in cells if cell not in GAP_WORDS)
 
     def is_record(self, row: Row) -> bool:
         """Whether some cell of a row speaks for a record, and none against."""
-        return set() < self.signs(row).keys() - {Sign.NONE} <= {Sign.NUMBER, Sign.ANSWER}
+        return set() < self.signs(row).keys() - {Sign.NONE} <= OF_RECORDS
 
     def is_names(self, row: Row) -> bool:
         """Whether some cell of a row speaks for names, and none against."""
@@ -68,6 +72,11 @@ class Columns:
     def is_header(self, row: Row) -> bool:
         """Whether a table's first row holds its names. Words that show nothing are names."""
         signs = self.signs(row)
+        if alike := signs.pop(Sign.ALIKE, 0):
+            # A1 above A11 and A12 is a name, but A13 may be a rare answer.
+            if signs.keys() <= {Sign.NONE} and not any(map(self._has_odd_length, row, self._cells)):
+                raise UnsureHeaderError(row[0])
+            signs[Sign.ANSWER if signs[Sign.NUMBER] else Sign.NONE] += alike
         names, data = signs[Sign.NAME] + signs[Sign.RARE], signs[Sign.NUMBER] + signs[Sign.ANSWER]
         if names >= _OUTVOTES * data or (signs[Sign.NAME] and names > data):
             return bool(signs)
@@ -75,7 +84,7 @@ class Columns:
         if signs[Sign.ANSWER] and data > max(_OUTVOTES * names, signs[Sign.NONE]) and not is_series:
             return False
         numbers = [float(c.replace(",", ".")) for c in row[:_JUDGED] if NUMBER.fullmatch(c)]
-        trend, words = self._trend(numbers), names + signs[Sign.NONE]
+        trend, words = self._trend(numbers) or self._apart(row, numbers), names + signs[Sign.NONE]
         # An empty corner above row names, or several names, show that the numbers are an axis.
         has_corner = not row[0] and self._cells[0].count("") == 1
         if trend and not signs[Sign.ANSWER] and (has_corner or words > 1):
@@ -93,6 +102,10 @@ class Columns:
             return Sign.NUMBER
         if forms[form] > own:  # but the name of a tick box is also its only answer
             is_tick = len(forms) == 1 and "9" not in form and "" in self._cells[j]
+            column = self._cells[j]
+            if "9" in form and column.count(cell) <= own:
+                repeats = 2 * (len(set(column)) - 1) <= others
+                return Sign.ALIKE if repeats or self._has_odd_length(cell, column) else Sign.ANSWER
             return Sign.NONE if is_tick else Sign.ANSWER
         if not any(map(str.isalnum, cell)):  # such as "." for a gap
             return Sign.NONE
@@ -100,6 +113,19 @@ class Columns:
         if numbered > others / 2:
             return Sign.NAME
         return Sign.RARE if 0 < 2 * (len(forms) - 1) <= others else Sign.NONE
+
+    @staticmethod
+    def _has_odd_length(cell: str, column: Row) -> bool:
+        return bool(cell) and all(len(other) != len(cell) for other in set(column) - {cell})
+
+    def _apart(self, row: Row, numbers: Sequence[float]) -> str | None:
+        """Return "outlying" for distinct numbers that all lie far from every number below them."""
+        columns = (c[1:] for top, c in zip(row, self._cells, strict=False) if NUMBER.fullmatch(top))
+        below = [float(c.replace(",", ".")) for c in set().union(*columns) if NUMBER.fullmatch(c)]
+        if len(self._rows) < 4 or not below or not 1 < len(numbers) == len(set(numbers)):
+            return None
+        low, high = min(below), max(below)
+        return "outlying" if all(abs(n - (low + high) / 2) > high - low for n in numbers) else None
 
     def _trend(self, numbers: Sequence[float]) -> str | None:
         """Return "rising" or "falling" for numbers in the order of years, doses or wavenumbers."""

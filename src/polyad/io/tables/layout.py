@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from polyad.io.cells import GAP_WORDS
-from polyad.io.numerals import NUMBER
-from polyad.io.tables.evidence import Columns, Row, Sign, UnsureHeaderError
+from polyad.io.numerals import NUMBER, is_number
+from polyad.io.tables.evidence import OF_RECORDS, Columns, Row, Sign, UnsureHeaderError
 from polyad.io.tables.survey_headers import is_question_row, survey_header
 
 _MOST_NOTES = 100
@@ -37,7 +37,8 @@ def find_layout(rows: Sequence[Row], header: bool | None) -> Layout:
     used, columns = _used(rows), Columns(rows)
     lengths = Counter(len(rows[i]) for i in used)
     width = max(lengths, key=lambda length: length * lengths[length])
-    first = None if header is False else _find_names(rows, used, width, columns)
+    heads = [i for i in used if header or not _is_comment_with_data(rows[i], columns)]
+    first = _find_names(rows, heads, width, columns) if heads and header is not False else None
     if first is None or not (header or _is_header(rows, first, columns)):
         above = itertools.takewhile(lambda i: _is_note(rows, i, width, columns), used[:-1])
         first = used[len(list(above))]
@@ -47,7 +48,8 @@ def find_layout(rows: Sequence[Row], header: bool | None) -> Layout:
             raise UnsureHeaderError(rows[first - touches][0])
         if not header:
             width = max(width, len(rows[first]))
-            return Layout(first, None, width, _notes(rows, range(first)))
+            skip = first if any(map(any, rows[:first])) else 0  # an empty row may be a record
+            return Layout(skip, None, width, _notes(rows, range(first)))
     names, extra, unused = survey_header(rows[first], rows[first + 1 :], columns)
     skip = first + 1 + extra
     body = [row for row in rows[skip:] if any(row)]
@@ -127,8 +129,12 @@ def _is_header(rows: Sequence[Row], first: int, columns: Columns) -> bool:
 def _is_note(rows: Sequence[Row], i: int, width: int, columns: Columns) -> bool:
     """Whether a row is a comment, or is half empty and shows that it is no record."""
     row = rows[i]
-    if _is_remark(row):
-        return len(row) != width or not any(row[1:]) or not _is_comment(row)
+    if _is_remark(row):  # unless the records begin so too, as "# 12" may
+        return (
+            len(row) != width
+            or not _is_comment(row)
+            or not _is_comment(next(filter(any, reversed(rows))))
+        )
     is_sparse = len(row) < width or sum(map(bool, row)) <= width / 2
     is_apart = len(row) < width or not any(rows[i + 1]) or bool(columns.signs(row)[Sign.NAME])
     return is_sparse and is_apart and not columns.is_record(row)
@@ -141,6 +147,14 @@ def _are_row_names(body: Sequence[Row]) -> bool:
 
 def _is_comment(row: Row) -> bool:
     return row[0].partition(" ")[0] == "#"
+
+
+def _is_comment_with_data(row: Row, columns: Columns) -> bool:
+    """Whether a comment has a number or an answer for a cell, as a citation or a record does."""
+    return _is_comment(row) and (
+        any(is_number(cell.removeprefix("# ")) for cell in row)
+        or not OF_RECORDS.isdisjoint(columns.signs(["", *row[1:]]))
+    )
 
 
 def _is_remark(row: Row) -> bool:

@@ -25,6 +25,9 @@ SUFFIXES = (*delimited.SUFFIXES, ".parquet", ".xlsx", *statistical.SUFFIXES, *na
 _UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)?|\.\.\.\d+")
 """What pandas and R's readr call a column that has no name."""
 
+_MOST_CODES = 20
+"""A column of unknown use with more distinct decimals than this holds measurements."""
+
 
 def read_table(
     path: PathLike,
@@ -68,7 +71,7 @@ def read_table(
     encoding : str
         Of a text file that is not UTF-8.
     case : {"keep", "fold"}
-        Whether "Yes" and "yes", or 250.1 and 250.10, differ. Needed if a column has both.
+        Whether "Yes" and "yes", or the codes 250.1 and 250.10, differ, if a column has both.
     missing : code or sequence of codes
         What stands for a gap, such as -999 or ".". "age=99" is a code of one column. With
         the empty code, as in "region=", words such as NA are values.
@@ -88,7 +91,17 @@ def read_table(
     ...     polyad.io.read_table(path).to_dict("list")
     {'low': [0.5, 1.5], 'high': [2, 3]}
     """
-    return read_cells(**locals())
+    return read_cells(**locals(), measured=None if case else partial(_likely_measured, path))
+
+
+def _likely_measured(path: PathLike, table: pd.DataFrame) -> list[Any]:
+    """Return the columns with such as 9.5 beside 9.50 that are not a few codes, repeated."""
+    names = cells.doubtful_numbers(table)
+    names = [n for n in names if table[n].nunique() > min(_MOST_CODES, table[n].count() / 2)]
+    if names:
+        read = f"numbers that differ only in their last zeros are one in {files.listing(names)}"
+        files.warn_about(path, f"{read}; if they are codes, use --case keep")
+    return names
 
 
 def read_cells(
@@ -114,6 +127,7 @@ def load_table(
     case: str | None = None,
     as_text: bool = False,
     quiet: bool = False,
+    measured: Callable[[pd.DataFrame], list[Any]] | None = None,
     spared: Callable[[pd.DataFrame], list[Any]] = lambda table: [],
     check: Callable[[pd.DataFrame], None] = lambda table: None,
     **options: Any,
@@ -122,8 +136,9 @@ def load_table(
 
     The options are those of `read_table` and `read_delimited`. `as_text` leaves the numbers of a
     text file as text, unless they are measurements. `quiet` gives no warning of likely codes for
-    gaps, `spared` finds more columns to keep, and `check` sees the chosen ones. With `keep_empty`,
-    an empty row between others is a record.
+    gaps, `measured` finds the columns whose numbers are no codes, `spared` finds more columns to
+    keep, and `check` sees the chosen ones. `keep_empty` says whether a row of empty cells is a
+    record; None refuses one between others.
     """
     source = read_source(path, numeric, index, transpose, **options)
     table, gaps = source.table, codes_by_column(source.table, split_codes(missing))
@@ -138,8 +153,11 @@ def load_table(
     aside = {name: "row names" for name in row_names if name in chosen}
     if (table := table[[name for name in chosen if name not in aside]]).empty:
         raise ValueError("the table has no data")
-    table = mark_gaps(_typed(table, source, gaps, "fold" if numeric else case, as_text), gaps)
-    check(table)
+    table = _typed(table, source, gaps, "fold" if numeric else case, as_text)
+    if measured and source.decimal:
+        for name in set(measured(table)).intersection(cells.text_columns(table)):
+            table[name] = cells.recoded(table[name], partial(cells.typed_cells, case="fold"))
+    check(table := mark_gaps(table, gaps))
     if set_aside and not columns and files.suffix_of(path) not in named.SUFFIXES:
         aside |= bookkeeping_columns(table, numeric, keep=[*wanted, *spared(table)])
     table = without_columns(path, table, aside)
@@ -174,9 +192,12 @@ def read_source(
             source = Source(pd.read_parquet(path).rename(columns=str))
     else:
         raise ValueError(f"a table must be in a file that ends in one of {' '.join(SUFFIXES)}")
-    if source.decimal and not keep_empty and source.table.shape[1] > 1:
-        source = source._replace(table=without_empty_rows(path, source.table))
-    return Source(_transposed(source.table, index), source.decimal) if transpose else source
+    table = source.table
+    if source.decimal and table.shape[1] > 1 and (transpose or not keep_empty):
+        table = without_empty_rows(path, table, may_be_steps=keep_empty is None and not transpose)
+    if transpose:
+        return source._replace(table=_transposed(table, index), doubts={}, value_labels=None)
+    return source._replace(table=table)
 
 
 def _typed(
@@ -185,7 +206,7 @@ def _typed(
     """Return the table with the gaps and the numbers that its text stands for."""
 
     def convert(name: Any, found: list[Any]) -> list[Any]:
-        plain = cells.plain_cells(found, name, gaps[name], source.decimal)
+        plain = cells.plain_cells(found, name, gaps[name], source.decimal, source.quotes_settle)
         return cells.typed_cells(plain, case) if source.decimal and not as_text else plain
 
     table = table.copy(deep=False)

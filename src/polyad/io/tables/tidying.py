@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
@@ -24,24 +24,24 @@ class Source(NamedTuple):
     """A table as its file holds it.
 
     `decimal` is None where the file types its own cells. `doubts` has what speaks against using
-    a column, and `value_labels` the label of each code, both by column.
+    a column, and `value_labels` the label of each code, both by column. `quotes_settle` tells
+    whether the file's quotes show that NA beside some word is a gap.
     """
 
     table: pd.DataFrame
     decimal: Decimal | None = None
     doubts: Mapping[Any, str] = {}
     value_labels: Mapping[Any, dict[Any, str]] | None = None
+    quotes_settle: Callable[[str], bool] = lambda word: False
 
 
 def tidied(path: PathLike, cells: pd.DataFrame, layout: Layout, decimal: Decimal) -> Source:
-    """Name the columns, strip text and cut empty margins. Refuse rows that are not data."""
+    """Name the columns and strip text. Refuse rows that are not data."""
     warn_of_lines(path, layout.notes)
     table, doubts = _named(stripped(cells), layout.names)
-    if layout.width > 1:  # alone in its row, an empty cell is a gap
-        table = table[_inside(~empty_rows(table))].reset_index(drop=True)
     _check_no_second_header(table, layout.names)
-    _check_no_notes(table)
-    return Source(table, decimal, doubts)
+    _check_no_notes(table[~empty] if (empty := empty_rows(table)).any() else table)
+    return Source(table.reset_index(drop=True), decimal, doubts)
 
 
 def empty_rows(table: pd.DataFrame) -> Any:
@@ -51,9 +51,15 @@ def empty_rows(table: pd.DataFrame) -> Any:
     return empty
 
 
-def without_empty_rows(path: PathLike, table: pd.DataFrame) -> pd.DataFrame:
+def without_empty_rows(path: PathLike, table: pd.DataFrame, may_be_steps: bool) -> pd.DataFrame:
     """Leave out the empty rows, and name them, since each may have been a record of gaps."""
-    if rows := (np.flatnonzero(empty := empty_rows(table)) + 1).tolist():
+    empty = empty_rows(table)
+    if may_be_steps and (between := empty & _inside(~empty)).any():
+        raise ValueError(
+            f"row {between.argmax() + 1} of the data is empty; use --missing '' if such rows are "
+            "steps without values, or else remove them, and tell sequences apart with --by"
+        )
+    if rows := (np.flatnonzero(empty) + 1).tolist():
         warn_about(path, f"left out the rows of the data that are empty: {listing(rows)}")
     return table[~empty].reset_index(drop=True) if rows else table
 

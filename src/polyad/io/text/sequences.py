@@ -141,6 +141,8 @@ def _from_steps(
     if by is not None:
         files.refuse_options("sequences that --by names", index=options.get("index"))
         options = options | {"index": by}
+    else:  # with `by`, an empty row belongs to no sequence
+        options = options | {"keep_empty": "" in split_codes(options.get("missing", ())) or None}
 
     def spared(table: pd.DataFrame) -> list[Any]:
         if by is None and (ids := group_ids(table)):
