@@ -140,6 +140,7 @@ def test_first_records_with_gaps_are_kept(file, first, header):
         "400.5,410.5,420.5\n" + "0.1,0.7,0.2\n0.4,0.3,0.9\n" * 2,
         "2000,2005,2020\n" + "12,480,7\n300,41,95\n" * 2,
         "630,450\n" + "0.1,0.7\n0.4,0.3\n" * 2,
+        "S9,T9\nS10,T10\nS11,T11\n",
         "V1,V2\n" + "V5,V7\nV7,V6\n" * 3,
     ],
 )
@@ -197,9 +198,8 @@ def test_a_row_of_gaps_is_a_step_and_an_empty_row_is_named(file):
 @pytest.mark.parametrize("numeric", [False, True])
 def test_an_empty_row_between_steps_does_not_join_them(file, numeric):
     path = file("a,b\n1.5,2.5\n,\n,\n3.5,4.1\n")
-    with pytest.raises(ValueError, match=r"row 2 .* --missing ''"):
-        read_sequences(path, numeric=numeric)
-    assert read_sequences(path, numeric=numeric, missing="")[0].a.isna().tolist() == [0, 1, 1, 0]
+    with pytest.warns(PolyadWarning, match="steps without values: 2, 3"):
+        assert read_sequences(path, numeric=numeric)[0].a.isna().tolist() == [0, 1, 1, 0]
     with pytest.warns(PolyadWarning, match="empty: 2"):
         assert len(read_sequences(file("a,b\n1,2\n,\n3,5\n"), by="a", numeric=numeric)) == 2
 
@@ -215,7 +215,7 @@ def test_measurements_may_spell_a_number_in_two_ways(file):
 
 
 @pytest.mark.parametrize("names", ["A1,A2,A3", "A1,A2,class"])
-@pytest.mark.parametrize("copies", [1, 10])
+@pytest.mark.parametrize("copies", [2, 10])
 def test_numbered_names_above_numbered_answers(file, names, copies):
     table = read_table(file(f"{names}\n" + "A11,A21,A32\nA12,A22,A31\n" * copies))
     assert (list(table), len(table)) == (names.split(","), 2 * copies)

@@ -74,7 +74,9 @@ class Columns:
         signs = self.signs(row)
         if alike := signs.pop(Sign.ALIKE, 0):
             # A1 above A11 and A12 is a name, but A13 may be a rare answer.
-            if signs.keys() <= {Sign.NONE} and not any(map(self._has_odd_length, row, self._cells)):
+            columns = zip(row, self._cells, strict=False)
+            is_named = any(_repeats(column) and _has_odd_length(c, column) for c, column in columns)
+            if signs.keys() <= {Sign.NONE} and not is_named:
                 raise UnsureHeaderError(row[0])
             signs[Sign.ANSWER if signs[Sign.NUMBER] else Sign.NONE] += alike
         names, data = signs[Sign.NAME] + signs[Sign.RARE], signs[Sign.NUMBER] + signs[Sign.ANSWER]
@@ -102,10 +104,10 @@ class Columns:
             return Sign.NUMBER
         if forms[form] > own:  # but the name of a tick box is also its only answer
             is_tick = len(forms) == 1 and "9" not in form and "" in self._cells[j]
-            column = self._cells[j]
-            if "9" in form and column.count(cell) <= own:
-                repeats = 2 * (len(set(column)) - 1) <= others
-                return Sign.ALIKE if repeats or self._has_odd_length(cell, column) else Sign.ANSWER
+            count = (column := self._cells[j]).count(cell)
+            is_odd = count <= own and _has_odd_length(cell, column)
+            if "9" in form and (is_odd or (count == 1 and _repeats(column))):
+                return Sign.ALIKE
             return Sign.NONE if is_tick else Sign.ANSWER
         if not any(map(str.isalnum, cell)):  # such as "." for a gap
             return Sign.NONE
@@ -114,15 +116,15 @@ class Columns:
             return Sign.NAME
         return Sign.RARE if 0 < 2 * (len(forms) - 1) <= others else Sign.NONE
 
-    @staticmethod
-    def _has_odd_length(cell: str, column: Row) -> bool:
-        return bool(cell) and all(len(other) != len(cell) for other in set(column) - {cell})
-
     def _apart(self, row: Row, numbers: Sequence[float]) -> str | None:
         """Return "outlying" for distinct numbers that all lie far from every number below them."""
         columns = (c[1:] for top, c in zip(row, self._cells, strict=False) if NUMBER.fullmatch(top))
         below = [float(c.replace(",", ".")) for c in set().union(*columns) if NUMBER.fullmatch(c)]
-        if len(self._rows) < 4 or not below or not 1 < len(numbers) == len(set(numbers)):
+        if (
+            len(self._rows) * len(numbers) < 8
+            or not below
+            or not 1 < len(numbers) == len(set(numbers))
+        ):
             return None
         low, high = min(below), max(below)
         return "outlying" if all(abs(n - (low + high) / 2) > high - low for n in numbers) else None
@@ -138,6 +140,14 @@ class Columns:
         if len(numbers) > _RISING_BY_CHANCE or (is_axis and not any(n % 1 for n in numbers)):
             return "rising" if max(steps) > 0 else "falling"
         return None
+
+
+def _repeats(column: Row) -> bool:
+    return 2 * (len(set(column)) - 1) < len(column)
+
+
+def _has_odd_length(cell: str, column: Row) -> bool:
+    return bool(cell) and all(len(other) != len(cell) for other in set(column) - {cell})
 
 
 def _form(cell: str) -> str:

@@ -48,7 +48,8 @@ def find_layout(rows: Sequence[Row], header: bool | None) -> Layout:
             raise UnsureHeaderError(rows[first - touches][0])
         if not header:
             width = max(width, len(rows[first]))
-            skip = first if any(map(any, rows[:first])) else 0  # an empty row may be a record
+            # An empty row may be a record.
+            skip = first if any(any(row) or len(row) > width for row in rows[:first]) else 0
             return Layout(skip, None, width, _notes(rows, range(first)))
     names, extra, unused = survey_header(rows[first], rows[first + 1 :], columns)
     skip = first + 1 + extra

@@ -137,8 +137,8 @@ def load_table(
     The options are those of `read_table` and `read_delimited`. `as_text` leaves the numbers of a
     text file as text, unless they are measurements. `quiet` gives no warning of likely codes for
     gaps, `measured` finds the columns whose numbers are no codes, `spared` finds more columns to
-    keep, and `check` sees the chosen ones. `keep_empty` says whether a row of empty cells is a
-    record; None refuses one between others.
+    keep, and `check` sees the chosen ones. A row of empty cells is a record with `keep_empty`,
+    and with `are_steps` if it lies between others.
     """
     source = read_source(path, numeric, index, transpose, **options)
     table, gaps = source.table, codes_by_column(source.table, split_codes(missing))
@@ -176,6 +176,7 @@ def read_source(
     """Return every column of a file, with a row for each sample."""
     suffix = files.suffix_of(path)
     keep_empty, ragged = options.pop("keep_empty", False), options.pop("ragged", False)
+    are_steps = options.pop("are_steps", False)
     served = partial(files.only_options, options, f"a {suffix} file")
     if suffix in delimited.SUFFIXES:
         source = delimited.read_delimited(path, numeric, index, ragged, transpose, **options)
@@ -194,7 +195,7 @@ def read_source(
         raise ValueError(f"a table must be in a file that ends in one of {' '.join(SUFFIXES)}")
     table = source.table
     if source.decimal and table.shape[1] > 1 and (transpose or not keep_empty):
-        table = without_empty_rows(path, table, may_be_steps=keep_empty is None and not transpose)
+        table = without_empty_rows(path, table, are_steps and not transpose)
     if transpose:
         return source._replace(table=_transposed(table, index), doubts={}, value_labels=None)
     return source._replace(table=table)

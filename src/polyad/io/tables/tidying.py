@@ -51,14 +51,14 @@ def empty_rows(table: pd.DataFrame) -> Any:
     return empty
 
 
-def without_empty_rows(path: PathLike, table: pd.DataFrame, may_be_steps: bool) -> pd.DataFrame:
-    """Leave out the empty rows, and name them, since each may have been a record of gaps."""
+def without_empty_rows(path: PathLike, table: pd.DataFrame, are_steps: bool) -> pd.DataFrame:
+    """Leave out the empty rows, and name them. Between steps they stay, so as not to join those."""
     empty = empty_rows(table)
-    if may_be_steps and (between := empty & _inside(~empty)).any():
-        raise ValueError(
-            f"row {between.argmax() + 1} of the data is empty; use --missing '' if such rows are "
-            "steps without values, or else remove them, and tell sequences apart with --by"
-        )
+    if are_steps and (gaps := empty & _inside(~empty)).any():
+        steps = (np.flatnonzero(gaps) + 1).tolist()
+        read = f"read empty rows as steps without values: {listing(steps)}"
+        warn_about(path, f"{read}; if they only space the data, remove them")
+        empty &= ~gaps
     if rows := (np.flatnonzero(empty) + 1).tolist():
         warn_about(path, f"left out the rows of the data that are empty: {listing(rows)}")
     return table[~empty].reset_index(drop=True) if rows else table

@@ -141,16 +141,14 @@ def _from_steps(
     if by is not None:
         files.refuse_options("sequences that --by names", index=options.get("index"))
         options = options | {"index": by}
-    else:  # with `by`, an empty row belongs to no sequence
-        options = options | {"keep_empty": "" in split_codes(options.get("missing", ())) or None}
 
     def spared(table: pd.DataFrame) -> list[Any]:
         if by is None and (ids := group_ids(table)):
             files.warn_about(path, f"if {ids[0]!r} tells several sequences apart, name it in --by")
         return _sequence_columns(table)
 
-    try:
-        frame = load_table(path, numeric=numeric, spared=spared, **options)
+    try:  # with `by`, an empty row belongs to no sequence
+        frame = load_table(path, numeric=numeric, spared=spared, are_steps=by is None, **options)
     except UnevenRowsError as error:
         raise ValueError(f"{error}; {WIDE_HINT}") from None
     if not numeric and (found := _sequence_columns(frame)):
