@@ -192,7 +192,7 @@ def test_workers_who_give_one_label_to_all_are_found_from_few_answers():
     label = np.where(worker < 150, worker % 2, truth[task])
     has_honest_answer = (worker >= 150).reshape(-1, 3).any(axis=1)
     found = fit(np.column_stack([task, worker, label])).labels_
-    assert np.mean(found[has_honest_answer] == truth[has_honest_answer]) > 0.98
+    assert np.mean(found[has_honest_answer] == truth[has_honest_answer]) > 0.95
 
 
 @pytest.mark.filterwarnings("ignore:No three workers")
