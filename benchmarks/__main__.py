@@ -5,7 +5,7 @@ import logging
 import re
 import warnings
 
-from benchmarks import cluster, coverage, growth, learning, models, papers, scale, speed
+from benchmarks import cluster, coverage, growth, learning, models, papers, scale, sources, speed
 from benchmarks.tools import DOCS
 
 SECTIONS = {
@@ -15,6 +15,8 @@ SECTIONS = {
     "poisson": speed.poisson,
     "models": models.beside_peers,
     "starts": models.moment_starts,
+    "ica-noise": sources.under_noise,
+    "dictionaries": sources.dictionaries,
     "papers": papers.claims,
     "samples": learning.errors,
     "tensor-coverage": coverage.tensor_coverage,

@@ -30,8 +30,7 @@ class SparseCoding(SourceModel):
         The variance of the noise in each entry. By default it is estimated: from what the codes
         leave, or from the quietest rows where those show less.
     max_atoms : int, optional
-        The most atoms in a code. Where the noise is estimated, it defaults to the larger of 16 and
-        half the number of columns.
+        The most atoms in a code. By default it takes them until what is left could be noise.
     init : array of shape (n_components, d), optional
         Rough atoms. Component j is then the one that starts at row j.
     refine : bool

@@ -24,6 +24,7 @@ from polyad.latent.mixture.classes import Classes
 from polyad.latent.mixture.model import Mixture
 from polyad.latent.raters.model import Raters
 from polyad.latent.sources.model import Sources
+from polyad.latent.sources.outliers import without_outliers
 from polyad.latent.topics import Topical
 from polyad.validation.class_checks import dependence_checks
 from polyad.validation.model_measures import in_cumulant, memberships, white_rows
@@ -94,6 +95,7 @@ def _(model: Chain, data: Any, rng: np.random.Generator) -> Iterator[Check]:
 
 @checks_of_fit.register
 def _(model: Sources, data: Any, rng: np.random.Generator) -> Iterator[Check]:
+    data = without_outliers(data, model.n_components)
     if not (found := in_cumulant(model, data)):
         return
     energy = white_rows(model, data)[0].collect(

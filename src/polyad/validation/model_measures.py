@@ -19,6 +19,7 @@ from polyad.latent.mixture.model import Mixture
 from polyad.latent.raters.model import Raters
 from polyad.latent.sources.directions import Directions
 from polyad.latent.sources.model import Sources
+from polyad.latent.sources.outliers import without_outliers
 from polyad.moments.hermite import Cumulant
 from polyad.runtime.blocks import Rows
 from polyad.tensors.dense import DenseTensor
@@ -81,7 +82,7 @@ def held_out_score(model: Model, data: Any) -> tuple[float, str]:
 
 @held_out_score.register
 def _(model: Sources, data: Any) -> tuple[float, str]:
-    found = in_cumulant(model, data)
+    found = in_cumulant(model, without_outliers(data, model.n_components))
     error = found.misfit() / (found.cumulant.norm or 1.0) if found else math.nan
     return error, "relative error of the cumulant"
 

@@ -24,8 +24,6 @@ from polyad.runtime.threads import serial_blas
 
 _EXCERPT, _EXCERPT_A_PROBABILITY = 50_000, 20
 """The steps on which starts race. A large alphabet needs some for each emission probability."""
-_SHORT = 25_000
-"""With fewer steps a wrong chain can explain the windows too, and Baum-Welch costs little."""
 _MOST_CELLS, _CELLS_A_STEP, _FEWEST_CELLS = 2.5e4, 0.1, 100
 """The table of windows is widened up to this size. A larger one would be mostly noise."""
 _MOST_WIDENING, _LARGEST_TABLE = 12, 2e5
@@ -77,7 +75,7 @@ def search_chain(
             )
         else:
             chains, explained = chains[:_WIDE_STARTS], False
-    if explained and data.steps < _SHORT:
+    if explained and excerpt.steps == data.steps:  # a wrong chain can explain so few windows too
         chains, explained = [*chains, *randoms[:_SHORT_STARTS]], False
     if explained:
         return Search(np.stack(chains), np.zeros(1), excerpt), has_moment

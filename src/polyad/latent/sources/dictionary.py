@@ -46,7 +46,7 @@ _FEW_ROWS, _FEW_ROWS_AN_ATOM = 1000, 8
 _ATOM_ERROR = 3
 """Over the rows, this much of the data's variance is the noise that the atoms' error makes."""
 _SHORT_CODE = 16
-"""Unless told otherwise, a code may have this many atoms, or half as many as there are columns."""
+"""While atoms are learned, a code may have this many, or half as many as there are columns."""
 _STRIDE = 1.6
 """In texture each pass moves the atoms the same way as the last, so longer steps save passes."""
 _REFIT_TOLERANCE, _REFIT_PASSES = 1e-8, 6
@@ -178,10 +178,6 @@ class DictionaryMethod(SourcesMethod):
                 }
         return self._dictionary(fields | {"noise": noise, "activity": activity}, columns)
 
-    def longest_code(self, size: int) -> int | None:
-        """Return the most atoms in the code of a row of this size, or None for no limit."""
-        return self.most or (max(size // 2, _SHORT_CODE) if self.noise is None else None)
-
     def _fit(
         self, data: Samples, columns: Columns, k: int, run: Fitting, start: Any, searching: bool
     ) -> Fitted:
@@ -233,10 +229,10 @@ class DictionaryMethod(SourcesMethod):
 
     def _usage(self, atoms: Atoms, rows: Rows) -> tuple[HostArray, HostArray, HostArray]:
         """Return how often each atom is used, and its coefficient's variance and kurtosis."""
-        k, size = atoms.vectors.shape
+        k = len(atoms.vectors)
 
         def on_block(X: HostArray) -> HostArray:
-            codes = _denoising_codes(X, atoms, self.longest_code(size))
+            codes = _denoising_codes(X, atoms, self.most)
             is_used = codes.values != 0
             used, values = codes.supports[is_used], codes.values[is_used].astype(float)
             return np.array([np.bincount(used, values**power, k) for power in range(5)], float)
@@ -276,7 +272,7 @@ class DictionaryMethod(SourcesMethod):
 
     def _dictionary(self, fields: dict[str, Any], columns: Columns) -> Dictionary:
         mean = columns.mean - columns.extended(columns.mean[None, columns.kept])[0]
-        return Dictionary(**fields | {"mean": mean}, most=self.longest_code(len(columns.kept)))
+        return Dictionary(**fields | {"mean": mean}, most=self.most)
 
 
 def _denoising_codes(X: HostArray, atoms: Atoms, most: int | None, bounded: bool = True) -> Codes:

@@ -9,7 +9,7 @@ from scipy.special import chdtri
 from polyad.algebra.namespace import HostArray
 from polyad.latent.sources.pursuit import Codes
 
-_QUIET_SHARE, _FEWEST_QUIET = 0.04, 300
+_QUIET_SHARE, _FEWEST_QUIET = 0.01, 150
 _WEAK_PART = 8
 """The noise is measured in one of this many parts of the directions."""
 _EXCEEDED = 0.2
