@@ -34,7 +34,7 @@ class CategoricalHMM(HiddenMarkovModel):
         Whether the likelihood of the windows, then that of the sequences, is maximised.
     max_iter, tol : int, float
         The most final passes of Baum-Welch, and the gain in a step's log-likelihood that ends them.
-        It counts on at most 500 steps a parameter, so long data ends as near its maximum.
+        It counts on at most 2,000 steps a parameter, so long data ends as near its maximum.
     random_state : None, int or numpy.random.Generator
     progress : bool
 

@@ -24,7 +24,7 @@ from polyad.latent.markov.regimes import slow_chain, with_split_state
 from polyad.latent.merging import collapsed_components, findings, has_idle
 from polyad.runtime.threads import serial_blas
 
-_STEPS_A_PARAMETER = 500
+_STEPS_A_PARAMETER = 2000
 """The tolerance is for each of at most this many steps. So a fit ends as near its maximum, beside
 the half nat a parameter by which that exceeds the truth, however long the data is."""
 _COMPARED_STEPS = 2**18

@@ -25,7 +25,7 @@ _LEAST_CHANCE = 0.02
 _CLEAR_GAIN = 2.0
 """The nats by which another optimum must beat that of the majority vote to replace it."""
 _FIRST_STEPS = 10
-"""The pooling is chosen from the vote, and again after this many steps."""
+"""The pooling is chosen after this many steps from the vote."""
 _FEWEST_SHARED = 5
 """The tasks that three workers must share for their joint answers to count as observed."""
 _BUSIEST = 20
@@ -50,10 +50,9 @@ class RaterMethod(Method):
         posteriors = _with_known(data, votes / votes.sum(axis=1, keepdims=True))
         guesses = _moment_posteriors(data, run)
         run.say("refining")
-        for steps in (min(_FIRST_STEPS, self.max_iter), self.max_iter):
-            pooling = Counts(data, posteriors).best_pooling(run.rng)
-            optima = [self._em(data, posteriors, pooling, steps)]
-            posteriors = optima[0].posteriors
+        posteriors = self._em(data, posteriors, Pooling.middling(k), _FIRST_STEPS).posteriors
+        pooling = Counts(data, posteriors).best_pooling(run.rng)
+        optima = [self._em(data, posteriors, pooling, self.max_iter)]
         if data.labels is not None:  # a crowd may be wrong in ways that only known tasks show
             known = Counts(data, _with_known(data, 0 * posteriors)).parameters(pooling)
             guesses.append(expectation(*known, data)[0])

@@ -42,6 +42,11 @@ class Pooling(NamedTuple):
     liking: float = 1.0
     crowd: float = 1.0
 
+    @classmethod
+    def middling(cls, k: int) -> "Pooling":
+        """Return strengths for k labels that are far from both ends, where the score is flat."""
+        return cls(k * k * 1.0, 10.0, 10.0 * k, k * k * 1.0)
+
 
 class Counts:
     """The expected answers under `(tasks, k)` probabilities of the true labels."""
@@ -66,16 +71,13 @@ class Counts:
         return self.posteriors, self._judge(np.arange(len(self.posteriors)), pooling, True)
 
     def best_pooling(self, rng: np.random.Generator) -> Pooling:
-        """Return the strengths that predict left-out tasks best.
-
-        The search starts from the middle, since the score is flat towards both ends.
-        """
+        """Return the strengths that predict left-out tasks best."""
         count, k = self.posteriors.shape
         size = count * _JUDGED_ANSWERS // max(self.data.counts.nnz, 1) + 1
         tasks = np.sort(rng.permutation(count)[:size])
         found = minimize(
             lambda logs: -self._judge(tasks, Pooling(*np.exp(logs).tolist()), False),
-            np.log([k * k, 10, 10 * k, k * k]),
+            np.log(Pooling.middling(k)),
             method="L-BFGS-B",
             bounds=[_LOG_STRENGTHS] * 4,
             options={"gtol": _FLAT_NATS, "eps": 1e-5},
