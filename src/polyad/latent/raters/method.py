@@ -50,7 +50,8 @@ class RaterMethod(Method):
         posteriors = _with_known(data, votes / votes.sum(axis=1, keepdims=True))
         guesses = _moment_posteriors(data, run)
         run.say("refining")
-        posteriors = self._em(data, posteriors, Pooling.middling(k), _FIRST_STEPS).posteriors
+        weak = Pooling(*np.array([k, k, k, k * k], float))  # an answer for each cell
+        posteriors = self._em(data, posteriors, weak, _FIRST_STEPS).posteriors
         pooling = Counts(data, posteriors).best_pooling(run.rng)
         optima = [self._em(data, posteriors, pooling, self.max_iter)]
         if data.labels is not None:  # a crowd may be wrong in ways that only known tasks show

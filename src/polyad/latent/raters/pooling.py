@@ -42,11 +42,6 @@ class Pooling(NamedTuple):
     liking: float = 1.0
     crowd: float = 1.0
 
-    @classmethod
-    def middling(cls, k: int) -> "Pooling":
-        """Return strengths for k labels that are far from both ends, where the score is flat."""
-        return cls(k * k * 1.0, 10.0, 10.0 * k, k * k * 1.0)
-
 
 class Counts:
     """The expected answers under `(tasks, k)` probabilities of the true labels."""
@@ -77,7 +72,7 @@ class Counts:
         tasks = np.sort(rng.permutation(count)[:size])
         found = minimize(
             lambda logs: -self._judge(tasks, Pooling(*np.exp(logs).tolist()), False),
-            np.log(Pooling.middling(k)),
+            np.log([k * k, 10, 10 * k, k * k]),  # the score is flat towards both ends
             method="L-BFGS-B",
             bounds=[_LOG_STRENGTHS] * 4,
             options={"gtol": _FLAT_NATS, "eps": 1e-5},
