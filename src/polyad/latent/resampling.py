@@ -87,6 +87,10 @@ class Bootstrap:
         """Return the bars, and the first reason to doubt each component that has one."""
         model, unstable = self.fitted.model, dict(self.fitted.unstable)
         bars = _each(self._half_width, *(other.parameters() for other in self.replicates))
+        if self.fitted.sample and self.sample.count == model.count:
+            # The refits vary about the optimum, of which the fit may have stopped short.
+            ends = model.parameters(), self.centre.parameters()
+            bars = _each(lambda bar, fit, optimum: bar + np.abs(fit - optimum), bars, *ends)
         for wider in self._across_optima():
             bars = longer(wider, bars)
         for components, reason in self._doubts():

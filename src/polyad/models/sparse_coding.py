@@ -38,7 +38,8 @@ class SparseCoding(SourceModel):
         from the fourth cumulant alone.
     max_iter, tol : int, float
         The most passes over all rows after the batches. They end when the mean squared move of the
-        atoms, or the square of the share of the error that it removes, is below `tol`.
+        atoms, or the square of the share of the error that it removes, is below `tol`. The first
+        limit falls with the rows beyond 100,000.
     random_state : None, int or numpy.random.Generator
     progress : bool
 

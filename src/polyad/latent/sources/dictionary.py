@@ -51,6 +51,8 @@ _STRIDE = 1.6
 """In texture each pass moves the atoms the same way as the last, so longer steps save passes."""
 _REFIT_TOLERANCE, _REFIT_PASSES = 1e-8, 6
 """A refit that stopped early would understate errors. In texture the atoms drift for ever."""
+_TOLERATED_ROWS = 100_000
+"""With more rows the atoms' squared error falls as one over their number, and so must the move."""
 _TOGETHER = 0.75
 """Atoms that share this much of their use may share it all, as small coefficients round to 0."""
 
@@ -207,6 +209,7 @@ class DictionaryMethod(SourcesMethod):
     def _polished(self, atoms: Atoms, rows: Rows, coder: Coder, run: Fitting) -> Atoms:
         """Pass over all rows until the atoms hardly move, or their move hardly cuts the cost."""
         steps, converged = 0, False
+        least_move = self.tol * min(_TOLERATED_ROWS / rows.count, 1)
         stride = _STRIDE if atoms.relative > ATOM_ERROR else 1.0
         while steps < self.max_iter and not converged:
             gram, pull, cost, left = rows.total(partial(_pass_sums, atoms, coder), _BLOCK)
@@ -223,7 +226,7 @@ class DictionaryMethod(SourcesMethod):
             run.say(f"refining: the atoms moved by {move**0.5:.2g}")
             gain = np.vdot(step, pull) / (cost + 1e-300)
             is_flat = gain**2 < self.tol and atoms.level > before.level / 2
-            steps, converged = steps + 1, move < self.tol or bool(is_flat)
+            steps, converged = steps + 1, move < least_move or bool(is_flat)
         run.stages.append(Stage("alternation of codes and atoms", converged, steps))
         return atoms
 
