@@ -89,9 +89,11 @@ def with_split_state(engine: BaumWelch, part: BaumWelch, stats: HostArray) -> Ho
 
     Such a state is looked for in a `part` of the steps that is in memory.
     """
-    tol = _SETTLED / engine.data.steps
-    for wide in _splits(part, stats)[:_SPLITS]:
-        before, settled = engine.nats(stats), engine.climb(wide[None], _STEPS, tol)
+    if not (splits := _splits(part, stats)[:_SPLITS]):
+        return None
+    before, tol = engine.nats(stats), _SETTLED / engine.data.steps
+    for wide in splits:
+        settled = engine.climb(wide[None], _STEPS, tol)
         # On noise, a state gains about half a nat for each of its statistics.
         if settled.scores[0] * engine.data.steps > before + stats.shape[1] / 2:
             merges = np.stack(cheapest_merges(engine.family, settled.states[0], _MERGES))

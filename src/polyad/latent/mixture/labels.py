@@ -70,10 +70,10 @@ class Labelled:
         for held in self._folds():
             errors += [self._wrong(stats)[held].sum() for stats in self._path(held, max_iter, tol)]
         # A wrong label counts against every fit, so a tie goes to the one that EM has finished.
-        stopped, finished = errors[:-1].argmin(), min(errors[-1], 2 * self._wrong(likeliest).sum())
-        if errors[stopped] + np.sqrt(errors[stopped]) < finished:
+        stopped, of_likeliest = errors[:-1].argmin(), 2 * self._wrong(likeliest).sum()
+        if errors[stopped] + np.sqrt(errors[stopped]) < min(errors[-1], of_likeliest):
             return path[stopped], _STEPS[stopped]
-        return (path[-1] if errors[-1] < 2 * self._wrong(likeliest).sum() else likeliest), None
+        return (path[-1] if errors[-1] < of_likeliest else likeliest), None
 
     def _folds(self) -> list[HostArray]:
         """Flag the rows that each fold holds out. A class's only label is never among them."""
