@@ -10,6 +10,7 @@ from sklearn.neighbors import NearestCentroid
 
 import polyad
 from polyad import GaussianHMM, GaussianMixture, LatentClassModel, MultiViewMixture, PolyadWarning
+from polyad.latent.mixture.labels import Labelled
 
 RNG = np.random.default_rng(0)
 LABELS = np.arange(900) % 3
@@ -123,3 +124,13 @@ def test_rare_values_are_a_cluster_if_they_stand_clear_or_there_is_no_other(leve
     X[:, 2] = is_on * (level + X[:, 2])
     assert adjusted_rand_score(is_on, GaussianMixture(k, random_state=0).fit_predict(X)) == 1
     assert GaussianMixture(1).fit(X).covariances_[0, 2, 2] == pytest.approx(X[:, 2].var())
+
+
+def test_covariates_are_fitted_though_the_labels_would_stop_the_fit(monkeypatch):
+    monkeypatch.setattr(Labelled, "contradict", lambda self, stats: True)
+    monkeypatch.setattr(Labelled, "best", lambda self, stats, *limits: (stats, 3))
+    X, truth = polyad.datasets.make_classes(600, 8, 2, random_state=0)
+    covariate = truth.labels[:, None] + np.random.default_rng(0).standard_normal((600, 1))
+    labels = np.where(np.arange(600) < 20, truth.labels, -1)
+    model = LatentClassModel(2, random_state=0).fit(X, covariates=covariate, labels=labels)
+    assert np.abs(np.log(model.odds_ratios().odds_ratio.iloc[-1])) > 0.5

@@ -125,7 +125,8 @@ class ClassesMethod(MixtureMethod):
             most = 2 * _RANDOM_STARTS if self.is_trial else max(most, _RANDOM_STARTS)
         elif self.is_trial or k == 1 or not self.refine or explains_pairs(fitted.model, data):
             most = 0
-        if self.refine and (most or data.n_covariates) and fitted.last_stage.name != STOPPED:
+        # Only EM can fit covariates, so with them it goes on even if the labels have stopped it.
+        if self.refine and (data.n_covariates or (most and fitted.last_stage.name != STOPPED)):
             fitted = self._with_restarts(fitted, data, most, run)
         return replace(
             fitted, model=replace(fitted.model, separation=separation(fitted.model, data))
