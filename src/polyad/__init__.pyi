@@ -15,8 +15,8 @@ from .decomposition.decompose import decompose as decompose
 from .decomposition.rank_selection import select_rank as select_rank
 from .decomposition.result import Decomposition as Decomposition
 from .decomposition.scatter import scatter_mask as scatter_mask
-from .io.archive import load as load
-from .io.archive import save as save
+from .io.archive.npz import load as load
+from .io.archive.npz import save as save
 from .models.categorical_hmm import CategoricalHMM as CategoricalHMM
 from .models.classes import LatentClassModel as LatentClassModel
 from .models.cp_decomposition import CPDecomposition as CPDecomposition

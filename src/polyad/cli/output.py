@@ -15,7 +15,7 @@ import numpy as np
 
 from polyad.certificates.certificate import Certificate, with_unstable
 from polyad.decomposition.result import Decomposition
-from polyad.io.archive import write_archive
+from polyad.io.archive.npz import write_archive
 from polyad.io.files import replacing
 from polyad.runtime.summaries import Summary, as_text
 

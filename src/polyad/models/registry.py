@@ -52,9 +52,6 @@ class Entry(NamedTuple):
         The function of `polyad.plots` that draws each of its tables in the report.
     data_figures : mapping
         By title, the functions of `polyad.plots` that draw it beside its data in the report.
-    records : mapping
-        The module of each type in its state that is saved field by field. The names are part of
-        the format.
     """
 
     name: str
@@ -69,7 +66,6 @@ class Entry(NamedTuple):
     for_sound: Mapping[str, Any] = {}
     figures: Mapping[str, str] = {}
     data_figures: Mapping[str, str] = {}
-    records: Mapping[str, str] = {}
 
     @property
     def is_sequential(self) -> bool:
@@ -178,10 +174,6 @@ _KNOWN = Flag(
 _CLUSTERS = {"Samples by component": "clusters"}
 _PATHS = {"Decoded path": "decoded_path", "Dwell times": "dwell_times"}
 
-_BATCHES = dict.fromkeys(["Framed", "SampleSums", "Sketch", "Thinned"], "latent.spectral.batches")
-_CHAIN_RECORDS = _BATCHES | {"ChainSums": "latent.markov.method", "Columns": "data.columns"}
-_TOPIC_RECORDS = _BATCHES | {"WordSums": "latent.topics"}
-
 ENTRIES = (
     Entry("CPDecomposition", "cp_decomposition"),
     Entry(
@@ -192,7 +184,6 @@ ENTRIES = (
         takes_device=True,
         figures={"means": "atoms"},
         data_figures=_CLUSTERS,
-        records=_BATCHES,
     ),
     Entry(
         "GaussianMixture",
@@ -203,7 +194,6 @@ ENTRIES = (
         chosen_by="covariance",
         figures={"means": "class_means"},
         data_figures=_CLUSTERS,
-        records={"Stream": "latent.mixture.streams", "Gaussians": "distributions.gaussian"},
     ),
     Entry(
         "MultiViewMixture",
@@ -214,7 +204,6 @@ ENTRIES = (
         takes_device=True,
         figures={"means": "atoms"},
         data_figures=_CLUSTERS,
-        records=_BATCHES | {"ViewSums": "latent.mixture.multiview"},
     ),
     Entry(
         "OvercompleteICA",
@@ -225,7 +214,6 @@ ENTRIES = (
         mixes_sources=True,
         for_sound={"unmixing": "sparse"},
         figures={"mixing": "atoms"},
-        records=_BATCHES,
     ),
     Entry(
         "SparseCoding",
@@ -234,7 +222,6 @@ ENTRIES = (
         flags=(_NO_REFINE, _NOISE_VARIANCE, _MAX_ATOMS, _LABELS),
         mixes_sources=True,
         figures={"atoms": "atoms"},
-        records=_BATCHES,
     ),
     Entry(
         "LatentClassModel",
@@ -248,7 +235,6 @@ ENTRIES = (
             "means": "class_means",
             "odds ratios": "odds_ratios",
         },
-        records=_BATCHES | {"Regression": "latent.mixture.regression"},
     ),
     Entry(
         "DawidSkene",
@@ -259,14 +245,13 @@ ENTRIES = (
         takes_gaps=True,
         figures={"confusion": "confusion", "workers": "workers"},
     ),
-    Entry("TopicModel", "topics", "topics", "documents", (_NO_REFINE,), records=_TOPIC_RECORDS),
+    Entry("TopicModel", "topics", "topics", "documents", (_NO_REFINE,)),
     Entry(
         "LatentDirichletAllocation",
         "lda",
         "lda",
         "documents",
         (_NO_REFINE, _ALPHA0),
-        records=_TOPIC_RECORDS,
     ),
     Entry(
         "CategoricalHMM",
@@ -277,7 +262,6 @@ ENTRIES = (
         takes_gaps=True,
         figures={"emissions": "emissions", "transitions": "transitions"},
         data_figures=_PATHS,
-        records=_CHAIN_RECORDS,
     ),
     Entry(
         "GaussianHMM",
@@ -288,7 +272,6 @@ ENTRIES = (
         takes_gaps=True,
         figures={"means": "class_means", "transitions": "transitions"},
         data_figures=_CLUSTERS | _PATHS,
-        records=_CHAIN_RECORDS,
     ),
     Entry(
         "PoissonHMM",
@@ -299,7 +282,6 @@ ENTRIES = (
         takes_gaps=True,
         figures={"rates": "emissions", "transitions": "transitions"},
         data_figures=_PATHS,
-        records=_CHAIN_RECORDS,
     ),
 )
 

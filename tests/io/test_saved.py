@@ -1,5 +1,6 @@
 """Files that a release saved open whole. Never save them anew."""
 
+import dataclasses
 import json
 import warnings
 from pathlib import Path
@@ -14,9 +15,10 @@ from typer.testing import CliRunner
 
 import polyad
 from polyad.cli import app
+from polyad.io.archive.npz import RECORDS
 from polyad.models.registry import BY_NAME
 
-SAVED = Path(__file__).with_name("saved")
+SAVED = Path(__file__).parents[1] / "saved"
 INPUTS = {
     "gaussians": "casts.csv",
     "multiview": "casts.csv",
@@ -99,3 +101,10 @@ def test_a_wide_partial_fit_goes_on(name):
     truth, found = components(model)
     assert model.n_samples_ == 4 * len(batch(0))
     assert worst_cosine([truth.T], [np.asarray(found).T]) > 0.98
+
+
+@pytest.mark.parametrize("name", RECORDS)
+def test_a_record_declares_every_field_of_its_class(name):
+    kind = RECORDS[name].kind()
+    fields = getattr(kind, "_fields", None) or [field.name for field in dataclasses.fields(kind)]
+    assert set(RECORDS[name].fields.values()) == set(fields)

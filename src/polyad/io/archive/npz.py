@@ -1,12 +1,10 @@
 """Saved results and models: one `.npz` of plain arrays, with a JSON header. Never a pickle.
 
-The header is `{"format": "polyad", "version": 2, "content": tree}`. In the tree, JSON's own values
+The header is `{"format": "polyad", "version": 3, "content": tree}`. In the tree, JSON's own values
 stand for themselves, and `{"type": name, "value": ...}` for anything else.
 """
 
-import dataclasses
 import datetime
-import importlib
 import json
 import zipfile
 from collections import Counter
@@ -16,33 +14,16 @@ from typing import IO, Any
 import numpy as np
 
 from polyad.algebra.namespace import HostArray, to_host
+from polyad.io.archive import model_records, tensor_records
 from polyad.io.files import PathLike, reading, replacing
-from polyad.models.registry import BY_NAME, ENTRIES
+from polyad.models.registry import BY_NAME
 from polyad.models.state import restored, saved_state
 from polyad.solvers.base import Status
 
-VERSION = 2
+VERSION = 3
 
-_RECORDS = {
-    "Axis": "tensors.labelled",
-    "CP": "algebra.cp",
-    "CoupledDecomposition": "decomposition.coupled_result",
-    "Decomposition": "decomposition.result",
-    "Evidence": "decomposition.result",
-    "PackedSums": "moments.sums",
-    "Preprocessing": "decomposition.preprocessing",
-    "Scoring": "decomposition.result",
-    "Spread": "latent.resampling",
-    "Stage": "solvers.base",
-    "Sums": "moments.sums",
-    "Tally": "data.categories",
-} | dict.fromkeys(
-    ["ALS", "Auto", "GaussNewton", "Jennrich", "Net", "Power", "Rank1", "Subspace"], "solvers"
-)
-"""The module of each type that is saved field by field. These names are part of the format."""
-
-
-_RECORDS |= {name: module for entry in ENTRIES for name, module in entry.records.items()}
+RECORDS = model_records.RECORDS | tensor_records.RECORDS
+_KINDS = {record.place.rsplit(".", 1)[1]: kind for kind, record in RECORDS.items()}
 _SAVEABLE = {"CP", "CoupledDecomposition", "Decomposition", *BY_NAME}
 
 
@@ -145,9 +126,10 @@ def _encode(value: Any, arrays: dict[str, HostArray]) -> Any:
     if name in BY_NAME:
         options, state = value.get_params(deep=False), saved_state(value)
         return {"type": name, "value": {"options": by_name(options), "state": by_name(state)}}
-    if name in _RECORDS:
-        fields = getattr(value, "_fields", None) or [f.name for f in dataclasses.fields(value)]
-        return {"type": name, "value": by_name({field: getattr(value, field) for field in fields})}
+    if name in _KINDS:
+        fields = RECORDS[_KINDS[name]].fields
+        parts = {key: getattr(value, field) for key, field in fields.items()}
+        return {"type": _KINDS[name], "value": by_name(parts)}
     kind, parts = _taken_apart(value)
     if kind == "array":
         arrays[key := f"array{len(arrays)}"] = parts
@@ -192,12 +174,13 @@ def _decode(tree: Any, arrays: Any, version: int) -> Any:
     if kind in BY_NAME:
         state = by_name(value["state"])
         if version < VERSION:
-            from polyad.io.upgrades import upgraded
+            from polyad.io.archive.model_upgrades import upgraded
 
             state = upgraded(kind, state, version)
         return restored(BY_NAME[kind].estimator(), by_name(value["options"]), state)
-    if kind in _RECORDS:
-        return _class(_RECORDS[kind], kind)(**by_name(value))
+    if kind in RECORDS:
+        fields = RECORDS[kind].fields
+        return RECORDS[kind].kind()(**{fields[key]: part for key, part in by_name(value).items()})
     return arrays[value] if kind == "array" else _BUILDERS[kind](_decode(value, arrays, version))
 
 
@@ -233,7 +216,3 @@ _BUILDERS: dict[str, Callable[[Any], Any]] = {
     "datetime": datetime.datetime.fromisoformat,
     "objects": lambda values: np.fromiter(values, object, len(values)),
 }
-
-
-def _class(module: str, name: str) -> Any:
-    return getattr(importlib.import_module(f"polyad.{module}"), name)

@@ -1,0 +1,1 @@
+"""Saved results and models: the file, what it holds, and how older versions are read."""
