@@ -11,7 +11,7 @@ from sklearn.base import clone
 
 import polyad
 from polyad import datasets, solvers
-from polyad.solvers.linearization import conjugate_gradients
+from polyad.solvers.local.linearization import conjugate_gradients
 
 pytestmark = pytest.mark.filterwarnings("ignore::polyad.PolyadWarning")
 

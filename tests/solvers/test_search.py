@@ -6,7 +6,7 @@ from helpers import worst_cosine
 
 import polyad
 from polyad.solvers.base import Problem, Run
-from polyad.solvers.langevin import Langevin
+from polyad.solvers.search.langevin import Langevin
 from polyad.tensors.dense import DenseTensor
 
 

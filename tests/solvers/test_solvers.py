@@ -5,10 +5,10 @@ from helpers import full, gaussian_factors, worst_cosine
 import polyad
 from polyad import decompose, solvers
 from polyad.datasets import make_tensor
+from polyad.solvers.algebraic.jennrich import pencil_start
 from polyad.solvers.base import Problem, Run
-from polyad.solvers.jennrich import pencil_start
-from polyad.solvers.levenberg_marquardt import Descent
-from polyad.solvers.starts import random_start
+from polyad.solvers.local.levenberg_marquardt import Descent
+from polyad.solvers.search.starts import random_start
 from polyad.tensors.dense import DenseTensor
 
 

@@ -5,7 +5,7 @@ from helpers import full, gaussian_factors
 
 import polyad
 from polyad.solvers.base import Problem
-from polyad.solvers.linearization import linearize
+from polyad.solvers.local.linearization import linearize
 from polyad.tensors import blocked, dense
 from polyad.tensors.factored import FactoredTensor
 from polyad.tensors.sparse import SparseTensor

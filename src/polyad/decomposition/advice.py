@@ -8,7 +8,7 @@ from polyad.algebra.namespace import is_complex, to_host
 from polyad.decomposition.options import Posed
 from polyad.decomposition.prepared import Input
 from polyad.solvers.base import Fit, Problem, Status
-from polyad.solvers.judge import is_exact
+from polyad.solvers.search.judge import is_exact
 
 _LIMITS = {
     Status.ITERATION_LIMIT: "The fit was still improving at the iteration limit. Pass result.cp "

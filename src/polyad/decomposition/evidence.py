@@ -17,8 +17,8 @@ from polyad.certificates.residual import (
 from polyad.decomposition.options import Posed
 from polyad.decomposition.result import Evidence
 from polyad.solvers.base import Fit, Problem, Run, Status
-from polyad.solvers.degeneracy import CANCELLING, cancellations, observed_gram
-from polyad.solvers.judge import is_exact
+from polyad.solvers.local.degeneracy import CANCELLING, cancellations, observed_gram
+from polyad.solvers.search.judge import is_exact
 from polyad.solvers.terms import congruences
 
 SAME_COMPONENT = 0.95

@@ -24,7 +24,7 @@ from polyad.decomposition.rank_scan import CLEAR_DROP, RankScan
 from polyad.decomposition.replication import mode_to_split, replicate
 from polyad.decomposition.result import certificate_from
 from polyad.solvers.base import Run, Status
-from polyad.solvers.judge import is_exact
+from polyad.solvers.search.judge import is_exact
 
 STARTS_AGREE = 0.9
 """The scan's fits are rough, so two starts with this congruence have found the same terms."""

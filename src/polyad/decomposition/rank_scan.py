@@ -14,10 +14,10 @@ from polyad.runtime.limits import MAX_RANK
 from polyad.solvers.auto import threads_for
 from polyad.solvers.base import Fit, Problem, Run
 from polyad.solvers.constraints import feasible
-from polyad.solvers.degeneracy import converge, observed_gram
-from polyad.solvers.descent import alternates, descend
-from polyad.solvers.judge import is_exact
-from polyad.solvers.starts import cheap_start
+from polyad.solvers.local.degeneracy import converge, observed_gram
+from polyad.solvers.local.descent import alternates, descend
+from polyad.solvers.search.judge import is_exact
+from polyad.solvers.search.starts import cheap_start
 from polyad.solvers.terms import (
     distinct_terms,
     has_spare_parameters,

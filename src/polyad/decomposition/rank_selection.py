@@ -13,7 +13,7 @@ from polyad.runtime.progress import reporter
 from polyad.runtime.summaries import printable
 from polyad.solvers import Auto
 from polyad.solvers.base import Fit, Problem, Run, SearchRecord, Solver, solve
-from polyad.solvers.search import distinct_fits
+from polyad.solvers.search.loop import distinct_fits
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -15,7 +15,7 @@ from polyad.runtime.threads import map_threads
 from polyad.solvers.auto import Auto, threads_for
 from polyad.solvers.base import Fit, Problem, Run, solve
 from polyad.solvers.constraints import Bounded
-from polyad.solvers.descent import descend_fully
+from polyad.solvers.local.descent import descend_fully
 
 S = TypeVar("S")
 T = TypeVar("T")

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from polyad.solvers.alternation import AlternatingDescent
 from polyad.solvers.base import LEAST_SQUARES_FEATURES, Fit, Problem, Run, Solver
 from polyad.solvers.constraints import feasible
-from polyad.solvers.degeneracy import with_degeneracy
-from polyad.solvers.starts import random_start
+from polyad.solvers.local.alternation import AlternatingDescent
+from polyad.solvers.local.degeneracy import with_degeneracy
+from polyad.solvers.search.starts import random_start
 
 
 @dataclass(frozen=True, kw_only=True)

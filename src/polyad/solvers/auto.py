@@ -7,11 +7,12 @@ from typing import ClassVar
 from polyad.algebra.cp import CP
 from polyad.algebra.namespace import cast, namespace
 from polyad.runtime.threads import serial_blas
+from polyad.solvers.algebraic.jennrich import pencil_grouping
 from polyad.solvers.base import Fit, Problem, Run, Solver, Status
 from polyad.solvers.compressed import Compressed, compress
 from polyad.solvers.constraints import feasible
-from polyad.solvers.degeneracy import converge
-from polyad.solvers.descent import (
+from polyad.solvers.local.degeneracy import converge
+from polyad.solvers.local.descent import (
     FULL_TOLERANCE,
     MOST_STEPS,
     SEARCH_TOLERANCE,
@@ -19,12 +20,11 @@ from polyad.solvers.descent import (
     descend,
     descend_fully,
 )
-from polyad.solvers.jennrich import pencil_grouping
-from polyad.solvers.judge import Judgement, is_exact, judge
-from polyad.solvers.race import suits_race
-from polyad.solvers.redundant_terms import without_redundant_terms
-from polyad.solvers.search import MANY_TERMS, is_at_frontier, search
-from polyad.solvers.starts import cheap_start, given_start
+from polyad.solvers.search.judge import Judgement, is_exact, judge
+from polyad.solvers.search.loop import MANY_TERMS, is_at_frontier, search
+from polyad.solvers.search.race import suits_race
+from polyad.solvers.search.redundant_terms import without_redundant_terms
+from polyad.solvers.search.starts import cheap_start, given_start
 from polyad.solvers.terms import congruences
 
 _OVERSAMPLING = 4

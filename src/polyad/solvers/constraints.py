@@ -73,7 +73,7 @@ class Nonnegative(Constraint):
         """Solve for each row. On a device, improve them one column at a time (HALS)."""
         xp = namespace(start)
         if xp is np:
-            from polyad.solvers import constraint_kernels as kernels  # loads Numba
+            from polyad.solvers.kernels import constraints as kernels  # loads Numba
 
             arrays = _for_kernel(normal, product, start)
             if len(arrays[0]) == 1 and len(start) > _MANY_ROWS:
@@ -113,7 +113,7 @@ class Unimodal(Constraint):
     def refit_factor(
         self, normal: Array, product: Array, start: Array, passes: int = _PASSES
     ) -> Array:
-        from polyad.solvers.constraint_kernels import unimodal_columns  # loads Numba
+        from polyad.solvers.kernels.constraints import unimodal_columns  # loads Numba
 
         columns = unimodal_columns(*_for_kernel(normal, product, start), passes, _LEAST_ENTRY)
         return like(columns, start)

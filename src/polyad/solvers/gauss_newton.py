@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from polyad.solvers.base import LEAST_SQUARES_FEATURES, Fit, Problem, Run, Solver
-from polyad.solvers.degeneracy import converge
-from polyad.solvers.levenberg_marquardt import Descent
-from polyad.solvers.starts import cheap_start, given_start
+from polyad.solvers.local.degeneracy import converge
+from polyad.solvers.local.levenberg_marquardt import Descent
+from polyad.solvers.search.starts import cheap_start, given_start
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,9 +9,9 @@ from polyad.algebra.cp import on_host
 from polyad.algebra.namespace import HostArray
 from polyad.solvers.auto import Auto, threads_for
 from polyad.solvers.base import Problem, Run, solve
-from polyad.solvers.degeneracy import converge
-from polyad.solvers.descent import descend
-from polyad.solvers.grow_and_prune import refilled
+from polyad.solvers.local.degeneracy import converge
+from polyad.solvers.local.descent import descend
+from polyad.solvers.search.grow_and_prune import refilled
 
 _FOLDS, _ENOUGH_HELD_OUT = 5, 20_000
 """A fold hides one entry in so many. More folds are used until about this many entries are."""

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from polyad.solvers.algebraic.subspace_iteration import subspace_limit, subspace_terms
 from polyad.solvers.base import Fit, Problem, Run, Solver
 from polyad.solvers.compressed import dense_core
-from polyad.solvers.degeneracy import converge
-from polyad.solvers.descent import MOST_STEPS
-from polyad.solvers.levenberg_marquardt import Descent
-from polyad.solvers.starts import greedy_terms
-from polyad.solvers.subspace_iteration import subspace_limit, subspace_terms
+from polyad.solvers.local.degeneracy import converge
+from polyad.solvers.local.descent import MOST_STEPS
+from polyad.solvers.local.levenberg_marquardt import Descent
+from polyad.solvers.search.starts import greedy_terms
 
 
 @dataclass(frozen=True, kw_only=True)

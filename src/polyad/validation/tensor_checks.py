@@ -7,7 +7,7 @@ from polyad.certificates.residual import CORRELATED, HEAVY_TAILED, STRUCTURED, U
 from polyad.decomposition.core_consistency import CONSISTENT, core_consistency
 from polyad.decomposition.evidence import tests_of_residual
 from polyad.solvers.base import Fit, Problem
-from polyad.solvers.degeneracy import CANCELLING, cancellation
+from polyad.solvers.local.degeneracy import CANCELLING, cancellation
 from polyad.validation.report import Check
 
 _TESTED_ENTRIES = 2**16

@@ -22,7 +22,7 @@ from polyad.decomposition.replication import mode_to_split, replicate
 from polyad.decomposition.resampling import Samples, each, rows_of, search
 from polyad.decomposition.result import Decomposition
 from polyad.solvers.base import Fit, Problem, Run
-from polyad.solvers.search import distinct_fits
+from polyad.solvers.search.loop import distinct_fits
 from polyad.tensors.weighted import slice_counts
 from polyad.validation.report import Rival, Validation, check_table, component_table, sample_table
 from polyad.validation.tensor_checks import checks_of_fit

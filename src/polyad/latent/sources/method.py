@@ -29,7 +29,7 @@ from polyad.runtime.blocks import Rows
 from polyad.runtime.limits import require_memory
 from polyad.solvers import Rank1
 from polyad.solvers.base import Problem, Run, solve
-from polyad.solvers.starts import greedy_terms
+from polyad.solvers.search.starts import greedy_terms
 from polyad.tensors.dense import DenseTensor
 
 _ALL_DIRECTIONS, _SPARE = 32, 8

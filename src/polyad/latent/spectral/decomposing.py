@@ -11,9 +11,9 @@ from polyad.latent.base import Fitting, Stage
 from polyad.solvers import Auto
 from polyad.solvers.auto import threads_for
 from polyad.solvers.base import Fit, Problem, Run, Status, solve
-from polyad.solvers.grow_and_prune import in_single_precision
-from polyad.solvers.levenberg_marquardt import Descent
-from polyad.solvers.starts import cheap_start, greedy_terms
+from polyad.solvers.local.levenberg_marquardt import Descent
+from polyad.solvers.search.grow_and_prune import in_single_precision
+from polyad.solvers.search.starts import cheap_start, greedy_terms
 from polyad.solvers.terms import rank1_updates, reweighted
 from polyad.tensors.dense import DenseTensor
 

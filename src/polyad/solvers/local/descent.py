@@ -4,13 +4,13 @@ import numpy as np
 
 from polyad.algebra.cp import CP
 from polyad.algebra.namespace import namespace
-from polyad.solvers.alternation import AlternatingDescent
 from polyad.solvers.base import Fit, Problem, Run, Status
-from polyad.solvers.counts import CountDescent
-from polyad.solvers.degeneracy import converge
-from polyad.solvers.iteration import Iteration
-from polyad.solvers.levenberg_marquardt import Descent
-from polyad.solvers.reweighting import ReweightedDescent
+from polyad.solvers.local.alternation import AlternatingDescent
+from polyad.solvers.local.counts import CountDescent
+from polyad.solvers.local.degeneracy import converge
+from polyad.solvers.local.iteration import Iteration
+from polyad.solvers.local.levenberg_marquardt import Descent
+from polyad.solvers.local.reweighting import ReweightedDescent
 
 MOST_STEPS = 500
 """A descent that has not converged after this many steps is crawling, and the caller is told."""

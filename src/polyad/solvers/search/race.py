@@ -11,8 +11,8 @@ from polyad.algebra.cp import CP
 from polyad.algebra.namespace import HostArray, is_complex, namespace
 from polyad.algebra.products import grams
 from polyad.solvers.base import Fit, Problem, Run
-from polyad.solvers.batch import Batch
-from polyad.solvers.starts import random_start
+from polyad.solvers.local.batch import Batch
+from polyad.solvers.search.starts import random_start
 
 STARTS = 12
 """With this many, an optimum that one start in five reaches is missed once in fifteen races."""

@@ -6,14 +6,14 @@ import numpy as np
 
 from polyad.algebra.cp import CP, join_terms, normalized, select_terms
 from polyad.algebra.namespace import namespace, to_host
-from polyad.solvers.alternation import Alternation
+from polyad.solvers.algebraic.jennrich import pencil_start
+from polyad.solvers.algebraic.subspace_iteration import subspace_terms, suits_subspace
 from polyad.solvers.base import Problem, Run
 from polyad.solvers.compressed import Compressed
 from polyad.solvers.constraints import feasible
-from polyad.solvers.counts import random_rates
-from polyad.solvers.descent import FULL_TOLERANCE, descend
-from polyad.solvers.jennrich import pencil_start
-from polyad.solvers.subspace_iteration import subspace_terms, suits_subspace
+from polyad.solvers.local.alternation import Alternation
+from polyad.solvers.local.counts import random_rates
+from polyad.solvers.local.descent import FULL_TOLERANCE, descend
 from polyad.solvers.terms import congruences, distinct_terms, residual_terms, reweighted
 
 _PENCILS = 3

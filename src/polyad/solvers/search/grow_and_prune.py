@@ -15,8 +15,8 @@ from polyad.algebra.cp import CP, join_terms, placed_like, select_terms
 from polyad.algebra.namespace import namespace, to_host
 from polyad.solvers.base import Problem, Run
 from polyad.solvers.constraints import feasible
-from polyad.solvers.descent import descend
-from polyad.solvers.starts import random_start
+from polyad.solvers.local.descent import descend
+from polyad.solvers.search.starts import random_start
 from polyad.solvers.terms import prune, residual_terms
 
 _LEAST_EXTRA = 2

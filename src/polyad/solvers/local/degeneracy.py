@@ -7,7 +7,7 @@ import numpy as np
 from polyad.algebra.cp import CP
 from polyad.algebra.namespace import HostArray, in_double, like
 from polyad.solvers.base import Fit, Problem, Status
-from polyad.solvers.iteration import Iteration
+from polyad.solvers.local.iteration import Iteration
 
 CANCELLING = 0.3
 """Two terms of equal weight reach this at a congruence of -0.91."""

@@ -14,8 +14,8 @@ from polyad.algebra.namespace import HostArray
 from polyad.algebra.products import column_norms
 from polyad.solvers.base import CALL_COST, Fit, Problem, Run
 from polyad.solvers.constraints import feasible
-from polyad.solvers.iteration import DevianceIteration
 from polyad.solvers.layout import balancing_scales
+from polyad.solvers.local.iteration import DevianceIteration
 
 _PRIOR_COUNT, _PRIOR_EVENTS = 0.01, 1.0
 """Imagined events of each term in each slice, but at most the second in all the slices of a mode.

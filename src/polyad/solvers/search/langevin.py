@@ -11,9 +11,9 @@ from polyad.algebra.cp import CP
 from polyad.algebra.namespace import Array, like
 from polyad.algebra.products import column_norms
 from polyad.solvers.base import CALL_COST, Problem, Run
-from polyad.solvers.grow_and_prune import in_single_precision
-from polyad.solvers.linearization import Linearization
-from polyad.solvers.starts import random_start
+from polyad.solvers.local.linearization import Linearization
+from polyad.solvers.search.grow_and_prune import in_single_precision
+from polyad.solvers.search.starts import random_start
 from polyad.solvers.terms import congruences
 
 _HEAT = 0.04

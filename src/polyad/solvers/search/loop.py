@@ -10,14 +10,14 @@ import numpy as np
 
 from polyad.algebra.cp import CP
 from polyad.solvers.base import Fit, Problem, Run, SearchRecord, Status
-from polyad.solvers.counts import grow_and_merge
-from polyad.solvers.degeneracy import with_degeneracy
-from polyad.solvers.descent import descend
-from polyad.solvers.grow_and_prune import Schedule, grow_and_prune, steady_start
-from polyad.solvers.judge import Judgement, judge
-from polyad.solvers.langevin import Langevin
-from polyad.solvers.race import Outcome, race, suits_race
-from polyad.solvers.redundant_terms import without_redundant_terms
+from polyad.solvers.local.counts import grow_and_merge
+from polyad.solvers.local.degeneracy import with_degeneracy
+from polyad.solvers.local.descent import descend
+from polyad.solvers.search.grow_and_prune import Schedule, grow_and_prune, steady_start
+from polyad.solvers.search.judge import Judgement, judge
+from polyad.solvers.search.langevin import Langevin
+from polyad.solvers.search.race import Outcome, race, suits_race
+from polyad.solvers.search.redundant_terms import without_redundant_terms
 from polyad.solvers.terms import congruences
 
 _LADDER = (

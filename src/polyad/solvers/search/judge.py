@@ -7,7 +7,7 @@ import numpy as np
 
 from polyad.algebra.namespace import to_host
 from polyad.solvers.base import Fit, Problem, Run, Status
-from polyad.solvers.degeneracy import cancellation
+from polyad.solvers.local.degeneracy import cancellation
 from polyad.solvers.terms import (
     cheapest_merge,
     contributions,

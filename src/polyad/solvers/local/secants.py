@@ -8,7 +8,7 @@ from collections import deque
 
 from polyad.algebra.namespace import Array, inner, namespace
 from polyad.algebra.products import column_norms
-from polyad.solvers.linearization import Solve, Step
+from polyad.solvers.local.linearization import Solve, Step
 
 _MEMORY = 6
 """Few directions are slow, and older steps describe the loss at another place."""

@@ -7,10 +7,10 @@ import numpy as np
 from polyad.algebra.cp import CP, placed_like
 from polyad.algebra.namespace import to_host
 from polyad.solvers.base import Fit, Problem, Run
-from polyad.solvers.descent import descend, descend_fully
-from polyad.solvers.grow_and_prune import in_single_precision, surviving_terms
-from polyad.solvers.judge import is_exact
-from polyad.solvers.starts import cheap_start
+from polyad.solvers.local.descent import descend, descend_fully
+from polyad.solvers.search.grow_and_prune import in_single_precision, surviving_terms
+from polyad.solvers.search.judge import is_exact
+from polyad.solvers.search.starts import cheap_start
 from polyad.solvers.terms import has_spare_parameters, multilinear_rank
 
 _NEARLY_EXACT = 1e-5

@@ -11,9 +11,9 @@ import numpy as np
 from polyad.algebra.cp import CP, from_factors
 from polyad.algebra.namespace import HostArray
 from polyad.algebra.products import grams, hadamard, pair_products, unit_columns, unpack_pairs
-from polyad.solvers.alternation import CEILING_GROWTH, FIRST_PUSH, PUSH_CUT, PUSH_GROWTH
 from polyad.solvers.base import CALL_COST, Fit, Problem, Run, Status
 from polyad.solvers.layout import balancing_scales
+from polyad.solvers.local.alternation import CEILING_GROWTH, FIRST_PUSH, PUSH_CUT, PUSH_GROWTH
 
 _LEAST_RIDGE = 1e-9
 """Keeps the systems solvable where a term has died, or a row has few observed entries."""

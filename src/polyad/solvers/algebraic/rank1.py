@@ -7,8 +7,8 @@ from polyad.algebra.cp import CP, join_terms, normalized
 from polyad.algebra.namespace import Array, namespace
 from polyad.algebra.products import random_factors, unit_columns
 from polyad.solvers.base import Fit, Problem, Run, Solver, Status
-from polyad.solvers.degeneracy import converge
-from polyad.solvers.levenberg_marquardt import Descent
+from polyad.solvers.local.degeneracy import converge
+from polyad.solvers.local.levenberg_marquardt import Descent
 from polyad.solvers.terms import distinct_terms, rank1_updates, residual_terms, reweighted
 
 _SAME_TERM = 0.5

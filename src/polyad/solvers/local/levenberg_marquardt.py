@@ -7,9 +7,9 @@ from polyad.algebra.cp import CP
 from polyad.algebra.namespace import Array, cast, inner
 from polyad.algebra.products import column_norms
 from polyad.solvers.base import CALL_COST, Fit, Operator, Problem, Run
-from polyad.solvers.iteration import Iteration
-from polyad.solvers.linearization import Step, linearize
-from polyad.solvers.secants import Secants
+from polyad.solvers.local.iteration import Iteration
+from polyad.solvers.local.linearization import Step, linearize
+from polyad.solvers.local.secants import Secants
 
 _LEAST_DAMPING = 1e-13
 """Keeps the system solvable along the moves that only rescale a term's columns."""

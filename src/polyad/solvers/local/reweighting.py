@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from polyad.algebra.cp import CP
 from polyad.solvers.base import SAFE_CURVATURE, Problem, Run
-from polyad.solvers.iteration import DevianceIteration, Iteration
+from polyad.solvers.local.iteration import DevianceIteration, Iteration
 
 _LEAST_CURVATURE, _MOST_CURVATURE = 1e-6, 0.25
 """Limits on the floor under the weights. At the second, the squares bound the logistic loss."""

@@ -16,9 +16,9 @@ from polyad.algebra.cp import CP, from_factors, placed_like
 from polyad.algebra.namespace import HostArray, to_host
 from polyad.algebra.products import leading_eigenpairs
 from polyad.solvers.base import Fit, Problem, Run, Solver, Status
-from polyad.solvers.degeneracy import converge
-from polyad.solvers.descent import MOST_STEPS
-from polyad.solvers.levenberg_marquardt import Descent
+from polyad.solvers.local.degeneracy import converge
+from polyad.solvers.local.descent import MOST_STEPS
+from polyad.solvers.local.levenberg_marquardt import Descent
 from polyad.tensors.compression import project, unfold
 
 _LEAST_EPSILON = 1e-3

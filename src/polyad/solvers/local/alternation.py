@@ -6,8 +6,8 @@ from polyad.algebra.cp import CP, from_factors
 from polyad.algebra.namespace import Array, conj, eye, inner
 from polyad.algebra.products import column_norms, definite_inverse, grams, hadamard
 from polyad.solvers.base import CALL_COST, Problem, Run
-from polyad.solvers.iteration import Iteration
 from polyad.solvers.layout import balancing_scales
+from polyad.solvers.local.iteration import Iteration
 from polyad.tensors.weights import rows_times
 
 FIRST_PUSH, PUSH_GROWTH, PUSH_CUT, CEILING_GROWTH = 0.4, 1.1, 1.5, 1.03

@@ -1,0 +1,1 @@
+"""Descents: from a start to the nearest optimum."""

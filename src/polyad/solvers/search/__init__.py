@@ -1,0 +1,1 @@
+"""Starts, and the strategies that escape local optima."""
