@@ -22,11 +22,6 @@ def planted(model, **parameters):
     return model
 
 
-def count(trial, name, low, high):
-    trial.settings[name] = trial.size(low, high)
-    return trial.settings[name]
-
-
 def shares(trial, k):
     weights = trial.number("imbalance", 1, 30) ** -np.linspace(0, 1, k)
     return weights / weights.sum()
@@ -60,7 +55,7 @@ def agreement(found, labels):
 def clusters(trial, k, width, kind):
     """Return rows, their labels and the planted mixture."""
     rng, weights = trial.rng, shares(trial, k)
-    rows = min(round(count(trial, "rows a column", 8, 200) * (width + 1) / weights.min()), 30_000)
+    rows = min(round(trial.count("rows a column", 8, 200) * (width + 1) / weights.min()), 30_000)
     means = trial.number("apart", 1, 12) * rng.standard_normal((k, width))
     roots = rng.standard_normal((k, width, 2 * width)) / np.sqrt(2 * width)
     matrices = roots @ roots.mT + 0.05 * np.eye(width)
@@ -78,7 +73,7 @@ def clusters(trial, k, width, kind):
 @family
 def gaussians(trial):
     kind = trial.choose("kind", "full", "tied", "diag", "spherical")
-    k, width = count(trial, "k", 2, 20), count(trial, "columns", 1, 20)
+    k, width = trial.count("k", 2, 20), trial.count("columns", 1, 20)
     X, _, truth = clusters(trial, k, width, kind)
     X = with_gaps(trial, X)
     model = polyad.GaussianMixture(k, covariance_type=kind, random_state=trial.seed)
@@ -87,7 +82,7 @@ def gaussians(trial):
 
 @family
 def round_gaussians(trial):
-    k, width = count(trial, "k", 2, 60), count(trial, "columns", 2, 50)
+    k, width = trial.count("k", 2, 60), trial.count("columns", 2, 50)
     X, _, truth = clusters(trial, k, width, "spherical")
     model = polyad.SphericalGaussianMixture(k, covariance="separate", random_state=trial.seed)
     require_likely(trial, model.fit(X), truth, X)
@@ -95,7 +90,7 @@ def round_gaussians(trial):
 
 @family
 def views(trial):
-    rng, k = trial.rng, count(trial, "k", 2, 30)
+    rng, k = trial.rng, trial.count("k", 2, 30)
     sizes = [trial.size(2, 15) for _ in range(trial.choose("views", 3, 3, 5))]
     weights, apart = shares(trial, k), trial.number("apart", 0.5, 4)
     roots = [rng.standard_normal((n, 3 * n)) / np.sqrt(3 * n) for n in sizes]
@@ -105,7 +100,7 @@ def views(trial):
         means=[apart * rng.standard_normal((k, n)) for n in sizes],
         covariances=[root @ root.T for root in roots],
     )
-    rows = min(round(count(trial, "rows of the rarest", 20, 500) / weights.min()), 20_000)
+    rows = min(round(trial.count("rows of the rarest", 20, 500) / weights.min()), 20_000)
     X, _ = truth.sample(rows, random_state=trial.seed)
     lacking = rng.random((rows, len(sizes))) < trial.choose("views lacking", 0, 0, 0.2)
     X = np.where(np.repeat(lacking, sizes, axis=1), np.nan, X)
@@ -123,10 +118,10 @@ def any_mixture(trial, k):
 @family
 def nearly_constant_columns(trial):
     """They leave the clusters as they are without them."""
-    rng, k, width = trial.rng, count(trial, "k", 2, 10), count(trial, "columns", 6, 30)
-    labels = rng.integers(k, size=k * count(trial, "rows a cluster", 100, 1000))
+    rng, k, width = trial.rng, trial.count("k", 2, 10), trial.count("columns", 6, 30)
+    labels = rng.integers(k, size=k * trial.count("rows a cluster", 100, 1000))
     X = 2 * rng.standard_normal((k, width))[labels] + rng.standard_normal((len(labels), width))
-    shape = len(X), count(trial, "stray columns", 1, 12)
+    shape = len(X), trial.count("stray columns", 1, 12)
     values = 1.0 if trial.choose("binary", False, True) else rng.exponential(size=shape)
     stray = values * (rng.random(shape) < trial.number("share of others", 0.001, 0.1))
     model = any_mixture(trial, k)
@@ -141,15 +136,15 @@ def nearly_constant_columns(trial):
 @family
 def few_labels(trial):
     """They do as well as the nearest centroid, also where other clusters cut across the classes."""
-    rng, k, width = trial.rng, count(trial, "k", 2, 8), count(trial, "columns", 3, 30)
-    labels = np.arange(k * count(trial, "rows a class", 100, 1000)) % k
+    rng, k, width = trial.rng, trial.count("k", 2, 8), trial.count("columns", 3, 30)
+    labels = np.arange(k * trial.count("rows a class", 100, 1000)) % k
     X = trial.number("apart", 0.7, 3) * rng.standard_normal((k, width))[labels]
     X += rng.standard_t(trial.choose("tails", 3, 100), X.shape)
     X += (
         trial.choose("other clusters", 0, 2)
         * rng.standard_normal((3, width))[rng.integers(3, size=len(X))]
     )
-    known = k * count(trial, "labels a class", 5, 30)
+    known = k * trial.count("labels a class", 5, 30)
     given = np.where(np.arange(len(X)) < known, labels, -1)
     found = np.mean(any_mixture(trial, k).fit(X, labels=given).predict(X) == labels)
     X = X / X.std(axis=0)  # the mixtures do not depend on the columns' units
@@ -160,10 +155,10 @@ def few_labels(trial):
 
 @family
 def classes(trial):
-    rng, k, items = trial.rng, count(trial, "k", 2, 12), count(trial, "items", 4, 60)
-    flatness, levels = trial.number("flatness", 0.2, 8), count(trial, "levels", 2, 8)
+    rng, k, items = trial.rng, trial.count("k", 2, 12), trial.count("items", 4, 60)
+    flatness, levels = trial.number("flatness", 0.2, 8), trial.count("levels", 2, 8)
     tables, weights = rng.dirichlet(np.full(levels, flatness), (items, k)), shares(trial, k)
-    labels = rng.choice(k, count(trial, "rows", 150, 30_000), p=weights)
+    labels = rng.choice(k, trial.count("rows", 150, 30_000), p=weights)
     codes = categories(rng, tables[:, labels]).T
     X = with_gaps(trial, codes)
     logs = np.log(tables.transpose(0, 2, 1)[np.arange(items), codes] + 1e-300)
@@ -177,9 +172,9 @@ def classes(trial):
 @family
 def chains(trial):
     """Each state has a length of stay of its own, so quick states mix with long regimes."""
-    rng, k, width = trial.rng, count(trial, "k", 2, 10), count(trial, "columns", 1, 10)
+    rng, k, width = trial.rng, trial.count("k", 2, 10), trial.count("columns", 1, 10)
     kind = getattr(polyad, trial.choose("kind", "GaussianHMM", "PoissonHMM", "CategoricalHMM"))
-    apart, steps = trial.number("apart", 0.1, 4), count(trial, "steps", 500, 400_000)
+    apart, steps = trial.number("apart", 0.1, 4), trial.count("steps", 500, 400_000)
     stays = trial.number("stay", 1, 5000) * trial.choose("uneven stays", 1, 30) ** -rng.random(k)
     leaving = np.minimum(1 / stays, 1)[:, None]
     moves = (1 - leaving) * np.eye(k) + leaving * rng.dirichlet(np.ones(k), k)
@@ -200,9 +195,9 @@ def chains(trial):
 @family
 def raters(trial):
     """The labels are as often right as the vote's, with spammers and labels that are confused."""
-    rng, k, workers = trial.rng, count(trial, "labels", 2, 50), count(trial, "workers", 6, 2000)
-    truth = rng.choice(k, count(trial, "tasks", 300, 5000), p=shares(trial, k))
-    each, skills = count(trial, "each", 2, 6), rng.beta(trial.number("skill", 3, 20), 2, workers)
+    rng, k, workers = trial.rng, trial.count("labels", 2, 50), trial.count("workers", 6, 2000)
+    truth = rng.choice(k, trial.count("tasks", 300, 5000), p=shares(trial, k))
+    each, skills = trial.count("each", 2, 6), rng.beta(trial.number("skill", 3, 20), 2, workers)
     activity = rng.lognormal(0, trial.choose("uneven activity", 0, 1), workers)
     worker = np.argsort(rng.exponential(size=(len(truth), workers)) / activity)[:, :each]
     errors = rng.dirichlet(np.full(k, trial.number("evenness of errors", 0.3, 30)), k)
@@ -221,9 +216,9 @@ def raters(trial):
 @family
 def topics(trial):
     """The words are as likely under the fitted topics as under the planted ones."""
-    rng, k, words = trial.rng, count(trial, "k", 2, 25), count(trial, "words", 30, 3000)
+    rng, k, words = trial.rng, trial.count("k", 2, 25), trial.count("words", 30, 3000)
     planted_topics = rng.dirichlet(np.full(words, trial.number("flatness", 0.03, 1)), k)
-    documents, length = count(trial, "documents", 500, 5000), count(trial, "length", 10, 200)
+    documents, length = trial.count("documents", 500, 5000), trial.count("length", 10, 200)
     weights = shares(trial, k)
     if trial.choose("mixed", False, True):
         model = polyad.LatentDirichletAllocation(k, random_state=trial.seed)
@@ -244,7 +239,7 @@ def topics(trial):
 @family
 def numbers_of_components(trial):
     """The chosen mixture has a BIC as low as that of the planted number."""
-    k, width = count(trial, "k", 1, 10), count(trial, "columns", 1, 8)
+    k, width = trial.count("k", 1, 10), trial.count("columns", 1, 8)
     X, _, _ = clusters(trial, k, width, "full")
     chosen, given = (polyad.GaussianMixture(n, random_state=trial.seed).fit(X) for n in ("auto", k))
     excess = chosen.bic(X) - given.bic(X)

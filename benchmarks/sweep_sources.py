@@ -21,11 +21,6 @@ LAWS = {
 }
 
 
-def count(trial, name, low, high):
-    trial.settings[name] = trial.size(low, high)
-    return trial.settings[name]
-
-
 def unit(columns):
     return columns / np.linalg.norm(columns, axis=0)
 
@@ -80,7 +75,7 @@ def ica(trial, k, **options):
 @family
 def ica_directions(trial):
     """With loud rows, as close as FastICA and the cumulant come without them."""
-    k, n = count(trial, "k", 2, 20), count(trial, "n", 1000, 200_000)
+    k, n = trial.count("k", 2, 20), trial.count("n", 1000, 200_000)
     d = k + trial.choose("more sensors", 0, 0, 1, 4, 40)
     mixing = spread_out(trial.rng, d, k, trial.choose("conditioning", 0, 1, 2))
     X = mixed(trial, mixing, n, 0, 0.05, 0.3, 0.6)[1]
@@ -94,7 +89,7 @@ def ica_directions(trial):
 @family
 def ica_overcomplete(trial):
     """The sources are nearly as good as the best linear estimate, which is fitted to the truth."""
-    d = count(trial, "d", 4, 10)
+    d = trial.count("d", 4, 10)
     k = trial.settings["k"] = d + trial.size(1, d - 1)
     sources, X = mixed(trial, apart(trial.rng, d, k), 10_000 * k * d // 3, 0, 0.1, 0.3)
     found = ica(trial, k).fit(with_loud_rows(trial, X)).transform(X)
@@ -107,10 +102,10 @@ def ica_overcomplete(trial):
 @family
 def ica_auto(trial):
     """The count is that of the planted sources, even if they are loud together."""
-    k = count(trial, "k", 1, 12)
+    k = trial.count("k", 1, 12)
     d, n = (
         k + trial.choose("more sensors", 0, 0, 1, 6),
-        k * count(trial, "rows a source", 500, 9000),
+        k * trial.count("rows a source", 500, 9000),
     )
     mixing = spread_out(trial.rng, d, k, 2)
     sources, X = mixed(trial, mixing, n, 0, 0.05, 0.3)
@@ -125,9 +120,9 @@ def ica_auto(trial):
 
 def coded(trial):
     """Return unit atoms as columns, sums of a few of them, and the same under noise."""
-    rng, d = trial.rng, count(trial, "d", 12, 64)
+    rng, d = trial.rng, trial.count("d", 12, 64)
     k = trial.settings["k"] = round(d * trial.choose("atoms a column", 0.5, 1, 1.5, 2.5))
-    n, active = k * count(trial, "rows an atom", 200, 1500), trial.number("active", 1, 1 + k / 24)
+    n, active = k * trial.count("rows an atom", 200, 1500), trial.number("active", 1, 1 + k / 24)
     atoms = apart(rng, d, k)
     law = trial.choose("coefficients", "bursts", "laplace", "coin", "skewed")
     values = rng.standard_normal((n, k)) if law == "bursts" else LAWS[law](rng, (n, k))

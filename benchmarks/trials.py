@@ -30,6 +30,10 @@ class Trial:
         high = low + (high - low) * self.scale
         return round(low * (high / low) ** self.rng.random())
 
+    def count(self, name, low, high):
+        self.settings[name] = self.size(low, high)
+        return self.settings[name]
+
     def shape(self, least=4, most=120, orders=(2, 3, 3, 3, 3, 4, 5)):
         order = int(self.rng.choice(orders))
         longest = max(round(most ** min(3 / order, 1) / (1 + (order > 3))), least)

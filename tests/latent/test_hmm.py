@@ -226,3 +226,14 @@ def test_a_list_of_tables_is_joined_by_column_name():
         for order in ([*"ab"], [*"ba"])
     )
     np.testing.assert_allclose(swapped, plain)
+
+
+def test_ordered_symbols_keep_their_order_across_batches_and_sequences():
+    scale, rng = pd.CategoricalDtype(["low", "mid", "high", "top"], True), np.random.default_rng(0)
+    parts = [
+        pd.Series(rng.choice(some, 300), dtype=scale)
+        for some in (["low", "mid", "top"], ["low", "high"])
+    ]
+    batched = polyad.CategoricalHMM(1).partial_fit(parts[0]).partial_fit(parts[1], continues=True)
+    for model in (batched, polyad.CategoricalHMM(1).fit(parts)):
+        assert list(model.symbols_) == list(scale.categories)

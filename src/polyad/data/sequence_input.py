@@ -1,12 +1,13 @@
 """Read what a hidden Markov model is given: one sequence, a list of them, or steps with lengths."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from polyad.algebra.namespace import HostArray
-from polyad.data.categories import MISSING, distinct, encode, union
+from polyad.data.categories import MISSING, distinct, encode, scale_of, union
 from polyad.data.frames import as_pandas
 from polyad.data.sequences import CHUNK, Sequences
 from polyad.runtime.blocks import Rows, file_mapping, is_dask, rows_of, unmasked
@@ -21,26 +22,22 @@ _WIDEST_STEP = 20
 def read_symbols(X: Any, symbols: HostArray | None, unknown: str, lengths: Any = None) -> Sequences:
     """Return sequences of codes, for known `symbols` or else for those that occur."""
     steps, lengths = split_sequences(X, 1, lengths)
-    if is_dask(steps) or file_mapping(steps) is not None:
-        rows = rows_of(steps).map(_column)
-        known = (
-            union(rows.total(lambda block: [distinct(block)], _BLOCK))
-            if symbols is None
-            else symbols
-        )
-        rows = rows.map(lambda block: encode(block, known, "X", unknown))
-    else:
-        # NumPy would turn the numbers of a list into text, if there is text beside them.
-        is_kept = hasattr(steps, "iloc")
-        steps = _column(
-            steps if is_kept else np.asarray(steps, object if isinstance(steps, list) else None)
-        )
-        known = distinct(steps) if symbols is None else symbols
-        rows = Rows(encode(steps, known, "X", unknown))
+    if is_streamed := is_dask(steps) or file_mapping(steps) is not None:
+        values = rows_of(steps).map(_column)
+    elif hasattr(steps, "iloc"):
+        values = Rows(_column(steps))
+    else:  # NumPy would turn the numbers of a list into text, if there is text beside them
+        values = Rows(_column(np.asarray(steps, object if isinstance(steps, list) else None)))
+    scales: tuple[HostArray, ...] = ()
+    if symbols is None and values.count:
+        parts = values.total(lambda block: [(distinct(block), scale_of(block))], _BLOCK)
+        found, scales = zip(*parts, strict=True)
+        symbols = union(found, scales)
+    rows = values.map(partial(encode, categories=symbols, name="X", unknown=unknown))
     bounds = bounds_of(rows.count, lengths)
-    return Sequences(
-        rows, bounds, bool(rows.total(lambda codes: int(codes.min() == MISSING), _BLOCK)), known
-    )
+    rows = rows if is_streamed else Rows(rows.collect(np.asarray, _BLOCK))
+    has_gaps = bool(rows.total(lambda codes: int(codes.min() == MISSING), _BLOCK))
+    return Sequences(rows, bounds, has_gaps, symbols, tuple(filter(len, scales[:1])))
 
 
 def _column(steps: Any) -> Any:
@@ -71,6 +68,8 @@ def split_sequences(X: Any, depth: int, lengths: Any = None) -> tuple[Any, HostA
     if depth > 1 and all(isinstance(part, pd.DataFrame) for part in X):
         if len({frozenset(part.columns) for part in X}) > 1:
             raise ValueError("the sequences must all have the same columns")
+        return pd.concat(X), sizes
+    if depth == 1 and all(hasattr(part, "cat") and part.dtype == X[0].dtype for part in X):
         return pd.concat(X), sizes
     parts = [
         np.array([*part], object) if isinstance(part, str) else np.asarray(unmasked(part))

@@ -55,12 +55,15 @@ class Sequences(Data):
         The position at which each sequence begins, and then the total length.
     symbols : array or None
         What the codes stand for.
+    scales : tuple of arrays
+        The order of all symbols, if they came as ordered categories.
     """
 
     rows: Rows
     bounds: HostArray
     has_gaps: bool = False
     symbols: HostArray | None = None
+    scales: tuple[HostArray, ...] = ()
 
     @property
     def steps(self) -> int:

@@ -168,7 +168,7 @@ class Model(ABC):
         return bars
 
 
-class Stage(NamedTuple):
+class FitStage(NamedTuple):
     """One step of a fit. `trouble` says why it did not converge, unless `max_iter` ended it."""
 
     name: str
@@ -202,7 +202,7 @@ class Fitted:
     """
 
     model: Any
-    stages: tuple[Stage, ...] = ()
+    stages: tuple[FitStage, ...] = ()
     doubts: tuple[str, ...] = ()
     unstable: Mapping[int, str] = field(default_factory=dict)
     rivals: tuple[Model, ...] = ()
@@ -213,9 +213,9 @@ class Fitted:
     is_blurred: bool = False
 
     @property
-    def last_stage(self) -> Stage:
+    def last_stage(self) -> FitStage:
         """The stage that gave the parameters."""
-        return self.stages[-1] if self.stages else Stage("none")
+        return self.stages[-1] if self.stages else FitStage("none")
 
 
 @dataclass
@@ -224,7 +224,7 @@ class Fitting:
 
     rng: np.random.Generator
     report: Callable[[str], None] | None = None
-    stages: list[Stage] = field(default_factory=list)
+    stages: list[FitStage] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
 
     def say(self, news: str) -> None:

@@ -35,7 +35,7 @@ def certify_model(method: Method, fitted: Fitted, spread: Spread | None) -> Cert
     source = f"{REFITS} refits to {'resamples of the data' if is_robust else 'simulated data'}"
     if fitted.errors:
         bars = longer(fitted.model.widened(_scaled(fitted.errors)), bars)
-        source, is_robust = f"the sandwich estimator, or {source} where those vary more", True
+        source = f"the fit's standard errors, or {source} where those vary more"
     return replace(
         certificate,
         error_bars=bars,

@@ -11,7 +11,7 @@ from polyad.data.categories import check_handle_unknown
 from polyad.data.sequence_input import read_symbols
 from polyad.data.sequences import Sequences
 from polyad.distributions.categorical import Symbols
-from polyad.latent.markov.method import Batch
+from polyad.latent.markov.method import SequenceBatch
 from polyad.latent.markov.symbols import SymbolChain, SymbolsMethod
 from polyad.models.hmm_base import HiddenMarkovModel
 
@@ -45,7 +45,7 @@ class CategoricalHMM(HiddenMarkovModel):
         Row i holds the chances of the state after state i.
     emissionprob_ : array of shape (k, symbols)
     symbols_ : array
-        Sorted.
+        Sorted, or in the order of an ordered category.
     n_components_, n_samples_, n_iter_ : int
     converged_ : bool
     selection_ : DataFrame
@@ -117,10 +117,11 @@ class CategoricalHMM(HiddenMarkovModel):
         check_handle_unknown(self.handle_unknown)
         return read_symbols(X, None if reset else self._symbols, self.handle_unknown, **arguments)
 
-    def _read_batch(self, X: Any, reset: bool, continues: bool = False, **arguments: Any) -> Batch:
-        return super()._read_batch(
-            X, True, continues, **arguments
-        )  # any batch may bring new symbols
+    def _read_batch(
+        self, X: Any, reset: bool, continues: bool = False, **arguments: Any
+    ) -> SequenceBatch:
+        # Any batch may bring new symbols, so each is read as if it were the first.
+        return super()._read_batch(X, True, continues, **arguments)
 
     def _method(self) -> SymbolsMethod:
         return SymbolsMethod(**self._options())

@@ -101,7 +101,6 @@ class LatentClassModel(WeightedMixtureModel):
     _regression = saved("regression", "regression")
     _covariates = saved("covariates", default=())
     _continuous = saved("continuous_columns")
-    _information_errors = saved("information_errors")  # from a file of version 1
 
     def __init__(
         self,
@@ -295,7 +294,7 @@ class LatentClassModel(WeightedMixtureModel):
     @property
     def standard_errors_(self) -> dict[str, Any]:
         """By the sandwich estimator after a refinement, else from the certificate's refits."""
-        if errors := self._errors or self._information_errors:
+        if errors := self._errors:
             return self._by_attribute({name: errors[name] for name in self._model().parameters()})
         bars = self.certificate_.error_bars
         if bars is None:

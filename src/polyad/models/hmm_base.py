@@ -11,7 +11,7 @@ import pandas as pd
 from polyad.algebra.namespace import HostArray
 from polyad.data.sequence_input import bounds_of, checked_lengths, split_sequences
 from polyad.data.sequences import LONGEST_RUN, Sequences
-from polyad.latent.markov.method import Batch
+from polyad.latent.markov.method import SequenceBatch
 from polyad.models.base import LatentModel
 from polyad.models.reading import read_samples
 from polyad.models.state import all_or_nothing, saved
@@ -110,8 +110,10 @@ class HiddenMarkovModel(LatentModel):
         samples = read_samples(self, steps, reset, gaps=True)
         return Sequences(samples.rows, bounds_of(samples.rows.count, lengths), samples.has_gaps)
 
-    def _read_batch(self, X: Any, reset: bool, continues: bool = False, **arguments: Any) -> Batch:
-        return Batch(self._read(X, reset, **arguments), check_flag(continues, "continues"))
+    def _read_batch(
+        self, X: Any, reset: bool, continues: bool = False, **arguments: Any
+    ) -> SequenceBatch:
+        return SequenceBatch(self._read(X, reset, **arguments), check_flag(continues, "continues"))
 
     def _options(self) -> dict[str, Any]:
         odd = (

@@ -20,7 +20,7 @@ from polyad.tensors.dense import DenseTensor
 _FORM_LIMIT = 2**27
 
 
-class Estimator(Tensor):
+class ImplicitMoment(Tensor):
     """One kind of moment of some rows. As a tensor it is implicit: O(n·d·R) a contraction."""
 
     rows: Rows
@@ -52,7 +52,7 @@ class Estimator(Tensor):
         """Return the map from sums to the moment. Equal maps make moments that can be merged."""
 
     @abstractmethod
-    def projected(self, bases: Sequence[Array]) -> "Estimator":
+    def projected(self, bases: Sequence[Array]) -> "ImplicitMoment":
         """Return the moment of the samples' coordinates in one basis a mode."""
 
     @abstractmethod
@@ -105,16 +105,16 @@ class Moment:
     True
     """
 
-    def __init__(self, estimator: Estimator, implicit: bool | None) -> None:
-        self.shape = estimator.shape
-        self.n_samples = estimator.rows.count
-        self._estimator: Estimator | None = estimator
+    def __init__(self, source: ImplicitMoment, implicit: bool | None) -> None:
+        self.shape = source.shape
+        self.n_samples = source.rows.count
+        self._source: ImplicitMoment | None = source
         self._implicit = implicit
-        self._finisher = estimator.finisher()
-        self._prototype = estimator.prototype
+        self._finisher = source.finisher()
+        self._prototype = source.prototype
         self._sums: Sums | None = None
         if implicit is False:
-            self._sums, self._estimator = self._summed(), None
+            self._sums, self._source = self._summed(), None
 
     def __repr__(self) -> str:
         return f"Moment(shape={self.shape}, n_samples={self.n_samples})"
@@ -129,36 +129,36 @@ class Moment:
             raise ValueError("only moments of one kind, with the same covariance, can be merged")
         merged = copy.copy(self)
         merged._sums = self._summed() + other._summed()
-        merged._estimator = None
+        merged._source = None
         merged.n_samples = self.n_samples + other.n_samples
         return merged
 
     def _summed(self) -> Sums:
         if self._sums is None:
-            assert self._estimator is not None
+            assert self._source is not None
             if math.prod(self.shape) > _FORM_LIMIT:
                 raise ValueError(
                     f"a moment of shape {self.shape} takes {8 * math.prod(self.shape) / 1e9:.3g} "
                     "GB when formed; pass it to decompose as it is, without implicit=False"
                 )
-            self._sums = self._estimator.sums()
+            self._sums = self._source.sums()
         return self._sums
 
 
 def moment_tensor(moment: Moment, rank: int) -> Tensor:
     """Return the cheaper form of a moment for a decomposition at `rank`, unless one was chosen."""
-    estimator = moment._estimator
-    if estimator is not None and (moment._implicit or not worth_forming(estimator, rank)):
-        return estimator
+    source = moment._source
+    if source is not None and (moment._implicit or not worth_forming(source, rank)):
+        return source
     return DenseTensor(moment.to_tensor())
 
 
-def worth_forming(estimator: Estimator, rank: int) -> bool:
+def worth_forming(source: ImplicitMoment, rank: int) -> bool:
     """Whether forming the moment once costs less than the contractions of a decomposition."""
-    contractions = 30 if rank + 4 < max(estimator.shape) else 500  # few if it can be compressed
-    size = math.prod(estimator.shape)
-    formed = estimator.forming_work + contractions * size * rank
-    return size <= CORE_LIMIT and formed < contractions * estimator.work * rank
+    contractions = 30 if rank + 4 < max(source.shape) else 500  # few if it can be compressed
+    size = math.prod(source.shape)
+    formed = source.forming_work + contractions * size * rank
+    return size <= CORE_LIMIT and formed < contractions * source.work * rank
 
 
 def sample_rows(samples: Any, name: str) -> tuple[Rows, Array]:

@@ -9,7 +9,7 @@ import numpy as np
 from polyad.algebra.namespace import Array, HostArray, cast, like, namespace, to_host
 from polyad.algebra.products import hadamard
 from polyad.moments.base import (
-    Estimator,
+    ImplicitMoment,
     Moment,
     block_rows,
     leading_directions,
@@ -64,7 +64,7 @@ def _with_known_chunks(view: Any) -> Any:
     return view.copy().compute_chunk_sizes() if np.isnan(view.shape[0]) else view
 
 
-class CrossMoment(Estimator):
+class CrossMoment(ImplicitMoment):
     """The cross-moment of views that stand side by side in the rows."""
 
     def __init__(self, rows: Rows, sizes: Sequence[int]) -> None:

@@ -15,7 +15,7 @@ from polyad.algebra.caching import cached_property
 from polyad.algebra.monomials import monomial_count
 from polyad.algebra.namespace import Array, HostArray, cast, like, namespace, to_host
 from polyad.moments.base import (
-    Estimator,
+    ImplicitMoment,
     Moment,
     block_rows,
     leading_directions,
@@ -143,7 +143,7 @@ class _Corrected:
         return isinstance(other, _Corrected) and np.array_equal(self.covariance, other.covariance)
 
 
-class HermiteMoment(Estimator):
+class HermiteMoment(ImplicitMoment):
     """The mean Hermite tensor of the rows, at a given variance or covariance."""
 
     def __init__(self, rows: Rows, order: int, covariance: HostArray) -> None:
@@ -202,7 +202,7 @@ class HermiteMoment(Estimator):
     def finisher(self) -> Callable[[Sums], HostArray]:
         return _Corrected(self._covariance)
 
-    def projected(self, bases: Sequence[Array]) -> Estimator:
+    def projected(self, bases: Sequence[Array]) -> ImplicitMoment:
         narrow, basis = like(bases[0], self._head), to_host(bases[0])
         covariance = basis.T @ _times(self._covariance, basis)
         return HermiteMoment(self.rows.map(lambda block: block @ narrow), self.order, covariance)
@@ -235,7 +235,7 @@ class Cumulant(HermiteMoment):
     def finisher(self) -> Callable[[Sums], HostArray]:
         return cumulant_tensor
 
-    def projected(self, bases: Sequence[Array]) -> Estimator:
+    def projected(self, bases: Sequence[Array]) -> ImplicitMoment:
         narrow = like(bases[0], self._head)
         return Cumulant(self._noise[0].map(lambda block: block @ narrow))
 

@@ -21,7 +21,7 @@ def upgraded(estimator: str, state: State, version: int) -> State:
     for start, upgrades in _UPGRADES.items():
         for key, upgrade in upgrades.get(estimator, {}).items() if version <= start else ():
             if state.get(key) is not None:
-                state = state | upgrade(state)
+                state = {name: state[name] for name in state if name != key} | upgrade(state)
     return state
 
 
@@ -74,6 +74,11 @@ _UPGRADES: dict[int, dict[str, dict[str, Callable[[State], State]]]] = {
         "SparseCoding": {"_sums": _sample_sums},
         "SphericalGaussianMixture": {"_sums": _sample_sums},
         "TopicModel": {"_sums": _word_sums},
-    }
+    },
+    2: {
+        "LatentClassModel": {
+            "information_errors": lambda state: {"errors": state["information_errors"]}
+        }
+    },
 }
-"""By the version that is left, the estimator, and the key whose presence calls for the upgrade."""
+"""By the version that is left, the estimator, and the key that the upgrade replaces."""

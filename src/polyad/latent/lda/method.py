@@ -9,7 +9,7 @@ import numpy as np
 from polyad.algebra.namespace import HostArray
 from polyad.data.documents import Corpus, WordCounts, split_words
 from polyad.distributions.words import Words, smoothed
-from polyad.latent.base import Fitted, Fitting, Stage
+from polyad.latent.base import FitStage, Fitted, Fitting
 from polyad.latent.lda import collapsed
 from polyad.latent.lda.model import DirichletTopics
 from polyad.latent.spectral.decomposing import blended
@@ -102,7 +102,7 @@ class DirichletMethod(TopicalMethod):
         shares, topics, alpha0 = estimate_topics(
             moments, k, run, concentration=self.alpha0, rough=rough, start=begin
         )
-        self._doubt_the_ends(alpha0, k, run)
+        self._warn_if_at_limit(alpha0, k, run)
         return DirichletTopics(
             _dirichlet(alpha0, shares),
             Words(smoothed(topics, counts.frequencies), counts.typical_lengths),
@@ -132,7 +132,7 @@ class DirichletMethod(TopicalMethod):
         del assignments
         if documents.shape[0] < data.rows.count:
             in_topics = self._pass_over_all(data, alpha, in_topics, run)
-        self._doubt_the_ends(alpha.sum(), len(alpha), run)
+        self._warn_if_at_limit(alpha.sum(), len(alpha), run)
         topics = smoothed(collapsed.topics_of(in_topics), counts.frequencies)
         return DirichletTopics(
             _dirichlet(alpha.sum(), in_topics.sum(axis=0)),
@@ -158,7 +158,7 @@ class DirichletMethod(TopicalMethod):
             is_near = change**2 <= 2 * self.tol * (before - change) or steps >= _PATIENT_SWEEPS
             if change < self.tol and steps >= _FEWEST_SWEEPS and is_near:
                 break
-        run.stages.append(Stage("collapsed variational inference", change < self.tol, steps))
+        run.stages.append(FitStage("collapsed variational inference", change < self.tol, steps))
         return alpha
 
     def _pass_over_all(
@@ -172,8 +172,8 @@ class DirichletMethod(TopicalMethod):
                 break
         return in_topics
 
-    def _doubt_the_ends(self, alpha0: float, k: int, run: Fitting) -> None:
-        if self.alpha0 is None and k > 1 and (end := _end_of_range(alpha0)):
+    def _warn_if_at_limit(self, alpha0: float, k: int, run: Fitting) -> None:
+        if self.alpha0 is None and k > 1 and (end := _limit_reached(alpha0)):
             advice = "Each document seems to have one topic; try TopicModel"
             if end == max(CONCENTRATIONS):
                 advice = "The documents hardly differ in their topics; try fewer"
@@ -183,7 +183,7 @@ class DirichletMethod(TopicalMethod):
             )
 
 
-def _end_of_range(alpha0: float) -> float | None:
+def _limit_reached(alpha0: float) -> float | None:
     return next((end for end in CONCENTRATIONS if np.isclose(alpha0, end)), None)
 
 
@@ -194,7 +194,7 @@ def _dirichlet(alpha0: float, sizes: HostArray) -> HostArray:
 
 def _softened(model: DirichletTopics, counts: WordCounts, given: Any) -> DirichletTopics:
     """Return a moment estimate as a start. On real text its α₀ often lies at an end."""
-    alpha0 = given or (1.0 if _end_of_range(model.alpha.sum()) else model.alpha.sum())
+    alpha0 = given or (1.0 if _limit_reached(model.alpha.sum()) else model.alpha.sum())
     topics = blended(model.words.topics, _COMMON_WORDS, counts.frequencies)
     return replace(
         model,

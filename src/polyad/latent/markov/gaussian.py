@@ -15,7 +15,7 @@ from polyad.distributions.gaussian import CovarianceType, Gaussians
 from polyad.distributions.gaussian_families import GaussianFamily, gaussian_family
 from polyad.distributions.spherical import SphericalFamily, with_squares
 from polyad.latent.markov.baum_welch import parts
-from polyad.latent.markov.method import Design, probabilities
+from polyad.latent.markov.method import Extent, probabilities
 from polyad.latent.markov.vectors import VectorChain, VectorsMethod
 from polyad.runtime.blocks import Rows
 
@@ -53,11 +53,11 @@ class GaussianChainMethod(VectorsMethod):
         return replace(family, as_matrices=True)
 
     def chain(
-        self, family: GaussianFamily, stats: HostArray, steps: float, design: Design
+        self, family: GaussianFamily, stats: HostArray, steps: float, extent: Extent
     ) -> GaussianChain:
         emission = family.distribution(parts(stats)[2])
         return GaussianChain(
-            *probabilities(stats, steps), emission, *design[:2], self.window, count=design.count
+            *probabilities(stats, steps), emission, *extent[:2], self.window, count=extent.count
         )
 
     def plausible(self, family: GaussianFamily, features: HostArray, rough: bool) -> HostArray:

@@ -9,7 +9,7 @@ import numpy as np
 from polyad.algebra.namespace import HostArray
 from polyad.data.sequences import Sequences
 from polyad.distributions.base import Family, shares
-from polyad.latent.base import Fitted, Fitting, Method, Stage, enough_support
+from polyad.latent.base import FitStage, Fitted, Fitting, Method, enough_support
 from polyad.latent.markov.baum_welch import (
     BaumWelch,
     chain_statistics,
@@ -37,7 +37,7 @@ _DISTINCT_NATS = 0.2
 _QUANTILES = np.linspace(0.01, 1, 100)
 
 
-class Design(NamedTuple):
+class Extent(NamedTuple):
     """What a verdict needs to know of the sequences. The fields are those of `Chain`."""
 
     lengths: HostArray
@@ -45,7 +45,7 @@ class Design(NamedTuple):
     count: float  # type: ignore[assignment]
 
     @classmethod
-    def of(cls, data: Sequences) -> "Design":
+    def of(cls, data: Sequences) -> "Extent":
         """Summarise some sequences."""
         run = np.count_nonzero(data.runs[1:] >= enough_support(data.runs[1]))
         return cls(np.quantile(data.lengths, _QUANTILES, method="higher"), int(run), data.count)
@@ -59,7 +59,7 @@ class Search(NamedTuple):
     excerpt: Sequences
 
 
-class Batch(NamedTuple):
+class SequenceBatch(NamedTuple):
     """Sequences for `partial_fit`, of which the first may go on from the batch before."""
 
     data: Sequences
@@ -87,7 +87,7 @@ class ChainMethod(Method):
         """Return the family for some data. A refit passes the emission law that it starts from."""
 
     @abstractmethod
-    def chain(self, family: Any, stats: HostArray, steps: float, design: Design) -> Chain:
+    def chain(self, family: Any, stats: HostArray, steps: float, extent: Extent) -> Chain:
         """Return the model of some statistics, which are for each of this many steps."""
 
     @abstractmethod
@@ -100,25 +100,25 @@ class ChainMethod(Method):
 
     def fit(self, data: Sequences, k: int, run: Fitting) -> Fitted:
         require_transitions(data)
-        family, design = self.family(data), Design.of(data)
+        family, extent = self.family(data), Extent.of(data)
         data = replace(data, rows=family.prepared(data.rows))
         if not self.refine:
-            return self.fitted(family, self.estimate(family, data, k, run, None), 1, design, run)
+            return self.fitted(family, self.estimate(family, data, k, run, None), 1, extent, run)
         search = self.search(family, data, k, run)
         fitted = self.fitted(
-            family, self.finish(family, data, search, run), data.steps, design, run
+            family, self.finish(family, data, search, run), data.steps, extent, run
         )
         distinct = (
             np.flatnonzero(-np.diff(search.scores) * search.excerpt.steps > _DISTINCT_NATS) + 1
         )
         others = search.chains[distinct[:_RIVALS]]
         return replace(
-            fitted, rivals=tuple(self.chain(family, stats, 1, design) for stats in others)
+            fitted, rivals=tuple(self.chain(family, stats, 1, extent) for stats in others)
         )
 
     def refit(self, data: Sequences, start: Chain, run: Fitting) -> Fitted:
         family = self.family(data, start.emission)
-        design = Design(start.lengths, start.run, data.count)
+        extent = Extent(start.lengths, start.run, data.count)
         data = replace(data, rows=family.prepared(data.rows))
         if self.refine:
             stats = chain_statistics(
@@ -129,14 +129,14 @@ class ChainMethod(Method):
         else:
             stats = self.estimate(family, data, start.n_components, run, start)
         unstable = collapsed_components(family, parts(stats)[2])
-        return run.fitted(self.chain(family, stats, data.steps, design), unstable=unstable)
+        return run.fitted(self.chain(family, stats, data.steps, extent), unstable=unstable)
 
     def fitted(
-        self, family: Family, stats: HostArray, steps: float, design: Design, run: Fitting
+        self, family: Family, stats: HostArray, steps: float, extent: Extent, run: Fitting
     ) -> Fitted:
         """Return a fit, with its states in falling order of occupancy."""
         stats = reordered(stats, np.argsort(-shares(parts(stats)[2]), kind="stable"))
-        emissions, chain = parts(stats)[2], self.chain(family, stats, steps, design)
+        emissions, chain = parts(stats)[2], self.chain(family, stats, steps, extent)
         return run.fitted(chain, **findings(family, emissions, steps))
 
     def finish(self, family: Family, data: Sequences, search: Search, run: Fitting) -> HostArray:
@@ -170,7 +170,7 @@ class ChainMethod(Method):
         run.say("refining on the sequences")
         tol = tol or self.tol * min(_STEPS_A_PARAMETER * stats.size / engine.data.steps, 1)
         stats, steps, converged = engine.maximize(stats, self.max_iter, tol)
-        run.stages.append(Stage("Baum-Welch", converged, steps))
+        run.stages.append(FitStage("Baum-Welch", converged, steps))
         return stats
 
     def most_components(self, data: Any) -> int:
@@ -207,5 +207,5 @@ def after_batch(
         require_transitions(data)
     lengths = np.r_[data.lengths, before.lengths] if before else data.lengths
     tail = data.rows.source[max(data.bounds[-2], data.steps - width + 1) :].copy()
-    run = max(Design.of(data).run, before.run if before else 0)
+    run = max(Extent.of(data).run, before.run if before else 0)
     return ChainSums(sums, tail, np.quantile(lengths, _QUANTILES, method="higher"), run, columns)

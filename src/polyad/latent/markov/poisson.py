@@ -10,7 +10,7 @@ from polyad.data.columns import Columns, without_covariance
 from polyad.data.sequences import Sequences
 from polyad.distributions.poisson import PoissonFamily, Poissons
 from polyad.latent.markov.baum_welch import parts
-from polyad.latent.markov.method import Design, probabilities
+from polyad.latent.markov.method import Extent, probabilities
 from polyad.latent.markov.vectors import VectorChain, VectorsMethod
 
 _ROUGH_RATE, _LEAST_RATE = 0.05, 1e-3
@@ -47,11 +47,11 @@ class PoissonChainMethod(VectorsMethod):
         return PoissonFamily(len(columns.mean), bool(data and data.has_gaps))
 
     def chain(
-        self, family: PoissonFamily, stats: HostArray, steps: float, design: Design
+        self, family: PoissonFamily, stats: HostArray, steps: float, extent: Extent
     ) -> PoissonChain:
         emission = family.distribution(parts(stats)[2])
         return PoissonChain(
-            *probabilities(stats, steps), emission, *design[:2], self.window, count=design.count
+            *probabilities(stats, steps), emission, *extent[:2], self.window, count=extent.count
         )
 
     def plausible(self, family: PoissonFamily, features: HostArray, rough: bool) -> HostArray:

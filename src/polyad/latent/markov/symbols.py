@@ -13,11 +13,11 @@ from polyad.distributions.categorical import Symbols, SymbolsFamily
 from polyad.latent.base import Fitted, Fitting, off_the_boundary
 from polyad.latent.markov.baum_welch import chain_statistics, parts
 from polyad.latent.markov.method import (
-    Batch,
     ChainMethod,
     ChainSums,
-    Design,
+    Extent,
     Search,
+    SequenceBatch,
     after_batch,
     probabilities,
 )
@@ -77,10 +77,10 @@ class SymbolsMethod(ChainMethod):
         return SymbolsFamily(data.symbols)
 
     def chain(
-        self, family: SymbolsFamily, stats: HostArray, steps: float, design: Design
+        self, family: SymbolsFamily, stats: HostArray, steps: float, extent: Extent
     ) -> SymbolChain:
         emission = family.distribution(parts(stats)[2])
-        lengths, run, count = design
+        lengths, run, count = extent
         return SymbolChain(
             *probabilities(stats, steps),
             emission,
@@ -112,16 +112,19 @@ class SymbolsMethod(ChainMethod):
                 "may be a poor optimum that follows the noise. Join the rare symbols into one."
             )
 
-    def add_batch(self, sums: ChainSums | None, data: Batch, k: int, run: Fitting) -> ChainSums:
+    def add_batch(
+        self, sums: ChainSums | None, data: SequenceBatch, k: int, run: Fitting
+    ) -> ChainSums:
         steps = data.data.loaded()
         assert steps.symbols is not None
         symbols = steps.symbols
         if sums and data.continues:
-            symbols = union([distinct(sums.tail), symbols])
+            symbols = union([distinct(sums.tail), symbols], steps.scales)
             codes = np.append(encode(steps.symbols, symbols, ""), MISSING)[steps.rows.source]
             steps = replace(steps, rows=Rows(codes)).after(encode(sums.tail, symbols, ""))
         width = sums.sums.tally.width if sums else self._width(k, len(symbols))
-        tally = Tally((symbols,) * width, *count_windows(steps, len(symbols), width))
+        windows = count_windows(steps, len(symbols), width)
+        tally = Tally((symbols,) * width, *windows, steps.scales * width)
         thinned = (sums.sums if sums else Thinned()).extended(tally, k * len(symbols), run.rng)
         kept = after_batch(sums, steps, thinned, width)
         return kept._replace(tail=decode(kept.tail, symbols))
@@ -132,7 +135,7 @@ class SymbolsMethod(ChainMethod):
         family = SymbolsFamily(tally.categories[0])
         stats = _estimate(tally.codes, tally.counts, family.size, k, run, None)
         return self.fitted(
-            family, stats, 1, Design(sums.lengths, sums.run, float(tally.counts.sum())), run
+            family, stats, 1, Extent(sums.lengths, sums.run, float(tally.counts.sum())), run
         )
 
     def faults(self, model: SymbolChain) -> Iterable[str]:

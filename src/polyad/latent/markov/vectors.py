@@ -13,7 +13,14 @@ from polyad.data.sequences import Sequences
 from polyad.distributions.base import Family, statistics
 from polyad.latent.base import Fault, Fitted, Fitting, closest_pair
 from polyad.latent.markov.baum_welch import chain_statistics
-from polyad.latent.markov.method import Batch, ChainMethod, ChainSums, Design, Search, after_batch
+from polyad.latent.markov.method import (
+    ChainMethod,
+    ChainSums,
+    Extent,
+    Search,
+    SequenceBatch,
+    after_batch,
+)
 from polyad.latent.markov.model import Chain
 from polyad.latent.markov.vector_search import search_chain
 from polyad.latent.spectral.batches import Framed, add_views, moment_of_views
@@ -113,7 +120,9 @@ class VectorsMethod(ChainMethod):
                 self.unused_window(run)
         return search_chain(family, data, k, starts, self.clustering, run)
 
-    def add_batch(self, sums: ChainSums | None, data: Batch, k: int, run: Fitting) -> ChainSums:
+    def add_batch(
+        self, sums: ChainSums | None, data: SequenceBatch, k: int, run: Fitting
+    ) -> ChainSums:
         steps = data.data.loaded()
         steps = steps.after(sums.tail) if sums and data.continues else steps
         columns = sums.columns if sums else self.columns(steps)
@@ -138,7 +147,7 @@ class VectorsMethod(ChainMethod):
             sums.sums, _view_sizes(family, self._half_window(k, family.size)), k
         )
         stats = self._estimate(family, moment, k, run, False, None)
-        return self.fitted(family, stats, 1, Design(sums.lengths, sums.run, count), run)
+        return self.fitted(family, stats, 1, Extent(sums.lengths, sums.run, count), run)
 
     def faults(self, model: VectorChain) -> Iterable[str]:
         k = model.n_components

@@ -9,7 +9,7 @@ import numpy as np
 from polyad.algebra.namespace import Array, HostArray, to_host
 from polyad.data.table import Table
 from polyad.distributions.base import Family, is_sparse, shares, statistics
-from polyad.latent.base import Fitted, Fitting, Method, Stage
+from polyad.latent.base import FitStage, Fitted, Fitting, Method
 from polyad.latent.merging import collapsed_components, findings, merge_costs
 from polyad.latent.mixture.em import EM, HOST
 from polyad.latent.mixture.labels import Labelled
@@ -148,7 +148,7 @@ class MixtureMethod(Method):
         run.say("refining on all samples")
         with serial_blas(em.is_threaded):
             result = em.race(np.stack(starts), [(self.max_iter, 1)], self.tol)
-        run.stages.append(Stage("EM", result.converged, result.steps))
+        run.stages.append(FitStage("EM", result.converged, result.steps))
         return np.asarray(result.states[0])
 
     def _with_labels(
@@ -166,7 +166,7 @@ class MixtureMethod(Method):
             if steps is None:
                 stats = self._maximum(em, [stats], run)
             else:
-                run.stages.append(Stage(STOPPED, True, steps))
+                run.stages.append(FitStage(STOPPED, True, steps))
         fitted = self.fitted(em.family, stats, data, run)
         if steps is None:
             return fitted

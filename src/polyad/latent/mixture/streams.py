@@ -16,7 +16,7 @@ from polyad.data.samples import Samples, any_gaps
 from polyad.data.table import Table
 from polyad.distributions.base import shares, statistics
 from polyad.distributions.gaussian import Gaussians
-from polyad.latent.base import Fitted, Fitting, Stage
+from polyad.latent.base import FitStage, Fitted, Fitting
 from polyad.latent.merging import collapsed_components
 from polyad.latent.mixture.em import EM
 from polyad.latent.mixture.method import MixtureMethod
@@ -193,5 +193,5 @@ def _statistics(em: EM, stream: Stream) -> HostArray:
 
 def _maximum(method: MixtureMethod, em: EM, stream: Stream, run: Fitting) -> HostArray:
     result = em.climb(_statistics(em, stream)[None], method.max_iter, method.tol)
-    run.stages.append(Stage("EM", result.converged, result.steps))
+    run.stages.append(FitStage("EM", result.converged, result.steps))
     return np.asarray(result.states[0])

@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 
 from polyad.algebra.namespace import HostArray
 from polyad.data.ratings import Ratings
-from polyad.latent.base import Fitted, Fitting, Method, Stage
+from polyad.latent.base import FitStage, Fitted, Fitting, Method
 from polyad.latent.mixture.em import normalized
 from polyad.latent.raters.model import Raters, expectation, three_groups
 from polyad.latent.raters.pooling import Counts, Pooling
@@ -35,7 +35,7 @@ _BUSIEST = 20
 class _Optimum(NamedTuple):
     posteriors: HostArray
     score: float
-    stage: Stage
+    stage: FitStage
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -93,7 +93,7 @@ class RaterMethod(Method):
             # No objective need rise, but this distance is about what a step of plain EM gains.
             change = 4 * np.sum((np.sqrt(posteriors) - np.sqrt(before)) ** 2)
             step, settled = step + 1, change < self.tol * data.count
-        return _Optimum(posteriors, score, Stage("EM", settled, step))
+        return _Optimum(posteriors, score, FitStage("EM", settled, step))
 
 
 def _named(data: Ratings, posteriors: HostArray) -> Counts:

@@ -11,7 +11,7 @@ from polyad.algebra.namespace import HostArray, take, to_host
 from polyad.algebra.products import unit_columns
 from polyad.data.columns import Columns, from_variances, whitening
 from polyad.data.samples import Samples
-from polyad.latent.base import Fitted, Fitting, Stage
+from polyad.latent.base import FitStage, Fitted, Fitting
 from polyad.latent.sources.atoms import (
     LEAST_LEVEL,
     Atoms,
@@ -227,7 +227,7 @@ class DictionaryMethod(SourcesMethod):
             gain = np.vdot(step, pull) / (cost + 1e-300)
             is_flat = gain**2 < self.tol and atoms.level > before.level / 2
             steps, converged = steps + 1, move < least_move or bool(is_flat)
-        run.stages.append(Stage("alternation of codes and atoms", converged, steps))
+        run.stages.append(FitStage("alternation of codes and atoms", converged, steps))
         return atoms
 
     def _usage(self, atoms: Atoms, rows: Rows) -> tuple[HostArray, HostArray, HostArray]:

@@ -16,7 +16,7 @@ from scipy.special import logsumexp, softmax
 
 from polyad.algebra.namespace import HostArray, to_host
 from polyad.algebra.products import unit_columns
-from polyad.latent.base import Fitting, Stage
+from polyad.latent.base import FitStage, Fitting
 from polyad.latent.sources.directions import Directions, by_chance, sampling_error
 from polyad.runtime.blocks import Rows
 from polyad.runtime.threads import serial_blas
@@ -148,7 +148,7 @@ def _growing(units: HostArray, run: Fitting) -> Iterator[Lines]:
         yield lines
 
 
-def _settled(lines: Lines, units: HostArray, max_iter: int, tol: float) -> tuple[Lines, Stage]:
+def _settled(lines: Lines, units: HostArray, max_iter: int, tol: float) -> tuple[Lines, FitStage]:
     """Run EM until the lines stay where they are, or will clearly not get tight."""
     size = units.shape[1]
     with serial_blas():
@@ -158,7 +158,7 @@ def _settled(lines: Lines, units: HostArray, max_iter: int, tol: float) -> tuple
             settled = move < tol and np.allclose(lines.widths, before.widths, rtol=_WIDTH_CHANGE)
             if settled or (steps > _TRIAL_STEPS and (size - 1) * lines.widths.max() > _HOPELESS):
                 break
-    return lines, Stage("search for lines", settled, steps)
+    return lines, FitStage("search for lines", settled, steps)
 
 
 def _are_sources(lines: Lines, units: HostArray) -> bool:

@@ -18,7 +18,7 @@ from scipy.optimize import brentq
 
 from polyad.algebra.namespace import Array, HostArray, cast, like, namespace, to_host
 from polyad.algebra.products import unit_columns
-from polyad.latent.base import Fitting, Stage
+from polyad.latent.base import FitStage, Fitting
 from polyad.latent.sources.directions import by_chance
 from polyad.moments.base import block_rows
 from polyad.runtime.blocks import Rows
@@ -77,7 +77,7 @@ class Refined(NamedTuple):
     errors: HostArray
     significance: HostArray
     scores: Scores
-    stage: Stage
+    stage: FitStage
     assumes_no_noise: bool
 
 
@@ -108,7 +108,7 @@ def solve_scores(
         steps, converged = steps + 1, length < tol
     across = np.sum(basis**2, axis=0) - (vectors.T @ basis) ** 2
     errors = np.sum(variances * across, axis=1) / lengths**2 + np.sum(move**2, axis=0)
-    stage = Stage("maximum likelihood", converged, steps)
+    stage = FitStage("maximum likelihood", converged, steps)
     return Refined(vectors, errors, significance, scores, stage, noise is None)
 
 

@@ -7,7 +7,7 @@ from scipy.optimize import minimize_scalar
 
 from polyad.algebra.cp import CP, normalized, on_host
 from polyad.algebra.namespace import HostArray
-from polyad.latent.base import Fitting, Stage
+from polyad.latent.base import FitStage, Fitting
 from polyad.solvers import Auto
 from polyad.solvers.auto import threads_for
 from polyad.solvers.base import Fit, Problem, Run, Status, solve
@@ -66,7 +66,7 @@ def decompose_moment(
             descent = Descent(
                 problem, cp, inner, tol=_ROUGH_TOLERANCE, ridge=_ROUGH_RIDGE, damping=_DAMPING
             )
-            run.stages.append(Stage("rough decomposition"))
+            run.stages.append(FitStage("rough decomposition"))
             return descent.advance(_ROUGH_STEPS).model
         descent = Descent(problem, cp, inner, tol=_FINAL_TOLERANCE, damping=_DAMPING)
         return logged(descent.advance(_FINAL_STEPS).fit(), run)
@@ -78,7 +78,7 @@ def logged(fit: Fit, run: Fitting) -> CP:
         f"The decomposition of the moment ended as {str(fit.status)!r}, so the moment may not hold "
         "this many components. Use fewer components, or more samples."
     )
-    run.stages.append(Stage("decomposition", fit.status == Status.CONVERGED, trouble=trouble))
+    run.stages.append(FitStage("decomposition", fit.status == Status.CONVERGED, trouble=trouble))
     return fit.cp
 
 
