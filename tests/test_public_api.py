@@ -18,8 +18,8 @@ from polyad.certificates.generic import Identifiability
 from polyad.certificates.kruskal import KruskalRank
 from polyad.certificates.robust import RobustUniqueness
 from polyad.cli import app
-from polyad.decomposition.coupled_result import CoupledDecomposition
-from polyad.decomposition.rank_selection import RankSelection
+from polyad.multiway.coupled.result import CoupledDecomposition
+from polyad.multiway.cp.rank_selection import RankSelection
 from polyad.solvers.base import Stage
 from polyad.tensors.labelled import Axis, LabelledTensor
 

@@ -9,12 +9,7 @@ from .certificates.certificate import Certificate as Certificate
 from .certificates.evidence import Verdict as Verdict
 from .certificates.generic import identifiability as identifiability
 from .certificates.kruskal import kruskal_rank as kruskal_rank
-from .decomposition.certify import certify as certify
-from .decomposition.coupled import decompose_coupled as decompose_coupled
-from .decomposition.decompose import decompose as decompose
-from .decomposition.rank_selection import select_rank as select_rank
-from .decomposition.result import Decomposition as Decomposition
-from .decomposition.scatter import scatter_mask as scatter_mask
+from .fluorescence.scatter import scatter_mask as scatter_mask
 from .io.archive.npz import load as load
 from .io.archive.npz import save as save
 from .models.categorical_hmm import CategoricalHMM as CategoricalHMM
@@ -31,6 +26,11 @@ from .models.raters import DawidSkene as DawidSkene
 from .models.selection import select_components as select_components
 from .models.sparse_coding import SparseCoding as SparseCoding
 from .models.topics import TopicModel as TopicModel
+from .multiway.coupled.decompose import decompose_coupled as decompose_coupled
+from .multiway.cp.certify import certify as certify
+from .multiway.cp.decompose import decompose as decompose
+from .multiway.cp.rank_selection import select_rank as select_rank
+from .multiway.cp.result import Decomposition as Decomposition
 from .runtime.warnings import PolyadWarning as PolyadWarning
 from .solvers.base import Status as Status
 from .validation.validate import validate as validate

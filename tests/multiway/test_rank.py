@@ -5,9 +5,10 @@ from helpers import full, gaussian_factors, unit
 import polyad
 from polyad import PolyadWarning, decompose, select_rank
 from polyad.datasets import make_tensor
-from polyad.decomposition.options import pose, start_run
-from polyad.decomposition.rank_scan import RankScan, Trial
+from polyad.multiway.cp.options import pose
+from polyad.multiway.cp.rank_scan import RankScan, Trial
 from polyad.solvers.base import Fit, Status
+from polyad.trust.runs import start_run
 
 
 @pytest.mark.parametrize(

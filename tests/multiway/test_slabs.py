@@ -27,7 +27,7 @@ GAPS = {
 @pytest.fixture(autouse=True)
 def small_slabs(monkeypatch):
     monkeypatch.setattr("polyad.tensors.blocked.SLAB", 2500)
-    monkeypatch.setattr("polyad.decomposition.blocked_inputs._WORTH_SLABS", 0)
+    monkeypatch.setattr("polyad.inputs.blocks._WORTH_SLABS", 0)
 
 
 def mapped(array, folder):

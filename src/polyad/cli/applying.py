@@ -14,12 +14,12 @@ from polyad.cli.output import Writer, check_destinations, show, write_all
 from polyad.cli.samples import read_for_model
 from polyad.cli.tensors import read_for_tensor_model, refuse_coupled
 from polyad.data.spectra import from_spectra
-from polyad.decomposition.result import Decomposition
 from polyad.io.audio import read_audio, write_audio
 from polyad.io.export import write_csv
 from polyad.io.files import refuse_options, suffix_of
 from polyad.models.access import file_layout, task_table
 from polyad.models.registry import Entry, entry_of
+from polyad.multiway.cp.result import Decomposition
 from polyad.tensors.labelled import LabelledTensor, aligned
 
 

@@ -14,9 +14,9 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 
 from polyad.certificates.certificate import Certificate, with_unstable
-from polyad.decomposition.result import Decomposition
 from polyad.io.archive.npz import write_archive
 from polyad.io.files import replacing
+from polyad.multiway.cp.result import Decomposition
 from polyad.runtime.summaries import Summary, as_text
 
 if TYPE_CHECKING:

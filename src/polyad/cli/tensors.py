@@ -20,12 +20,12 @@ from polyad.cli.output import (
     stability,
     write_results,
 )
-from polyad.decomposition.coupled_result import CoupledDecomposition
-from polyad.decomposition.decompose import fit_tensor
-from polyad.decomposition.result import Decomposition
-from polyad.decomposition.sparse_inputs import is_sparse
+from polyad.inputs.sparse import is_sparse
 from polyad.io.files import refuse_options, suffix_of
 from polyad.io.tensors import read_tensor
+from polyad.multiway.coupled.result import CoupledDecomposition
+from polyad.multiway.cp.decompose import fit_tensor
+from polyad.multiway.cp.result import Decomposition
 from polyad.tensors.labelled import Axis, LabelledTensor, aligned, as_labelled
 
 if TYPE_CHECKING:

@@ -16,10 +16,10 @@ from polyad.cli.output import (
 )
 from polyad.cli.samples import read_for_model
 from polyad.cli.tensors import read_for_tensor_model, read_model, refuse_coupled
-from polyad.decomposition.result import Decomposition
 from polyad.io.files import refuse_options
 from polyad.models.access import file_layout
 from polyad.models.registry import FLAGS, entry_of
+from polyad.multiway.cp.result import Decomposition
 
 
 def validate(flags: dict[str, Any]) -> None:

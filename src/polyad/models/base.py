@@ -15,7 +15,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from polyad.algebra.namespace import HostArray
 from polyad.certificates.certificate import Certificate
-from polyad.decomposition.options import start_run
 from polyad.latent.base import Fitted, Fitting, Method
 from polyad.latent.certification import certify_model
 from polyad.latent.resampling import Bootstrap
@@ -32,6 +31,7 @@ from polyad.runtime.arguments import (
 from polyad.runtime.progress import reporter
 from polyad.runtime.summaries import Summary, by_reason
 from polyad.runtime.warnings import PolyadWarning, warn
+from polyad.trust.runs import start_run
 
 _NAMED_COLUMNS = 10
 _FINDINGS = ("_certificate", "_spread", "_errors", "_rivals")

@@ -13,13 +13,13 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from polyad.algebra.cp import CP, on_host
 from polyad.algebra.namespace import Array, HostArray, namespace, to_host
 from polyad.certificates.certificate import Certificate
-from polyad.decomposition.decompose import fit_tensor
-from polyad.decomposition.inputs import is_implicit
-from polyad.decomposition.prepared import from_container
-from polyad.decomposition.result import Scoring
-from polyad.decomposition.scoring import Scored, misfit_ratios, sample_scores, scores_for
-from polyad.decomposition.sparse_inputs import is_sparse
+from polyad.inputs.checked import from_container
+from polyad.inputs.prepare import is_implicit
+from polyad.inputs.sparse import is_sparse
 from polyad.models.state import ABSENT, all_or_nothing, saved
+from polyad.multiway.cp.decompose import fit_tensor
+from polyad.multiway.cp.result import Scoring
+from polyad.multiway.cp.scoring import Scored, misfit_ratios, sample_scores, scores_for
 from polyad.runtime.arguments import check_count
 from polyad.runtime.blocks import is_dask
 from polyad.runtime.warnings import warn

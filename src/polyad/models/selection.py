@@ -6,10 +6,10 @@ from typing import Any
 import pandas as pd
 from sklearn.base import clone
 
-from polyad.decomposition.decompose import fit_tensor
 from polyad.latent.selection import Candidates
 from polyad.models.base import LatentModel
 from polyad.models.cp_decomposition import CPDecomposition
+from polyad.multiway.cp.decompose import fit_tensor
 from polyad.runtime.arguments import check_count, check_whole
 
 

@@ -11,11 +11,10 @@ from matplotlib.ticker import MaxNLocator
 
 from polyad.algebra.cp import on_host
 from polyad.algebra.namespace import HostArray
-from polyad.decomposition.certify import restate
-from polyad.decomposition.evidence import SAME_COMPONENT
-from polyad.decomposition.options import start_run
-from polyad.decomposition.rank_choice import STARTS_AGREE
-from polyad.decomposition.result import Decomposition
+from polyad.multiway.cp.certify import restate
+from polyad.multiway.cp.evidence import SAME_COMPONENT
+from polyad.multiway.cp.rank_choice import STARTS_AGREE
+from polyad.multiway.cp.result import Decomposition
 from polyad.plots.drawing import (
     MOST_LINES,
     axes,
@@ -28,6 +27,7 @@ from polyad.plots.drawing import (
     plain,
     surface,
 )
+from polyad.trust.runs import start_run
 from polyad.validation.tensors import deviance_by_pair
 
 _MOST_BARS = 100

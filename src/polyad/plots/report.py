@@ -14,9 +14,9 @@ from matplotlib.figure import Figure
 
 from polyad import plots
 from polyad.certificates.certificate import Certificate
-from polyad.decomposition.result import Decomposition
 from polyad.models.access import error_tables
 from polyad.models.registry import entry_of
+from polyad.multiway.cp.result import Decomposition
 from polyad.plots.drawing import MOST_LINES
 from polyad.runtime.summaries import Summary, as_html, name_components
 from polyad.validation.report import Validation

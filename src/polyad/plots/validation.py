@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from polyad.decomposition.evidence import SAME_COMPONENT
+from polyad.multiway.cp.evidence import SAME_COMPONENT
 from polyad.plots.drawing import axes, legend, plain
 from polyad.validation.report import Validation
 

@@ -10,13 +10,13 @@ import pandas as pd
 from scipy.optimize import linear_sum_assignment, nnls
 
 from polyad.algebra.namespace import HostArray
-from polyad.decomposition.replication import SPLITS
 from polyad.latent.base import Fitting, Method, Model
 from polyad.latent.certification import certify_model
 from polyad.latent.resampling import Bootstrap, fits_as_well
 from polyad.latent.selection import for_trials
 from polyad.models.access import inside, sample_names, with_model
 from polyad.models.base import LatentModel
+from polyad.multiway.cp.replication import SPLITS
 from polyad.runtime.threads import map_threads
 from polyad.validation.model_checks import checks_of_fit
 from polyad.validation.model_measures import congruences, held_out_score, influence

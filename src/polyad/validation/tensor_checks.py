@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 
 from polyad.certificates.residual import CORRELATED, HEAVY_TAILED, STRUCTURED, UNEVEN
-from polyad.decomposition.core_consistency import CONSISTENT, core_consistency
-from polyad.decomposition.evidence import tests_of_residual
+from polyad.multiway.cp.core_consistency import CONSISTENT, core_consistency
+from polyad.multiway.cp.evidence import tests_of_residual
 from polyad.solvers.base import Fit, Problem
 from polyad.solvers.local.degeneracy import CANCELLING, cancellation
 from polyad.validation.report import Check

@@ -8,8 +8,8 @@ import pandas as pd
 
 from polyad.algebra.cp import CP, select_terms
 from polyad.algebra.namespace import HostArray
-from polyad.decomposition.certify import restate
-from polyad.decomposition.evidence import (
+from polyad.multiway.cp.certify import restate
+from polyad.multiway.cp.evidence import (
     RIVALLED,
     SAME_COMPONENT,
     agreement,
@@ -17,10 +17,10 @@ from polyad.decomposition.evidence import (
     diverging_terms,
     in_numpy,
 )
-from polyad.decomposition.options import Posed
-from polyad.decomposition.replication import mode_to_split, replicate
-from polyad.decomposition.resampling import Samples, each, rows_of, search
-from polyad.decomposition.result import Decomposition
+from polyad.multiway.cp.options import Posed
+from polyad.multiway.cp.replication import mode_to_split, replicate
+from polyad.multiway.cp.result import Decomposition
+from polyad.multiway.cp.study import Samples, each, rows_of, search
 from polyad.solvers.base import Fit, Problem, Run
 from polyad.solvers.search.loop import distinct_fits
 from polyad.tensors.weighted import slice_counts

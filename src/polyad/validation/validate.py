@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from polyad.decomposition.options import start_run
-from polyad.decomposition.result import Decomposition
+from polyad.multiway.cp.result import Decomposition
 from polyad.runtime.progress import reporter
+from polyad.trust.runs import start_run
 from polyad.validation.report import Validation
 from polyad.validation.tensors import validate_decomposition
 

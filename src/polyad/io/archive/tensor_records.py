@@ -6,24 +6,24 @@ RECORDS = {
     "Axis": Record("tensors.labelled.Axis", "name labels"),
     "CP": Record("algebra.cp.CP", "weights factors"),
     "CoupledDecomposition": Record(
-        "decomposition.coupled_result.CoupledDecomposition",
+        "multiway.coupled.result.CoupledDecomposition",
         "cps relative_errors status stages warnings axes shared options _coverage",
     ),
     "Decomposition": Record(
-        "decomposition.result.Decomposition",
+        "multiway.cp.result.Decomposition",
         "cp relative_error status stages warnings axes loss advice nonnegative_modes rank_table "
         "options _evidence _scoring _preprocessing",
     ),
     "Evidence": Record(
-        "decomposition.evidence.Evidence",
+        "multiway.cp.evidence.Evidence",
         "error mask caveat no_bars is_tested doubts rivals sample_bars entry_bars weights "
         "freedom inflation",
     ),
     "Preprocessing": Record(
-        "decomposition.preprocessing.Preprocessing", "center scale observed offsets scales dark"
+        "multiway.cp.preprocessing.Preprocessing", "center scale observed offsets scales dark"
     ),
     "Scoring": Record(
-        "decomposition.scoring.Scoring", "loss constant penalty weights typical_weight"
+        "multiway.cp.scoring.Scoring", "loss constant penalty weights typical_weight"
     ),
     "Stage": Record("solvers.base.Stage", "name seconds relative_error"),
     "ALS": Record("solvers.ALS", "max_iter tol"),

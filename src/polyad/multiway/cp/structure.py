@@ -1,7 +1,6 @@
 """Check what a call asks of the factors, and state it as constraints."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +8,8 @@ import numpy as np
 from polyad.algebra.cp import CP, as_cp
 from polyad.algebra.namespace import cast, is_complex, namespace
 from polyad.algebra.products import random_factors
-from polyad.decomposition.prepared import Input
+from polyad.inputs.checked import Input
+from polyad.inputs.modes import check_modes, modes_of
 from polyad.solvers.base import Constraint, Run, symmetry_fault
 from polyad.solvers.constraints import Bounded, Fixed, Nonnegative, Tied, Unimodal
 from polyad.tensors.labelled import Axis
@@ -20,35 +20,6 @@ _SEED_WEIGHT = 1e-3
 """A term of `init` with weight 0 gets this share of an even one, since at 0 it has no gradient."""
 
 Groups = tuple[tuple[int, ...], ...]
-
-
-def mode_number(mode: Any, axes: Sequence[Axis], option: str) -> int:
-    """Return a mode that is given by its number, which may be negative, or by its name."""
-    names = [axis.name for axis in axes]
-    if isinstance(mode, str):
-        if mode not in names:
-            known = f"its modes are {names}" if names else "its modes have numbers, but no names"
-            raise ValueError(f"{option} names the mode {mode!r}, which the tensor lacks: {known}")
-        return names.index(mode)
-    if isinstance(mode, bool) or not isinstance(mode, Integral):
-        raise TypeError(f"{option} must give a mode by its number or its name, not as {mode!r}")
-    return int(mode)
-
-
-def check_modes(modes: Any, axes: Sequence[Axis], option: str) -> list[int]:
-    """Return the numbers of a list of modes."""
-    if isinstance(modes, str) or not isinstance(modes, Iterable):
-        raise TypeError(f"{option} must list modes, such as (0, 2), not {modes!r}")
-    return [mode_number(mode, axes, option) for mode in modes]
-
-
-def modes_of(modes: Any, axes: Sequence[Axis], option: str) -> tuple[int, ...]:
-    """Return listed modes as sorted numbers from 0, given an axis for each of the tensor's."""
-    given, order = check_modes(modes, axes, option), len(axes)
-    for mode in given:
-        if not -order <= mode < order:
-            raise ValueError(f"{option} names mode {mode}, which a tensor of order {order} lacks")
-    return tuple(sorted({mode % order for mode in given}))
 
 
 def check_groups(symmetric: Any, axes: Sequence[Axis]) -> bool | list[list[int]]:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from polyad.algebra.namespace import is_complex, to_host
-from polyad.decomposition.options import Posed
-from polyad.decomposition.prepared import Input
+from polyad.inputs.checked import Input
+from polyad.multiway.cp.options import Posed
 from polyad.solvers.base import Fit, Problem, Status
 from polyad.solvers.search.judge import is_exact
 

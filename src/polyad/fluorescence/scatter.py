@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polyad.algebra.namespace import HostArray, to_host
-from polyad.decomposition.array_inputs import as_array
-from polyad.decomposition.sparse_inputs import is_sparse, listed_entries
-from polyad.decomposition.structure import modes_of
+from polyad.inputs.arrays import as_array
+from polyad.inputs.modes import modes_of
+from polyad.inputs.sparse import is_sparse, listed_entries
 from polyad.runtime.arguments import check_positive
 from polyad.runtime.blocks import is_dask, unmasked
 from polyad.tensors.labelled import Axis, LabelledTensor, as_labelled

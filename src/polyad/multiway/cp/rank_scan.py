@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polyad.algebra.cp import CP, join_terms, normalized, on_host, placed_like
-from polyad.decomposition.resampling import align, search
+from polyad.multiway.cp.study import align, search
 from polyad.runtime.limits import MAX_RANK
 from polyad.solvers.auto import threads_for
 from polyad.solvers.base import Fit, Problem, Run

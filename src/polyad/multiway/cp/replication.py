@@ -9,8 +9,8 @@ import numpy as np
 
 from polyad.algebra.cp import CP, normalized, placed_like
 from polyad.algebra.namespace import HostArray, in_double
-from polyad.decomposition.evidence import SAME_COMPONENT, diverging_terms
-from polyad.decomposition.resampling import Alignment, Samples, align, each, refit, rows_of, search
+from polyad.multiway.cp.evidence import SAME_COMPONENT, diverging_terms
+from polyad.multiway.cp.study import Alignment, Samples, align, each, refit, rows_of, search
 from polyad.solvers.base import Fit, Objective, Problem, Run
 from polyad.solvers.constraints import Fixed, Nonnegative
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from polyad.algebra.cp import CP, as_cp, safely_normalized
 from polyad.algebra.namespace import is_complex, namespace, writable_kind
-from polyad.decomposition.array_inputs import from_array
-from polyad.decomposition.prepared import Input, Reading, power_of_two
-from polyad.decomposition.sparse_inputs import densified, from_sparse, is_sparse
+from polyad.inputs.arrays import from_array
+from polyad.inputs.checked import Input, Reading, power_of_two
+from polyad.inputs.sparse import densified, from_sparse, is_sparse
 from polyad.moments.base import Moment, moment_tensor
 from polyad.runtime.limits import check_shape, require_memory
 from polyad.tensors.factored import FactoredTensor

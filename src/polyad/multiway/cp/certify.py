@@ -7,12 +7,13 @@ import numpy as np
 from polyad.algebra.cp import CP, as_cp, on_host
 from polyad.algebra.namespace import to_host
 from polyad.certificates.certificate import Certificate
-from polyad.decomposition.array_inputs import as_array
-from polyad.decomposition.evidence import gather_evidence
-from polyad.decomposition.options import Posed, pose, start_run
-from polyad.decomposition.result import Decomposition, certificate_from
+from polyad.inputs.arrays import as_array
+from polyad.multiway.cp.evidence import gather_evidence
+from polyad.multiway.cp.options import Posed, pose
+from polyad.multiway.cp.result import Decomposition, certificate_from
 from polyad.solvers.base import Fit, Run, SearchRecord, Status
 from polyad.tensors.labelled import aligned, as_labelled
+from polyad.trust.runs import start_run
 
 
 def certify(

@@ -4,15 +4,16 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-from polyad.decomposition.finishing import finish
-from polyad.decomposition.options import check_solver, pose, settle_ridge, start_run
-from polyad.decomposition.preprocessing import plan_preprocessing
-from polyad.decomposition.rank_selection import choose_rank
-from polyad.decomposition.result import Decomposition
+from polyad.multiway.cp.finishing import finish
+from polyad.multiway.cp.options import check_solver, pose, settle_ridge
+from polyad.multiway.cp.preprocessing import plan_preprocessing
+from polyad.multiway.cp.rank_selection import choose_rank
+from polyad.multiway.cp.result import Decomposition
 from polyad.runtime.arguments import check_count
 from polyad.runtime.progress import reporter
 from polyad.runtime.warnings import PolyadWarning
 from polyad.solvers.base import Solver, solve
+from polyad.trust.runs import start_run
 
 
 def decompose(

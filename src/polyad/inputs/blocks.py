@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from polyad.algebra.namespace import HostArray
-from polyad.decomposition.prepared import (
+from polyad.inputs.checked import (
     INFINITE,
     LARGEST_NORM,
     SAFE_RANGE,
@@ -17,7 +17,7 @@ from polyad.decomposition.prepared import (
     floating,
     power_of_two,
 )
-from polyad.decomposition.sparse_inputs import from_observed
+from polyad.inputs.sparse import from_observed
 from polyad.runtime.blocks import file_mapping, is_dask
 from polyad.tensors import blocked
 from polyad.tensors.blocked import BlockedTensor

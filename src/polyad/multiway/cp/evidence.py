@@ -14,8 +14,8 @@ from polyad.certificates.residual import (
     listed_fibres,
     residual_tests,
 )
-from polyad.decomposition.options import Posed
-from polyad.decomposition.result import Evidence
+from polyad.multiway.cp.options import Posed
+from polyad.multiway.cp.result import Evidence
 from polyad.solvers.base import Fit, Problem, Run, Status
 from polyad.solvers.local.degeneracy import CANCELLING, cancellations, observed_gram
 from polyad.solvers.search.judge import is_exact
@@ -134,7 +134,7 @@ def close_rivals(
     """Return the other optima that fit about as well, going by the samples if `mode` has any."""
     if mode is None:
         return [other for other in others if _is_tie(problem, other, fit, is_noise)]
-    from polyad.decomposition.resampling import Samples  # loads SciPy
+    from polyad.multiway.cp.study import Samples  # loads SciPy
 
     return [other for other in others if Samples(problem, mode).may_prefer(other.cp, fit.cp)]
 
@@ -201,8 +201,8 @@ def _with_sample_bars(
 ) -> Evidence:
     # Imported here, since `decompose` needs no SciPy otherwise.
     from polyad.certificates.error_bars import bars_placed_at
-    from polyad.decomposition.resampling import Samples
-    from polyad.decomposition.sample_bars import FEWEST_SAMPLES, sample_bars
+    from polyad.multiway.cp.sample_bars import FEWEST_SAMPLES, sample_bars
+    from polyad.multiway.cp.study import Samples
 
     data, live = posed.data, np.flatnonzero(fit.cp.weights)
     samples = Samples(posed.problem, posed.options["sample_mode"])

@@ -5,15 +5,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from polyad.decomposition.finishing import finish
-from polyad.decomposition.options import Posed, pose, settle_ridge, start_run
-from polyad.decomposition.result import Decomposition
+from polyad.multiway.cp.finishing import finish
+from polyad.multiway.cp.options import Posed, pose, settle_ridge
+from polyad.multiway.cp.result import Decomposition
 from polyad.runtime.arguments import check_count
 from polyad.runtime.progress import reporter
 from polyad.runtime.summaries import printable
 from polyad.solvers import Auto
 from polyad.solvers.base import Fit, Problem, Run, SearchRecord, Solver, solve
 from polyad.solvers.search.loop import distinct_fits
+from polyad.trust.runs import start_run
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -138,8 +139,8 @@ def choose_rank(
 ) -> RankSelection:
     """Scan the ranks, choose one, and fit it in full."""
     # Imported here, since `decompose` needs neither pandas nor SciPy at a given rank.
-    from polyad.decomposition.rank_choice import decide_rank
-    from polyad.decomposition.rank_scan import RankScan
+    from polyad.multiway.cp.rank_choice import decide_rank
+    from polyad.multiway.cp.rank_scan import RankScan
 
     problem = replace(posed.problem, rank=1)
     if problem.tensor.norm is None:

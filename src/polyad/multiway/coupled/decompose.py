@@ -10,13 +10,13 @@ import numpy as np
 from polyad.algebra.canonical import column_signs
 from polyad.algebra.cp import CP, select_terms
 from polyad.algebra.namespace import HostArray, is_complex
-from polyad.decomposition.advice import unseen_slices, warnings_about
-from polyad.decomposition.coupled_result import CoupledDecomposition, Coverage
-from polyad.decomposition.finishing import canonical_model
-from polyad.decomposition.inputs import prepare
-from polyad.decomposition.options import Posed, check_ridge, check_solver, start_run
-from polyad.decomposition.prepared import Input, from_container
-from polyad.decomposition.structure import mode_number, modes_of
+from polyad.inputs.checked import Input, from_container
+from polyad.inputs.modes import mode_number, modes_of
+from polyad.inputs.prepare import prepare
+from polyad.multiway.coupled.result import CoupledDecomposition, Coverage
+from polyad.multiway.cp.advice import unseen_slices, warnings_about
+from polyad.multiway.cp.finishing import canonical_model
+from polyad.multiway.cp.options import Posed, check_ridge, check_solver
 from polyad.runtime.arguments import check_count, check_flag, check_positive
 from polyad.runtime.progress import reporter
 from polyad.runtime.warnings import warn
@@ -26,6 +26,7 @@ from polyad.solvers.ridge import with_ridge
 from polyad.tensors.coupled import CoupledTensor
 from polyad.tensors.labelled import Axis, LabelledTensor, as_labelled, on_common_labels
 from polyad.tensors.weighted import slice_counts
+from polyad.trust.runs import start_run
 
 
 def decompose_coupled(

@@ -1,25 +1,17 @@
 """Check the options of `decompose`, and state them as a problem for the solvers."""
 
 import math
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from numbers import Real
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from polyad import solvers
-from polyad.decomposition.inputs import prepare
-from polyad.decomposition.prepared import Input
-from polyad.decomposition.preprocessing import Preprocessing
-from polyad.decomposition.structure import (
-    check_groups,
-    check_init,
-    check_modes,
-    check_structure,
-    modes_of,
-)
-from polyad.runtime.arguments import check_positive, make_generator
+from polyad.inputs.checked import Input
+from polyad.inputs.modes import check_modes, modes_of
+from polyad.inputs.prepare import prepare
+from polyad.multiway.cp.preprocessing import Preprocessing
+from polyad.multiway.cp.structure import check_groups, check_init, check_structure
+from polyad.runtime.arguments import check_positive
 from polyad.solvers.base import Objective, Problem, Run, Solver
 from polyad.solvers.losses import LOSSES
 from polyad.solvers.ridge import held_out_ridge, with_ridge
@@ -34,15 +26,6 @@ def check_solver(solver: Any) -> Solver:
         names = ", ".join(map(repr, solvers._BY_NAME))
         raise ValueError(f"solver must be one of {names} or from polyad.solvers, not {solver!r}")
     return solvers._BY_NAME[solver]()
-
-
-def start_run(random_state: Any, max_time: Any, report: Callable[[str], None] | None) -> Run:
-    """Start the clock."""
-    seconds = check_positive(max_time, "max_time") or math.inf
-    # A stream of its own: data that was drawn from the same seed must not meet its own numbers as
-    # a start, which would make every planted problem look easy.
-    rng = np.random.default_rng(make_generator(random_state).integers(2**63, size=2))
-    return Run(rng, time.perf_counter() + seconds, report)
 
 
 class Posed(NamedTuple):

@@ -13,10 +13,10 @@ from scipy.special import chdtri
 from polyad.algebra.cp import CP, on_host, parameter_count
 from polyad.algebra.namespace import HostArray, epsilon, like, to_host
 from polyad.algebra.products import column_norms, grams, hadamard
-from polyad.decomposition.inputs import prepare
-from polyad.decomposition.prepared import Input
-from polyad.decomposition.result import Decomposition, Scoring
-from polyad.decomposition.sparse_inputs import is_sparse
+from polyad.inputs.checked import Input
+from polyad.inputs.prepare import prepare
+from polyad.inputs.sparse import is_sparse
+from polyad.multiway.cp.result import Decomposition, Scoring
 from polyad.solvers.losses import LOSSES, Bernoulli, Huber, Loss
 from polyad.tensors.base import Tensor
 from polyad.tensors.labelled import as_labelled

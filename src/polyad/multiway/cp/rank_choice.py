@@ -12,17 +12,17 @@ from polyad.algebra.products import grams, hadamard
 from polyad.certificates.error_bars import variances
 from polyad.certificates.residual import UNEVEN
 from polyad.certificates.robustness import confusable
-from polyad.decomposition.core_consistency import CONSISTENT, core_consistency
-from polyad.decomposition.evidence import (
+from polyad.multiway.cp.core_consistency import CONSISTENT, core_consistency
+from polyad.multiway.cp.evidence import (
     SAME_COMPONENT,
     TESTED_ENTRIES,
     in_numpy,
     tests_of_residual,
 )
-from polyad.decomposition.options import Posed
-from polyad.decomposition.rank_scan import CLEAR_DROP, RankScan
-from polyad.decomposition.replication import mode_to_split, replicate
-from polyad.decomposition.result import certificate_from
+from polyad.multiway.cp.options import Posed
+from polyad.multiway.cp.rank_scan import CLEAR_DROP, RankScan
+from polyad.multiway.cp.replication import mode_to_split, replicate
+from polyad.multiway.cp.result import certificate_from
 from polyad.solvers.base import Run, Status
 from polyad.solvers.search.judge import is_exact
 

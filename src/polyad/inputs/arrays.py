@@ -20,8 +20,8 @@ from polyad.algebra.namespace import (
     to_host,
     zeros,
 )
-from polyad.decomposition.blocked_inputs import FEW_OBSERVED, from_blocks, is_in_blocks
-from polyad.decomposition.prepared import (
+from polyad.inputs.blocks import FEW_OBSERVED, from_blocks, is_in_blocks
+from polyad.inputs.checked import (
     INFINITE,
     LARGEST_NORM,
     SAFE_RANGE,
@@ -34,7 +34,7 @@ from polyad.decomposition.prepared import (
     from_container,
     power_of_two,
 )
-from polyad.decomposition.sparse_inputs import from_nonzeros, from_observed
+from polyad.inputs.sparse import from_nonzeros, from_observed
 from polyad.runtime.blocks import is_dask, unmasked
 from polyad.runtime.limits import check_shape, require_memory
 from polyad.tensors.base import Tensor

@@ -9,10 +9,10 @@ import numpy as np
 from polyad.algebra.canonical import canonical
 from polyad.algebra.cp import CP, join_terms, on_host, placed_like
 from polyad.algebra.namespace import HostArray
-from polyad.decomposition.advice import advice_on, warnings_about
-from polyad.decomposition.evidence import gather_evidence
-from polyad.decomposition.options import Posed
-from polyad.decomposition.result import Decomposition, Scoring
+from polyad.multiway.cp.advice import advice_on, warnings_about
+from polyad.multiway.cp.evidence import gather_evidence
+from polyad.multiway.cp.options import Posed
+from polyad.multiway.cp.result import Decomposition, Scoring
 from polyad.solvers.base import Fit, Problem, Run
 from polyad.solvers.losses import Bernoulli
 from polyad.tensors.weighted import median_weight, unweighted

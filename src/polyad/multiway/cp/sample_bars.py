@@ -21,7 +21,7 @@ from polyad.certificates.error_bars import (
     spread_of,
     variances,
 )
-from polyad.decomposition.resampling import Alignment, Samples, align, each, refit, rows_of, search
+from polyad.multiway.cp.study import Alignment, Samples, align, each, refit, rows_of, search
 from polyad.solvers.base import Run
 
 FEWEST_SAMPLES = 4

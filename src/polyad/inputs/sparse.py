@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from polyad.algebra.namespace import HostArray, epsilon, in_double
-from polyad.decomposition.prepared import Input, Reading, checked_weights, floating, power_of_two
+from polyad.inputs.checked import Input, Reading, checked_weights, floating, power_of_two
 from polyad.runtime.limits import check_shape, require_memory
 from polyad.tensors.base import CORE_LIMIT, Tensor
 

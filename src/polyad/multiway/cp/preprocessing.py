@@ -14,12 +14,13 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from polyad.algebra.namespace import HostArray, like, namespace, to_host
-from polyad.decomposition.array_inputs import as_array, checked_mask
-from polyad.decomposition.inputs import is_implicit, unlabelled
-from polyad.decomposition.prepared import checked_weights, floating
-from polyad.decomposition.scatter import scatter_regions
-from polyad.decomposition.sparse_inputs import densified, is_sparse, listed_entries
-from polyad.decomposition.structure import check_groups, modes_of
+from polyad.fluorescence.scatter import scatter_regions
+from polyad.inputs.arrays import as_array, checked_mask
+from polyad.inputs.checked import checked_weights, floating
+from polyad.inputs.modes import modes_of
+from polyad.inputs.prepare import is_implicit, unlabelled
+from polyad.inputs.sparse import densified, is_sparse, listed_entries
+from polyad.multiway.cp.structure import check_groups
 from polyad.runtime.blocks import is_dask, unmasked
 from polyad.runtime.limits import require_memory
 from polyad.tensors.labelled import Axis, as_labelled

@@ -9,7 +9,7 @@ from polyad.algebra.caching import cached_property
 from polyad.algebra.cp import CP, on_host
 from polyad.algebra.namespace import HostArray, epsilon
 from polyad.algebra.products import grams, hadamard, unit_columns
-from polyad.decomposition.result import certificate_from, factor_tables
+from polyad.multiway.cp.result import certificate_from, factor_tables
 from polyad.runtime.summaries import Summary, abridged, as_html, as_text
 from polyad.solvers.base import Stage, Status
 from polyad.tensors.labelled import Axis

@@ -9,7 +9,7 @@ import numpy as np
 from polyad.algebra.caching import cached_property
 from polyad.algebra.cp import CP, on_host
 from polyad.algebra.namespace import HostArray, epsilon
-from polyad.decomposition.preprocessing import Preprocessing
+from polyad.multiway.cp.preprocessing import Preprocessing
 from polyad.runtime.summaries import Summary, abridged, as_html, as_text
 from polyad.solvers.base import Stage, Status
 from polyad.tensors.labelled import Axis

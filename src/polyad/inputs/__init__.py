@@ -1,0 +1,1 @@
+"""Whatever a caller passes as a tensor, checked and labelled once."""

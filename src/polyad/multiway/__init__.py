@@ -1,0 +1,1 @@
+"""The tensor models, a folder each, and what their results share."""

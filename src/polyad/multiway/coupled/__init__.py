@@ -1,0 +1,1 @@
+"""Tensors and matrices that share a mode."""
