@@ -134,7 +134,7 @@ class Auto(Solver):
         first = None
         if problem.loss.is_reweighted:
             squares = replace(self, budget=_START_BUDGET * self.budget)
-            start = squares._solve(problem.near(None), run).cp
+            start = squares._solve(problem.as_least_squares(), run).cp
             first = converge(descend(problem, start, run), _REWEIGHTED_STEPS)
             run.finish("reweight", problem, first)
         fit = search(problem, problem, first, run, self.budget)

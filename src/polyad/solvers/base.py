@@ -272,7 +272,9 @@ class Problem:
         loss, tensor = self.loss.adapted(self.tensor, cp)
         return replace(self, tensor=tensor, objective=self.objective._replace(loss=loss))
 
-    def near(self, cp: CP | None, least_curvature: float = SAFE_CURVATURE) -> "Problem":
+    def as_least_squares(
+        self, cp: CP | None = None, least_curvature: float = SAFE_CURVATURE
+    ) -> "Problem":
         """Return the least-squares problem that is most like this one near a model, or for a start.
 
         Under a loss that is not reweighted, that is least squares on the same tensor.

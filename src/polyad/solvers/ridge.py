@@ -49,7 +49,7 @@ def _with_penalty(problem: Problem, penalty: float) -> Problem:
 
 def _penalty_unit(problem: Problem) -> float:
     """Return the penalty that a ridge of 1 stands for, given the size of entries and weights."""
-    tensor, degree = problem.near(None).tensor, problem.loss.degree
+    tensor, degree = problem.as_least_squares().tensor, problem.loss.degree
     size = (tensor.magnitude / math.sqrt(tensor.weights.total) or 1.0) if degree else 1.0
     return (
         problem.tensor.weights.total / tensor.observed * math.pow(size, degree - 2 / tensor.order)
@@ -102,7 +102,7 @@ def held_out_ridge(problem: Problem, run: Run) -> float:
 
 def _first_penalty(problem: Problem) -> float:
     """Return the penalty that takes `_FIRST_PULL` off a term of typical weight."""
-    squares = problem.near(None)
+    squares = problem.as_least_squares()
     curvature = (problem.null_error / squares.null_error) ** 2 or 1.0
     return _FIRST_PULL * curvature / _with_penalty(squares, 1.0).ridge
 

@@ -68,7 +68,7 @@ def rank1_updates(
 
 def residual_terms(problem: Problem, cp: CP | None, count: int, run: Run, steps: int = 4) -> CP:
     """Return `count` separate attempts at the best term to add to a model."""
-    problem = problem.near(cp)
+    problem = problem.as_least_squares(cp)
     tensor = problem.tensor if cp is None else problem.tensor.minus(cp)
     starts = tensor.starts(count, run.rng)
     xp = namespace(starts[0])
@@ -152,7 +152,7 @@ def prune(problem: Problem, cp: CP, rank: int) -> CP:
     """Drop, one at a time, the term that the others can best make up for by reweighting."""
     if cp.rank <= rank:
         return cp
-    inverse = _inverse_gram(problem.near(cp), cp.factors)
+    inverse = _inverse_gram(problem.as_least_squares(cp), cp.factors)
     weights = in_double(cp.weights)
     kept = np.ones(cp.rank, dtype=bool)
     for _ in range(cp.rank - rank):

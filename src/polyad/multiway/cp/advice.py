@@ -44,7 +44,7 @@ def warnings_about(posed: Posed, fit: Fit) -> Iterator[str]:
     used = int(np.count_nonzero(fit.cp.weights))
     if used < problem.rank and fit.status != Status.TIME_LIMIT:
         yield _unused_terms(problem, fit, used)
-    if len(problem.nonnegative) == problem.tensor.order and problem.near(None).mean < 0:
+    if len(problem.nonnegative) == problem.tensor.order and problem.as_least_squares().mean < 0:
         yield "The data is mostly negative, so nonnegative factors cannot fit it."
     yield from unseen_slices(data)
 

@@ -132,7 +132,7 @@ def _can_be_mixed(scan: RankScan, rank: int) -> bool:
     if is_exact(problem, fit):  # then no fewer terms will do, whatever they mean
         return False
     cp = fit.cp
-    squares = problem.near(cp)
+    squares = problem.as_least_squares(cp)
     spare = max(problem.equations - problem.parameters, 1) * squares.fraction
     variance = squares.error_of(placed_like(cp, squares.tensor.prototype)) ** 2 / spare
     cp = select_terms(cp, np.flatnonzero(cp.weights))

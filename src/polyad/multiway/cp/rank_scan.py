@@ -233,7 +233,7 @@ class RankScan:
         problem, lower = self.at(rank), max(self.trials, default=0)
         with threads_for(problem):
             cp = self.trials[lower].fit.cp if lower else None
-            squares = problem.near(cp)
+            squares = problem.as_least_squares(cp)
             while cp is None or cp.rank < rank:
                 missing = rank - (cp.rank if cp else 0)
                 climbs = residual_terms(squares, cp, missing + _EXTRA_CLIMBS, self.run)
@@ -245,7 +245,7 @@ class RankScan:
         problem = self.at(rank)
         higher = self.trials[min(other for other in self.trials if other > rank)].fit.cp
         with threads_for(problem):
-            self._enter(rank, prune(problem.near(higher), higher, rank))
+            self._enter(rank, prune(problem.as_least_squares(higher), higher, rank))
 
     def _enter(self, rank: int, start: CP) -> None:
         """Descend from a start, and compare with the earlier fit at this rank or a fresh one."""

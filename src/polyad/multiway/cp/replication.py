@@ -157,7 +157,7 @@ def _scores(
     factors[mode] = np.tile(sizes, (shown.tensor.shape[mode], 1))
     if shown.loss.is_least_squares or shown.loss.is_reweighted:
         noise = fit.error**2 / shown.tensor.observed
-        factors[mode] = sizes * _regression(shown.near(None), factors, mode, sizes, noise)
+        factors[mode] = sizes * _regression(shown.as_least_squares(), factors, mode, sizes, noise)
     if shown.loss.is_least_squares:
         return np.asarray(factors[mode])
     held = Fixed(tuple(j for j in range(len(factors)) if j != mode))

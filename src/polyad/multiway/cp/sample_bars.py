@@ -179,7 +179,7 @@ def _variances_of_scores(samples: Samples, cp: CP) -> HostArray:
     No comparison between samples can show this part, since it looks like a change in the scores.
     """
     problem, mode = samples.problem, samples.mode
-    squares = problem.near(cp).tensor
+    squares = problem.as_least_squares(cp).tensor
     normals = squares.weights.row_gram(placed_like(cp, squares.prototype).factors, mode)
     noise: float | HostArray = 1.0  # the weights of the log-odds are inverse variances
     if problem.loss.degree == 1:  # that of a count is its rate, here averaged over each term

@@ -42,7 +42,9 @@ class ReweightedDescent(DevianceIteration):
 
     def _step(self) -> None:
         problem, cp = self._adapted, self._model
-        inner = self._inner(problem.near(cp, self._curvature), cp, self.damping).advance(1)
+        inner = self._inner(
+            problem.as_least_squares(cp, self._curvature), cp, self.damping
+        ).advance(1)
         self.run.work += _ENTRY_COST * problem.entries.values.size
         is_stuck, self.damping = inner.damping > self.damping, inner.damping
         if is_stuck and not inner.converged:

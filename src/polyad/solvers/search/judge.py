@@ -66,7 +66,7 @@ def judge(problem: Problem, fit: Fit, run: Run, whole: Problem) -> Judgement:
     if fit.status != Status.CONVERGED or cancellation(problem, fit.cp) < _CANCELLING:
         return Judgement.DOUBTFUL
     if problem.loss.is_reweighted:
-        problem = whole = problem.near(fit.cp)
+        problem = whole = problem.as_least_squares(fit.cp)
         fit = fit._replace(error=problem.error_of(fit.cp))
     elif not problem.loss.is_least_squares:
         return Judgement.PLAUSIBLE  # the noise of counts has no one size to test against

@@ -250,7 +250,7 @@ class _Search:
         problem = self.problem
         if not (problem.loss.is_least_squares or problem.loss.is_reweighted):
             return Outcome(grow_and_merge(problem, self.run, start))
-        squares = problem.near(self.best.cp if self.best else None)
+        squares = problem.as_least_squares(self.best.cp if self.best else None)
         return Outcome(grow_and_prune(squares, schedule, self.run, start))
 
 

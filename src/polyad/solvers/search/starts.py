@@ -58,7 +58,7 @@ def cheap_start(problem: Problem, run: Run, core: Compressed | None = None) -> C
     """
     if not (problem.loss.is_least_squares or problem.loss.is_reweighted):
         return random_rates(problem, problem.rank, run)
-    problem = problem.near(None)
+    problem = problem.as_least_squares()
     name, cp = _free_start(core.problem if core else problem, run)
     cp = core.expand(cp) if core else cp
     if problem.symmetric:
