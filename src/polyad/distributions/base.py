@@ -18,7 +18,7 @@ from polyad.runtime.blocks import Rows
 TINY = 1e-30
 """Added to a mass before dividing by it. It is still a normal number in float32."""
 
-_SINGLE_PRECISION_LIMIT = 2e3
+SINGLE_PRECISION_LIMIT = 2e3
 """Larger coefficients cancel in a log-density, and would leave float32 under three digits of it."""
 
 
@@ -113,6 +113,10 @@ class Family(ABC):
         features = self.features(block)
         return np.asarray(features.reshape(-1, length, features.shape[1]).sum(axis=1))
 
+    def sums(self, block: Any, counts: HostArray) -> HostArray:
+        """Return the `(k, 1 + f)` statistics of rows that count `(k, n)` times."""
+        return np.column_stack([counts.sum(axis=1), (self.features(block).T @ counts.T).T])
+
     def locations(self, block: Any) -> Any:
         """Return the coordinates of prepared rows in which nearness to a mean is measured."""
         return block
@@ -142,7 +146,7 @@ class Family(ABC):
         intercepts = intercepts + offsets
         if rough:
             largest = xp.maximum(xp.max(xp.abs(slopes)), xp.max(xp.abs(intercepts)))
-            if float(largest) < _SINGLE_PRECISION_LIMIT:
+            if float(largest) < SINGLE_PRECISION_LIMIT:
                 slopes, intercepts = cast(slopes, xp.float32), cast(intercepts, xp.float32)
         return Densities(self, slopes, intercepts)
 
@@ -207,8 +211,8 @@ class Densities:
         xp = namespace(posteriors)
         flat = xp.reshape(posteriors, (-1, posteriors.shape[-1]))
         sums = (features.T @ flat.T).T if is_sparse(features) else flat @ features
-        mass = flat @ xp.ones_like(flat[0, :])
-        joined = cast(xp.concat([mass[:, None], sums], axis=1), xp.float64)
+        mass = summed(flat, 1)
+        joined = cast(xp.concat([mass, sums], axis=1), xp.float64)
         return xp.reshape(joined, (*posteriors.shape[:-1], -1))
 
 
@@ -219,19 +223,25 @@ def is_sparse(block: Any) -> bool:
 
 def shares(stats: Array) -> Array:
     """Return the `(..., k)` weights, which an extrapolation may have left at or below zero."""
-    xp = namespace(stats)
-    mass = xp.abs(stats[..., 0]) + TINY
-    return mass / xp.sum(mass, axis=-1, keepdims=True)
+    mass = abs(stats[..., 0]) + TINY
+    return mass / summed(mass, -1)
+
+
+def summed(values: Array, axis: int) -> Array:
+    """Sum along an axis, and keep it. NumPy's function costs a small array twice its method."""
+    if isinstance(values, np.ndarray):
+        return np.add.reduce(values, axis, keepdims=True)
+    return namespace(values).sum(values, axis=axis, keepdims=True)
 
 
 def mean_features(stats: Array) -> Array:
     """Return each component's `(..., k, f)` mean features."""
-    return stats[..., 1:] / (namespace(stats).abs(stats[..., :1]) + TINY)
+    return stats[..., 1:] / (abs(stats[..., :1]) + TINY)
 
 
 def statistics(weights: HostArray, means: HostArray) -> HostArray:
     """Return the statistics of components with these weights and mean features."""
-    return np.asarray(np.column_stack([np.ones(len(means)), means]) * weights[:, None])
+    return np.concatenate([weights[:, None], means * weights[:, None]], axis=1, dtype=float)
 
 
 def per_observed(stats: HostArray, width: int, has_gaps: bool) -> HostArray:

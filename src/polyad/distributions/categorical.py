@@ -13,9 +13,9 @@ from polyad.moments.sums import column_slices
 from polyad.runtime.blocks import Rows
 from polyad.runtime.kernels import kernel
 
-_PSEUDOCOUNT = 1e-12
+PSEUDOCOUNT = 1e-12
 """Added to each count, as a share of its component's, so that no probability is quite zero."""
-_EMPTY = 1e-200
+EMPTY = 1e-200
 """The same for a component without any count."""
 _KEPT_INDICATORS = 2e7
 """Up to this many indicators are formed once, and not again in each pass."""
@@ -45,7 +45,7 @@ class Items(Distribution):
         return {"probabilities": self.probabilities}
 
     def log_densities(self, block: HostArray) -> HostArray:
-        logs = np.log(np.maximum(self.chances, _EMPTY))
+        logs = np.log(np.maximum(self.chances, EMPTY))
         return np.asarray(one_hot(codes_of(block, len(self.levels)), self.levels) @ logs.T)
 
     def sample(self, labels: HostArray, rng: np.random.Generator) -> HostArray:
@@ -77,7 +77,7 @@ class ItemsFamily(Family):
 
     def probabilities(self, stats: HostArray) -> HostArray:
         """Return the items' probabilities side by side, each among those who answered it."""
-        counts = stats[..., 1:] + _PSEUDOCOUNT * stats[..., :1] + _EMPTY
+        counts = stats[..., 1:] + PSEUDOCOUNT * stats[..., :1] + EMPTY
         if not self.levels:
             return np.asarray(counts)
         totals = np.add.reduceat(counts, np.cumsum([0, *self.levels[:-1]]), axis=-1)
@@ -146,7 +146,7 @@ class SymbolsFamily(Family):
 
     def probabilities(self, stats: HostArray) -> HostArray:
         """Return the `(..., k, symbols)` probabilities."""
-        counts = stats[..., 1:] + _PSEUDOCOUNT / self.size * stats[..., :1] + _EMPTY
+        counts = stats[..., 1:] + PSEUDOCOUNT / self.size * stats[..., :1] + EMPTY
         return np.asarray(counts / counts.sum(axis=-1, keepdims=True))
 
     def coefficients(self, stats: Array) -> tuple[Array, Array]:

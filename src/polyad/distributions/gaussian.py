@@ -7,12 +7,16 @@ from typing import Any, Literal, Self, get_args
 import numpy as np
 
 from polyad.algebra.caching import cached_property
-from polyad.algebra.namespace import HostArray, to_host
-from polyad.distributions.base import Distribution
-from polyad.distributions.gaussian_gaps import condition
+from polyad.algebra.monomials import sorted_tuples
+from polyad.algebra.namespace import Array, HostArray, cast, like, namespace, take, to_host
+from polyad.distributions.base import SINGLE_PRECISION_LIMIT, Distribution
+from polyad.distributions.gaussian_kernels import condition
 
 CovarianceType = Literal["full", "tied", "diag", "spherical"]
 COVARIANCE_TYPES: tuple[CovarianceType, ...] = get_args(CovarianceType)
+
+_NEGLIGIBLE = 1e-14
+"""A row with a smaller posterior is left out of a component's sums. Most rows are."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +36,7 @@ class Gaussians(Distribution):
         """Whether the columns are independent within a component."""
         return self.kind in ("diag", "spherical")
 
-    @property
+    @cached_property
     def variances(self) -> HostArray:
         """The `(k, d)` variances."""
         values = self.covariances
@@ -96,24 +100,26 @@ class Gaussians(Distribution):
 
     @cached_property
     def _factored(self) -> "Factored":
-        return Factored.of(self.means[:, self.kept], self.matrices)
+        distinct = self.matrices[:1] if self.kind == "tied" else self.matrices
+        return Factored.of(self.means[:, self.kept], distinct)
 
-    def log_densities(self, block: Any) -> HostArray:
-        x = to_host(block)[:, self.kept].astype(float, copy=False)
-        if not self.is_diagonal:
-            return self._factored.logs(x).T
+    def log_densities(self, block: Array) -> Array:
+        """Rows without gaps stay on their device, unless each component has its own matrix."""
+        xp = namespace(block)
+        x = cast(take(block, self.kept), xp.float64)
+        has_gaps = xp is np and np.isnan(x).any()
+        if self.kind == "full" or (self.kind == "tied" and has_gaps):
+            return self._factored.logs(to_host(x)).T
         centre = self.means[:, self.kept].mean(axis=0)
-        means, variances = self.means[:, self.kept] - centre, self.variances[:, self.kept]
-        constants = means**2 / variances + np.log(2 * math.pi * variances)
-        x = x - centre
-        missing = np.isnan(x)
-        if missing.any():
-            x[missing], constant = 0.0, ~missing @ constants.T
-        else:
-            constant = constants.sum(axis=1)
-        return np.asarray(
-            x @ (means / variances).T - (x * x) @ (0.5 / variances).T - 0.5 * constant
-        )
+        x, means = x - like(centre, x), self.means[:, self.kept] - centre
+        variances, stretch = self.variances[:, self.kept], 0.0
+        if self.kind == "tied":
+            root, variances = self._factored.roots[0], np.ones(means.shape)
+            x, means, stretch = x @ like(root, x), means @ root, np.log(np.diag(root))
+        constants = stretch - 0.5 * (means**2 / variances + np.log(2 * math.pi * variances))
+        logs = (x == x) @ constants.T if has_gaps else like(constants.sum(axis=1), x)
+        x = np.nan_to_num(x) if has_gaps else x
+        return logs + x @ like((means / variances).T, x) - (x * x) @ like(0.5 / variances.T, x)
 
     def residuals(self, block: HostArray, labels: HostArray) -> HostArray:
         residuals = (block - self.means[labels])[:, self.kept]
@@ -126,6 +132,8 @@ class Gaussians(Distribution):
     def sample(self, labels: HostArray, rng: np.random.Generator) -> HostArray:
         noise = rng.standard_normal((len(labels), self.shape[1]))
         if self.is_diagonal and self.covariances.ndim < 3:
+            if self.kind == "spherical":  # a column that was set aside has no noise of its own
+                noise *= np.isin(range(self.shape[1]), self.kept)
             return np.asarray(self.means[labels] + noise * np.sqrt(self.variances[labels]))
         whole = np.broadcast_to(self.covariances, (*self.shape, self.shape[1]))
         for j, root in enumerate(np.linalg.cholesky(self.matrices)):
@@ -134,6 +142,11 @@ class Gaussians(Distribution):
             noise[labels == j] = noise[labels == j][:, self.kept] @ loadings
         return np.asarray(self.means[labels] + noise)
 
+    def white_means(self, other: Self) -> HostArray:
+        """Return the centred `(k, kept)` means of `other`, where a tied law's noise is white."""
+        centred = (other.means - self.means.mean(axis=0))[:, self.kept]
+        return np.asarray(centred @ self._factored.roots[0] if self.kind == "tied" else centred)
+
     def coordinates(self, other: Self) -> HostArray:
         # The geometric mean, so that a loud component does not make the quiet ones look alike.
         unit = np.exp(0.5 * np.log(self.variances[:, self.kept]).mean(axis=0))
@@ -141,7 +154,7 @@ class Gaussians(Distribution):
         offsets = (other.means - self.means.mean(axis=0))[:, self.kept]
         parts = [offsets / unit, np.log(deviations / unit)]
         if self.kind == "full":
-            rows, columns = np.triu_indices(len(self.kept), 1)
+            rows, columns = np.nonzero(np.less.outer(self.kept, self.kept))
             products = deviations[:, rows] * deviations[:, columns]
             parts.append(other.matrices[:, rows, columns] / products)
         return np.hstack(parts)
@@ -156,38 +169,51 @@ class Factored:
 
     @classmethod
     def of(cls, means: HostArray, covariances: HostArray) -> "Factored":
-        """Factor `(m, d, d)` covariance matrices."""
-        return cls(means, np.linalg.inv(np.linalg.cholesky(covariances)).mT)
+        """Factor `(m, d, d)` covariance matrices, or one for all."""
+        roots = np.linalg.inv(np.linalg.cholesky(covariances)).mT
+        return cls(means, np.broadcast_to(roots, (len(means), *roots.shape[1:])))
 
-    def logs(self, x: HostArray) -> HostArray:
-        """Return the `(m, n)` log-densities of the observed entries of `(n, d)` rows."""
+    def logs(self, x: HostArray, rough: bool = False) -> HostArray:
+        """Return the `(m, n)` log-densities of the observed entries of `(n, d)` rows.
+
+        A `rough` pass is in single precision where that is safe.
+        """
         logs, missing = np.empty((len(self.means), len(x))), np.isnan(x)
-        for j, root in enumerate(self.roots):
-            centred, log_dets, _ = self._completed(x, missing, j, np.zeros(len(x)))
-            white = centred @ root
-            scale = np.log(np.diag(root)).sum() - 0.5 * len(root) * math.log(2 * math.pi)
-            logs[j] = scale - 0.5 * (np.einsum("ij,ij->i", white, white) + log_dets)
-        return logs
+        if missing.any():
+            for j, root in enumerate(self.roots):
+                centred, log_dets, _ = self._completed(x, missing, j, np.zeros(len(x)))
+                logs[j] = np.vecdot(white := centred @ root, white) + log_dets
+        else:
+            maps = np.concatenate([self.roots.mT, -self.roots.mT @ self.means[..., None]], axis=-1)
+            is_safe = rough and np.abs(maps).max() < SINGLE_PRECISION_LIMIT
+            rows = np.ones((len(x), x.shape[1] + 1), np.float32 if is_safe else float)
+            rows[:, :-1] = x
+            for j, affine in enumerate(maps.astype(rows.dtype)):
+                logs[j] = np.einsum("ij,ij->j", white := affine @ rows.T, white)
+        scales = np.log(np.diagonal(self.roots, axis1=1, axis2=2) / math.sqrt(2 * math.pi))
+        return np.asarray(scales.sum(axis=1, keepdims=True) - 0.5 * logs)
 
-    def moments(self, x: HostArray, posteriors: HostArray) -> tuple[HostArray, HostArray]:
-        """Return the expected `(m, d)` sums and `(m, d, d)` squares, under `(m, n)` weights."""
-        first, second = np.empty_like(self.means), np.empty_like(self.roots)
-        missing = np.isnan(x)
+    def sums(self, x: HostArray, posteriors: HostArray) -> HostArray:
+        """Return the `(m, 1 + f)` expected statistics of `FullFamily`, under `(m, n)` weights."""
+        missing, pairs = np.isnan(x), tuple(sorted_tuples(x.shape[1], 2).T)
+        has_gaps, sums = missing.any(), []
+        least = _NEGLIGIBLE * posteriors.sum(axis=0)
         for j, weights in enumerate(posteriors):
-            centred, _, spread = self._completed(x, missing, j, np.ascontiguousarray(weights))
-            filled = centred + self.means[j]
-            first[j], second[j] = weights @ filled, (filled.T * weights) @ filled + spread
-        return first, second
+            held = np.flatnonzero(weights > least)
+            rows, spread, own = x[held], 0.0, weights[held]
+            if has_gaps:
+                centred, _, spread = self._completed(rows, missing[held], j, own)
+                rows = centred + self.means[j]
+            products = (rows.T * own) @ rows + spread
+            sums.append(np.concatenate([[own.sum()], own @ rows, products[pairs]]))
+        return np.array(sums)
 
     def _completed(
         self, x: HostArray, missing: HostArray, j: int, weights: HostArray
-    ) -> tuple[HostArray, Any, Any]:
+    ) -> tuple[HostArray, HostArray, HostArray]:
         """Return the rows about mean j with their gaps filled, and what `condition` adds."""
-        centred = x - self.means[j]
-        if not missing.any():
-            return centred, 0.0, 0.0
-        centred, root = np.ascontiguousarray(np.where(missing, 0.0, centred)), self.roots[j]
+        centred = np.ascontiguousarray(np.where(missing, 0.0, x - self.means[j]))
+        root, flags = self.roots[j], np.ascontiguousarray(missing)
         log_dets, spread = np.empty(len(x)), np.zeros(root.shape)
-        flags = np.ascontiguousarray(missing)
         condition(centred, flags, root @ root.T, weights, log_dets, spread)
         return centred, log_dets, spread

@@ -7,11 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from polyad.algebra.monomials import monomial_count, monomials
+from polyad.algebra.monomials import entry_monomials, monomial_count, monomials, sorted_tuples
 from polyad.algebra.namespace import Array, HostArray
-from polyad.algebra.products import unpack_pairs
 from polyad.data.columns import Columns, standardized
-from polyad.distributions.base import Densities, Family, mean_features, per_observed, shares
+from polyad.distributions.base import Densities, Family, mean_features, per_observed, shares, summed
 from polyad.distributions.collapse import (
     ROUNDING_FLOOR,
     Ties,
@@ -21,6 +20,7 @@ from polyad.distributions.collapse import (
     spread_sample,
 )
 from polyad.distributions.gaussian import CovarianceType, Factored, Gaussians
+from polyad.distributions.gaussian_kernels import natural_parameters
 from polyad.runtime.blocks import Rows
 from polyad.runtime.limits import require_memory
 
@@ -81,6 +81,8 @@ class GaussianFamily(Family):
 
     def collapsed(self, stats: HostArray) -> HostArray:
         means, covariances, floored = self.moments(stats, harmful=True)
+        if not self.has_ties:
+            return floored
         if covariances.ndim > means.ndim:
             covariances = np.diagonal(covariances, axis1=-2, axis2=-1)
         return np.asarray(floored | self.ties.hold(means, covariances, shares(stats)))
@@ -98,7 +100,7 @@ class GaussianFamily(Family):
     ) -> Any:
         """Return the `(..., k, d)` least variances. A covariance takes `needed` rows."""
         weights = shares(stats)
-        pooled = np.sum(weights[..., None] * variances, axis=-2, keepdims=True)
+        pooled = summed(weights[..., None] * variances, -2)
         counts = self.count * (1 + 0 * weights if self.kind == "tied" else weights)
         floor = few_points_floor(pooled, counts[..., None], needed)
         floor = floor + ROUNDING_FLOOR * (1 + means**2)
@@ -179,12 +181,21 @@ class FullFamily(GaussianFamily):
         variables = np.ascontiguousarray((np.nan_to_num(block) if self.has_gaps else block).T)
         return np.vstack([variables, monomials(variables, 2)]).T
 
+    def sums(self, block: HostArray, counts: HostArray) -> HostArray:
+        """A gap has the mean and the variance of its column."""
+        if not self.has_gaps and self.size**2 < _PAIRS_A_COMPONENT * len(counts):
+            return super().sums(block, counts)
+        standard = Factored.of(np.zeros((len(counts), self.size)), np.eye(self.size)[None])
+        return standard.sums(block, counts)
+
     def moments(
         self, stats: HostArray, harmful: bool = False
     ) -> tuple[HostArray, HostArray, HostArray]:
-        means, products = np.split(mean_features(stats), [self.size], axis=-1)
-        matrices = unpack_pairs(products, self.size) - means[..., None] * means[..., None, :]
-        variances = np.abs(np.diagonal(matrices, axis1=-2, axis2=-1))
+        features = mean_features(stats)
+        means, products = features[..., : self.size], features[..., self.size :]
+        places = entry_monomials(self.size, 2).reshape(self.size, -1)
+        matrices = products[..., places] - means[..., None] * means[..., None, :]
+        variances = np.abs(matrices.diagonal(0, -2, -1))
         floor = self._floor(stats, means, variances, self.size + 1, harmful)
         if self.kind != "tied":
             return means, *above(matrices, floor)
@@ -197,12 +208,10 @@ class FullFamily(GaussianFamily):
 
     def coefficients(self, stats: Array) -> tuple[Array, Array]:
         means, covariances, _ = self.moments(stats)
-        precisions = np.linalg.inv(covariances)
-        pulls = (precisions @ means[..., None])[..., 0]
-        rows, columns = np.triu_indices(self.size)
-        curvatures = precisions[..., rows, columns] * np.where(rows == columns, 0.5, 1.0)
-        constants = np.vecdot(pulls, means) + np.linalg.slogdet(2 * math.pi * covariances)[1]
-        return np.concatenate([pulls, -curvatures], axis=-1), -0.5 * constants
+        out, size = np.empty(stats.shape), self.size
+        flat = means.reshape(-1, size).copy(), covariances.reshape(-1, size, size).copy()
+        natural_parameters(*flat, out.reshape(-1, stats.shape[-1]))
+        return out[..., 1:], out[..., 0]
 
     def densities(self, stats: Array, offsets: Array = 0.0, rough: bool = False) -> Densities:
         components = stats[..., 0].size
@@ -212,7 +221,7 @@ class FullFamily(GaussianFamily):
         factored = Factored.of(
             means.reshape(components, -1), covariances.reshape(components, self.size, -1)
         )
-        return _Whitened(self, None, 0 * stats[..., 0] + offsets, factored)
+        return _Whitened(self, None, 0 * stats[..., 0] + offsets, factored, rough)
 
     def distribution(self, stats: HostArray) -> Gaussians:
         means, covariances, _ = self.moments(stats)
@@ -221,7 +230,7 @@ class FullFamily(GaussianFamily):
 
     def expected_features(self, distribution: Gaussians) -> HostArray:
         features = self.features(self._standard_means(distribution))
-        rows, columns = np.triu_indices(self.size)
+        rows, columns = sorted_tuples(self.size, 2).T
         inner = replace(distribution, kept=self.columns.kept).matrices[:, rows, columns]
         features[:, self.size :] += inner / self.scale[rows] / self.scale[columns]
         return features
@@ -232,19 +241,17 @@ class _Whitened(Densities):
     """An E-step that takes one component at a time, and so can integrate gaps out."""
 
     factored: Factored
+    rough: bool
 
     def read(self, block: HostArray) -> HostArray:
         return block
 
     def logs(self, features: HostArray) -> HostArray:
-        logs = self.factored.logs(features).reshape(*self.intercepts.shape, -1)
+        logs = self.factored.logs(features, self.rough).reshape(*self.intercepts.shape, -1)
         return np.asarray(logs + self.intercepts[..., None])
 
     def sums(self, features: HostArray, posteriors: HostArray) -> HostArray:
-        flat = posteriors.reshape(-1, len(features))
-        first, second = self.factored.moments(features, flat)
-        products = second[:, *np.triu_indices(features.shape[1])]
-        stats = np.column_stack([flat.sum(axis=1), first, products])
+        stats = self.factored.sums(features, posteriors.reshape(-1, len(features)))
         return stats.reshape(*posteriors.shape[:-1], -1)
 
 
@@ -254,9 +261,7 @@ def above(matrices: HostArray, floor: HostArray) -> tuple[HostArray, HostArray]:
     try:
         np.linalg.cholesky(matrices - least)
     except np.linalg.LinAlgError:
-        scale = np.sqrt(np.abs(np.diagonal(matrices, axis1=-2, axis2=-1)) + np.abs(floor))[
-            ..., None
-        ]
+        scale = np.sqrt(np.abs(matrices.diagonal(0, -2, -1)) + np.abs(floor))[..., None]
         values, vectors = np.linalg.eigh((matrices - least) / scale / scale.mT)
         vectors = vectors * scale
         excess = (vectors * np.maximum(values, 0)[..., None, :]) @ vectors.mT

@@ -1,87 +1,17 @@
-"""Gaussians with round covariances, or one known matrix. They work on any device."""
+"""The family of round Gaussians on rows without gaps. It works on any device."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from polyad.algebra.namespace import Array, HostArray, cast, like, namespace, take
-from polyad.data.columns import Columns, standardized, whitening
-from polyad.distributions.base import Distribution, Family, mean_features, shares, statistics
-from polyad.distributions.collapse import ROUNDING_FLOOR, few_points_floor
+from polyad.algebra.namespace import Array, HostArray, namespace
+from polyad.data.columns import standardized, whitening
+from polyad.distributions.base import mean_features, shares, statistics
 from polyad.distributions.gaussian import Gaussians
+from polyad.distributions.gaussian_families import GaussianFamily
 from polyad.runtime.blocks import Rows
-
-
-@dataclass(frozen=True, eq=False)
-class SphericalGaussians(Distribution):
-    """`(k, d)` means and `(k,)` variances. Densities are those of the `kept` columns.
-
-    Attributes
-    ----------
-    is_shared : bool
-        Whether one variance was estimated for all components.
-    known : array or None
-        The variance or the covariance matrix, if it was given.
-    """
-
-    means: HostArray
-    variances: HostArray
-    kept: HostArray
-    is_shared: bool = False
-    known: HostArray | None = None
-
-    @property
-    def n_parameters(self) -> int:
-        k = len(self.means)
-        return k * len(self.kept) + (0 if self.known is not None else 1 if self.is_shared else k)
-
-    def parameters(self) -> dict[str, Any]:
-        return {"covariances": self.variances, "means": self.means}
-
-    @property
-    def gaussians(self) -> Gaussians:
-        """The same law in the general form."""
-        if self.known is not None and self.known.ndim:
-            return Gaussians(self.means, self.known, "tied", self.kept)
-        return Gaussians(self.means, self.variances, "spherical", self.kept)
-
-    def round_frame(self) -> tuple[HostArray, HostArray]:
-        """Return a number or a matrix under which the noise is round, and its variances there."""
-        if self.known is not None and self.known.ndim:
-            return whitening(self.known[np.ix_(self.kept, self.kept)])[0], np.ones(len(self.means))
-        typical = np.exp(np.log(self.variances).mean())
-        return np.array(typical**-0.5), self.variances / typical
-
-    def round_means(self, other: Self) -> HostArray:
-        """Return the `(k, kept)` means of `other`, centred and in the round frame."""
-        centred = (other.means - self.means.mean(axis=0))[:, self.kept]
-        return np.asarray(np.dot(centred, self.round_frame()[0]))
-
-    def log_densities(self, block: Array) -> Array:
-        xp, (forward, variances) = namespace(block), self.round_frame()
-        x = cast(take(block, self.kept), xp.float64)
-        x = x - like(self.means.mean(axis=0)[self.kept], x)
-        x = x @ like(forward, x) if forward.ndim else x * float(forward)
-        slopes, intercepts = _coefficients(self.round_means(self), variances)
-        stretch = np.linalg.slogdet(forward)[1] if forward.ndim else x.shape[1] * np.log(forward)
-        return with_squares(x) @ like(slopes.T, x) + like(intercepts + stretch, x)
-
-    def residuals(self, block: HostArray, labels: HostArray) -> HostArray:
-        forward, variances = self.round_frame()
-        residuals = np.dot((block - self.means[labels])[:, self.kept], forward)
-        return np.asarray(residuals / np.sqrt(variances[labels, None]))
-
-    def sample(self, labels: HostArray, rng: np.random.Generator) -> HostArray:
-        noise = rng.standard_normal((len(labels), self.means.shape[1]))
-        if self.known is not None and self.known.ndim:
-            return np.asarray(self.means[labels] + noise @ np.linalg.cholesky(self.known).T)
-        noise *= np.isin(range(noise.shape[1]), self.kept)
-        return np.asarray(self.means[labels] + noise * np.sqrt(self.variances[labels, None]))
-
-    def coordinates(self, other: Self) -> HostArray:
-        return np.column_stack([self.round_means(other), np.log(other.variances)])
 
 
 class RoundMixture(NamedTuple):
@@ -98,49 +28,44 @@ class RoundMixture(NamedTuple):
         return statistics(self.weights, features)
 
 
-@dataclass(frozen=True, eq=False)
-class SphericalFamily(Family):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SphericalFamily(GaussianFamily):
     """The features are x and |x|², for centred columns whose variances have a mean of 1.
 
     Attributes
     ----------
     forward, backward : array
         A number or a matrix: to those coordinates from the kept columns, and back.
-    variance : float or None
-        The known variance in those coordinates.
+    is_shared : bool
+        Whether all components have one variance.
+    known, variance : array and float, or None
+        A given variance or covariance matrix, and the variance that it has in those coordinates.
     """
 
-    columns: Columns
     forward: HostArray
     backward: HostArray
-    count: float
-    is_shared: bool = False
-    known: HostArray | None = None
-    variance: float | None = None
+    is_shared: bool
+    known: HostArray | None
+    variance: float | None
 
     @classmethod
     def of(
-        cls, columns: Columns, count: float, is_shared: bool = False, known: HostArray | None = None
-    ) -> "SphericalFamily":
-        """Return the family for `count` rows with these columns."""
+        cls, general: GaussianFamily, is_shared: bool = False, known: HostArray | None = None
+    ) -> Self:
+        """Return the faster form of a family of the kind "spherical"."""
+        columns, unit = general.columns, float(general.scale[0])
+        forward = backward = np.array(1.0)
+        variance = None if known is None else float(known.flat[0]) / unit**2
         if known is not None and known.ndim:
             forward, backward = whitening(known[np.ix_(columns.kept, columns.kept)])
             unit = math.sqrt(np.trace(forward.T @ columns.inner @ forward) / len(forward)) or 1.0
-            return cls(columns, forward / unit, backward * unit, count, True, known, unit**-2)
-        unit = math.sqrt(columns.variances[columns.kept].mean()) or 1.0
-        variance = None if known is None else float(known) / unit**2
-        return cls(columns, np.array(1 / unit), np.array(unit), count, is_shared, known, variance)
-
-    def on(self, rows: Rows, weights: HostArray | None) -> Self:
-        return replace(self, count=rows.count if weights is None else float(weights.sum()))
+            variance = unit**-2
+        maps = {"forward": np.asarray(forward / unit), "backward": np.asarray(backward * unit)}
+        return cls(**vars(general), **maps, is_shared=is_shared, known=known, variance=variance)
 
     def standard_rows(self, rows: Rows) -> Rows:
         """Return the rows in the working coordinates, without their squares."""
         return standardized(rows, self.columns.mean, self.columns.kept, self.forward)
-
-    def standard_means(self, means: HostArray) -> HostArray:
-        """Return `(k, d)` means in the working coordinates."""
-        return np.asarray(np.dot((means - self.columns.mean)[:, self.columns.kept], self.forward))
 
     def prepared(self, rows: Rows) -> Rows:
         return self.standard_rows(rows).map(with_squares)
@@ -148,54 +73,41 @@ class SphericalFamily(Family):
     def locations(self, block: Array) -> Array:
         return block[:, :-1]
 
-    def mixture(self, stats: Array) -> RoundMixture:
-        """Return the weights, means and variances."""
-        weights, means, variances, floor = self._unfloored(stats)
-        return RoundMixture(weights, means, namespace(stats).maximum(variances, floor))
+    def moments(self, stats: Array, harmful: bool = False) -> tuple[Array, Array, Array]:
+        """The variances have the shape `(..., k, 1)`."""
+        xp, features = namespace(stats), mean_features(stats)
+        means = features[..., :-1]
+        variances = xp.abs(features[..., -1:] - xp.vecdot(means, means)[..., None]) / self.size
+        if self.variance is not None:
+            return means, 0 * variances + self.variance, variances[..., 0] < 0
+        if self.is_shared:
+            pooled = xp.sum(shares(stats)[..., None] * variances, axis=-2, keepdims=True)
+            variances = 0 * variances + pooled
+        floor = self._floor(stats, means, variances, 2, harmful)
+        floor = xp.mean(floor, axis=-1, keepdims=True)
+        floor = xp.min(floor, axis=-2, keepdims=True) if self.is_shared else floor
+        return means, xp.maximum(variances, floor), (variances <= floor)[..., 0]
 
     def coefficients(self, stats: Array) -> tuple[Array, Array]:
-        return _coefficients(*self.mixture(stats)[1:])
+        xp, (means, variances, _) = namespace(stats), self.moments(stats)
+        slopes = xp.concat([means, 0 * variances - 0.5], axis=-1) / variances
+        spread = self.size * xp.log(2 * math.pi * variances[..., 0])
+        return slopes, -0.5 * (xp.vecdot(means, slopes[..., :-1]) + spread)
 
-    def collapsed(self, stats: HostArray) -> HostArray:
-        _, _, variances, floor = self._unfloored(stats)
-        return np.asarray(variances <= floor)
-
-    def distribution(self, stats: HostArray) -> SphericalGaussians:
-        _, means, variances = self.mixture(stats)
+    def distribution(self, stats: HostArray) -> Gaussians:
+        means, variances, _ = self.moments(stats)
         means = self.columns.mean + self.columns.extended(np.dot(means, self.backward))
-        if self.known is None:
-            variances = variances * self.backward**2
-        else:
-            variances = np.full(len(means), np.diag(np.atleast_2d(self.known)).mean())
-        return SphericalGaussians(means, variances, self.columns.kept, self.is_shared, self.known)
+        if self.known is not None and self.known.ndim:
+            return Gaussians(means, self.known, "tied", self.columns.kept)
+        return Gaussians(means, variances[:, 0] * self.backward**2, self.kind, self.columns.kept)
 
-    def expected_features(self, distribution: SphericalGaussians) -> HostArray:
-        variances = self.variance or distribution.variances * self.forward**2
-        means = self.standard_means(distribution.means)
+    def expected_features(self, distribution: Gaussians) -> HostArray:
+        variances = self.variance or distribution.variances[:, 0] * self.forward**2
+        means = np.dot((distribution.means - self.columns.mean)[:, self.columns.kept], self.forward)
         return RoundMixture(np.ones(len(means)), means, np.array(variances)).statistics()[:, 1:]
-
-    def _unfloored(self, stats: Array) -> tuple[Array, Array, Array, Array]:
-        xp, weights, features = namespace(stats), shares(stats), mean_features(stats)
-        means, size = features[..., :-1], features.shape[-1] - 1
-        variances = xp.abs(features[..., -1] - xp.vecdot(means, means)) / size
-        pooled = xp.sum(weights * variances, axis=-1, keepdims=True)
-        if self.variance is not None:
-            return weights, means, 0 * variances + self.variance, 0 * variances
-        if self.is_shared:
-            return weights, means, 0 * variances + pooled, 0 * variances + ROUNDING_FLOOR
-        rounding = ROUNDING_FLOOR * (1 + xp.abs(features[..., -1]) / size)
-        floor = few_points_floor(pooled, self.count * weights, 2) + rounding
-        return weights, means, variances, floor
 
 
 def with_squares(block: Array) -> Array:
     """Append each row's squared length."""
     xp = namespace(block)
     return xp.concat([block, xp.vecdot(block, block)[:, None]], axis=1)
-
-
-def _coefficients(means: Array, variances: Array) -> tuple[Array, Array]:
-    xp = namespace(means)
-    slopes = xp.concat([means, 0 * means[..., :1] - 0.5], axis=-1) / variances[..., None]
-    spread = means.shape[-1] * xp.log(2 * math.pi * variances)
-    return slopes, -0.5 * (xp.vecdot(means, means) / variances + spread)

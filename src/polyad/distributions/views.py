@@ -8,7 +8,7 @@ import numpy as np
 import scipy.linalg
 
 from polyad.algebra.caching import cached_property
-from polyad.algebra.namespace import Array, HostArray, cast, like, namespace, take, to_host
+from polyad.algebra.namespace import Array, HostArray, like, namespace, to_host
 from polyad.data.columns import Columns, standardized
 from polyad.distributions.base import Distribution, Family, mean_features, shares
 from polyad.distributions.collapse import blur, find_ties, spread_sample
@@ -29,7 +29,7 @@ class GaussianViews(Distribution):
     covariances: list[HostArray]
     kept: HostArray
 
-    @property
+    @cached_property
     def gaussians(self) -> Gaussians:
         """The same law in the general form."""
         noise = scipy.linalg.block_diag(*self.covariances)
@@ -53,30 +53,14 @@ class GaussianViews(Distribution):
     def shared(self) -> tuple[str, ...]:
         return ("covariances",)
 
-    @cached_property
-    def _white_frame(self) -> tuple[HostArray, HostArray]:
-        """A centre of the kept columns, and a map under which the noise is white."""
-        noise = scipy.linalg.block_diag(*self.covariances)[np.ix_(self.kept, self.kept)]
-        centre = np.hstack(self.means).mean(axis=0)[self.kept]
-        return centre, np.linalg.inv(np.linalg.cholesky(noise)).T
-
     def coordinates(self, other: Self) -> HostArray:
-        centre, forward = self._white_frame
-        return np.asarray((np.hstack(other.means)[:, self.kept] - centre) @ forward)
+        return self.gaussians.white_means(other.gaussians)
 
     def log_densities(self, block: Array) -> Array:
-        if isinstance(block, np.ndarray) and np.isnan(block).any():
-            return self.gaussians.log_densities(block)
-        xp, (centre, forward), means = namespace(block), self._white_frame, self.coordinates(self)
-        x = cast(take(block, self.kept), xp.float64)
-        x = (x - like(centre, x)) @ like(forward, x)
-        scale = np.log(np.diag(forward)).sum() - 0.5 * len(forward) * math.log(2 * math.pi)
-        intercepts = like(scale - 0.5 * np.vecdot(means, means), x)
-        return x @ like(means.T, x) + intercepts - 0.5 * xp.vecdot(x, x)[:, None]
+        return self.gaussians.log_densities(block)
 
     def residuals(self, block: HostArray, labels: HostArray) -> HostArray:
-        residuals = (block - np.hstack(self.means)[labels])[:, self.kept]
-        return np.asarray(residuals @ self._white_frame[1])
+        return self.gaussians.residuals(block, labels)
 
     def sample(self, labels: HostArray, rng: np.random.Generator) -> HostArray:
         noise = [

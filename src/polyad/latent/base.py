@@ -107,7 +107,8 @@ class Model(ABC):
 
     def distances(self, other: Self) -> HostArray:
         """Return the distance from each component (a row) to each one of `other`."""
-        return np.asarray(cdist(self.coordinates(self), self.coordinates(other)))
+        own = self.coordinates(self)
+        return np.asarray(cdist(own, own if other is self else self.coordinates(other)))
 
     def log_likelihoods(self, data: Any) -> HostArray:
         """Return each row's log-likelihood, given the rows before it."""

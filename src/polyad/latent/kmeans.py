@@ -3,13 +3,12 @@
 import math
 
 import numpy as np
-import scipy.sparse
 
 from polyad.algebra.namespace import HostArray
 from polyad.runtime.threads import serial_blas
 
-_LLOYD_STEPS = 8
-"""EM follows, so the clusters need not settle."""
+_LLOYD_STEPS, _SETTLED = 8, 0.02
+"""EM follows, so k-means ends after so many steps, or when this share of the points moves."""
 
 
 def kmeans(
@@ -27,16 +26,15 @@ def kmeans(
 def _lloyd(points: HostArray, weights: HostArray, centres: HostArray) -> HostArray:
     k, labels = len(centres), np.full(len(points), -1)
     for _ in range(_LLOYD_STEPS):
-        nearness = points @ centres.T
-        nearness -= 0.5 * np.vecdot(centres, centres)
-        previous, labels = labels, nearness.argmax(axis=1)
-        if (labels == previous).all():
-            break
-        members = scipy.sparse.csc_array(
-            (weights, labels, np.arange(len(points) + 1)), (k, len(points))
+        previous, labels = (
+            labels,
+            (points @ centres.T - 0.5 * np.vecdot(centres, centres)).argmax(1),
         )
+        if np.count_nonzero(labels != previous) <= _SETTLED * len(labels):
+            break
         mass = np.bincount(labels, weights, k)[:, None]
-        centres = np.divide(members @ points, mass, out=centres, where=mass > 0)
+        sums = ((labels == np.arange(k)[:, None]) * weights) @ points
+        centres = np.divide(sums, mass, out=centres, where=mass > 0)
     return labels
 
 

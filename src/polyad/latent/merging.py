@@ -10,7 +10,7 @@ from polyad.distributions.base import Family, mean_features, shares, statistics
 _COLLAPSE_PENALTY = 5.0
 """The nats that each row of a collapsed component loses. Shrinking onto rounded values gains less
 than this. A true point mass gains more, and is kept."""
-_IDLE = 10
+_SPARE = 10
 """In nats for each statistic of a component."""
 _OFF_THE_BOUNDARY = 0.01
 """The share of the average that is mixed into probabilities, so that no divergence is infinite."""
@@ -36,22 +36,30 @@ def divergences(family: Family, stats: HostArray) -> HostArray:
 
 def merge_costs(family: Family, stats: HostArray) -> HostArray:
     """Return about how much mean log-likelihood the merging of each pair loses (Ward's rule)."""
-    weights, divergence = shares(stats), divergences(family, stats)
+    return _merge_costs(shares(stats), divergences(family, stats))
+
+
+def _merge_costs(weights: HostArray, divergence: HostArray) -> HostArray:
     halfway = 0.5 * (divergence + divergence.T) / (1 / weights[:, None] + 1 / weights)
     # A tiny, narrow component is far from all others, yet costs little to absorb.
     absorbed = weights[:, None] * divergence
     return np.asarray(np.minimum(halfway, np.minimum(absorbed, absorbed.T)))
 
 
-def has_idle(family: Family, stats: HostArray, count: float) -> bool:
-    """Whether a merge would cost `count` rows little more than a component gains on noise."""
-    return bool(merge_costs(family, stats).min() * count < _IDLE * stats.shape[1])
+def has_spare(family: Family, stats: HostArray, count: float, apart: float = 0) -> bool:
+    """Whether a merge would cost `count` rows little more than a component gains on noise.
+
+    Two components whose divergence is under `apart` count as such a pair too.
+    """
+    divergence = divergences(family, stats)
+    cost = _merge_costs(shares(stats), divergence).min()
+    return bool(cost * count < _SPARE * stats.shape[1] or divergence.min() < apart)
 
 
 def findings(family: Family, stats: HostArray, count: float) -> dict[str, Any]:
     """Return the fields of `Fitted` that say how a fit to `count` rows has met tied values."""
     unstable = collapsed_components(family, stats)
-    needs_ties = family.has_ties and bool(unstable or has_idle(family, stats, count))
+    needs_ties = family.has_ties and bool(unstable or has_spare(family, stats, count))
     return {"unstable": unstable, "needs_ties": needs_ties, "is_blurred": family.is_blurred}
 
 
@@ -62,19 +70,19 @@ def collapse_penalty(family: Family, stats: HostArray) -> HostArray:
 
 def collapsed_components(family: Family, stats: HostArray) -> dict[int, str]:
     """Return the components whose likelihood has no upper bound, with that reason to doubt them."""
-    flags = np.broadcast_to(family.collapsed(stats), len(stats))
+    flags = family.collapsed(stats) | np.zeros(len(stats), dtype=bool)
     reason = "the variance has shrunk onto a few points or tied values"
     return dict.fromkeys(np.flatnonzero(flags).tolist(), reason)
 
 
-def merged(family: Family, stats: HostArray, k: int) -> HostArray:
-    """Merge the pair that costs the least likelihood, until k are left."""
-    while len(stats) > k:
-        costs = merge_costs(family, stats)
-        kept, stats = np.ones(len(stats), dtype=bool), stats.copy()
-        for _ in range((len(stats) - k + 2) // 3):  # disjoint pairs, then fresh costs
-            a, b = np.unravel_index(costs.argmin(), costs.shape)
-            stats[a], kept[b] = stats[a] + stats[b], False
+def merge_groups(family: Family, stats: HostArray, k: int) -> HostArray:
+    """Merge the pairs that cost least. Return a row for each of k groups, with 1 for a member."""
+    groups, stats = np.eye(len(stats)), stats.copy()
+    while len(groups) > k:
+        costs, kept = merge_costs(family, stats), np.ones(len(groups), dtype=bool)
+        for _ in range((len(groups) - k + 2) // 3):  # disjoint pairs, then fresh costs
+            a, b = divmod(int(costs.argmin()), len(costs))
+            groups[a], stats[a], kept[b] = groups[a] + groups[b], stats[a] + stats[b], False
             costs[[a, b]] = costs[:, [a, b]] = np.inf
-        stats = stats[kept]
-    return stats
+        groups, stats = groups[kept], stats[kept]
+    return groups

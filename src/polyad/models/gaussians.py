@@ -7,7 +7,7 @@ import numpy as np
 
 from polyad.algebra.namespace import HostArray
 from polyad.data.samples import Samples
-from polyad.distributions.spherical import SphericalGaussians
+from polyad.distributions.gaussian import Gaussians
 from polyad.latent.mixture.roundness import CheckedSphericalMethod
 from polyad.latent.mixture.spherical import SphericalMixture
 from polyad.models.mixture_base import MixtureModel
@@ -62,7 +62,7 @@ class SphericalGaussianMixture(MixtureModel):
     _per_component: ClassVar = {"weights_": "weight", "covariances_": "variance"}
     _per_feature: ClassVar = {"means_": "means"}
     _kept = saved("_kept", "emission.kept")
-    _is_shared = saved("_shared", "emission.is_shared", False)
+    _is_shared = saved("_shared", "is_shared", False)
 
     def __init__(
         self,
@@ -110,11 +110,12 @@ class SphericalGaussianMixture(MixtureModel):
 
     def _model(self) -> SphericalMixture:
         means, variances = self._array("means_", self.n_features_in_), self._array("covariances_")
-        emission = SphericalGaussians(
-            means, variances, self._columns, self._is_shared, self._known()
-        )
+        emission = Gaussians(means, variances, "spherical", self._columns)
+        if (known := self._known()) is not None and known.ndim:
+            emission = Gaussians(means, known, "tied", self._columns)
+        noise = self._is_shared, known is not None
         return SphericalMixture(
-            self._probabilities("weights_"), emission, self.order, count=self._count
+            self._probabilities("weights_"), emission, self.order, *noise, count=self._count
         )
 
     def _known(self) -> HostArray | None:

@@ -40,6 +40,7 @@ def saved(key: str, place: str | None = None, default: Any = None) -> Any:
     return Saved(key, place, default)
 
 
+@functools.cache
 def declared(kind: type) -> dict[str, Saved]:
     """Return the declarations of a class, by attribute."""
     members = {name: value for base in kind.__mro__[::-1] for name, value in vars(base).items()}

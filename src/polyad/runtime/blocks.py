@@ -78,8 +78,11 @@ class Rows:
 
     def select(self, positions: HostArray) -> Any:
         """Return the rows at the given positions."""
+        if isinstance(self.source, np.ndarray) and self.in_memory and not self.transforms:
+            return _take_rows(self.source, positions)
         order = np.argsort(positions)
-        with serial_blas():  # once woken, its threads would spin through the passes that follow
+        # Once a transform has woken them, BLAS's threads would spin through the next passes.
+        with serial_blas(bool(self.transforms)):
             parts = [_apply(self.transforms, part) for part in self._read(positions[order])]
         return _take_rows(stack_rows(parts), np.argsort(order))
 
@@ -94,6 +97,8 @@ class Rows:
         run = functools.partial(_run_total, self.transforms, function, self.source, 0)
         if not isinstance(self.source, np.ndarray) and not _is_table(self.source):
             return run(64 * block)  # type: ignore[no-any-return]  # a device wants large blocks
+        if 0 < self.count <= block:
+            return run(block)  # type: ignore[no-any-return]
         step = block * (-(-self.count // (block * _SHARES)) or 1)
         runs = [range(i, min(i + step, self.count)) for i in range(0, self.count, step)]
         return add_all(map_threads(functools.partial(run, block), runs))  # type: ignore[no-any-return]

@@ -5,7 +5,6 @@ first steps, its transitions, and then the statistics of what it emits.
 """
 
 import itertools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,8 @@ import numpy as np
 from polyad.algebra.namespace import HostArray
 from polyad.data.sequences import CHUNK, Sequences
 from polyad.distributions.base import Family, shares, statistics
-from polyad.latent.acceleration import Climb, climb, race
+from polyad.latent.climbing import Climber
 from polyad.latent.markov import kernels
-from polyad.latent.merging import collapse_penalty
 from polyad.latent.quasi_newton import Point, maximize
 from polyad.runtime.threads import map_threads, serial_blas
 
@@ -23,13 +21,10 @@ _LEAST_TRANSITION = 1e-14
 """Of a state's transitions, so that none is quite impossible."""
 _CACHED_VALUES = 2**15
 """Chains take a step together while their posteriors hold no more values than this."""
-_COSTLY_PASS, _FIRST_LOOK = 3e8, 5
-"""From this many multiplications a pass on, a race keeps two starts after so many steps. With so
-many states, random starts never catch up with those from moments or clusters."""
 _NUDGE = 1e-4
 """The share of a move of EM over which a derivative is taken."""
-_ROUND, _HOPE = 9, 5
-"""A chain is given up if so many more rounds, each of which gains like its last, would not do."""
+_OVERTAKING = [(3, 1)] + [(9, 1)] * 5
+"""The rounds in which a chain may pass another."""
 
 
 def parts(stats: HostArray) -> tuple[HostArray, HostArray, HostArray]:
@@ -46,10 +41,10 @@ def chain_statistics(
     return np.column_stack([0 * mass, mass[:, None] * transitions, statistics(mass, features)])
 
 
-def reordered(stats: HostArray, order: HostArray) -> HostArray:
-    """Return the states that `order` lists."""
+def regrouped(stats: HostArray, groups: HostArray) -> HostArray:
+    """Return a state for each row of `groups`, which has a 1 for each state that it stands for."""
     starts, moves, emissions = parts(stats)
-    return np.column_stack([starts[order], moves[np.ix_(order, order)], emissions[order]])
+    return np.asarray(groups @ np.column_stack([starts, moves @ groups.T, emissions]))
 
 
 def transition_matrix(stats: HostArray) -> HostArray:
@@ -76,56 +71,40 @@ def stationary(transitions: HostArray) -> HostArray:
     return np.asarray(np.abs(solution) / np.abs(solution).sum())
 
 
-class BaumWelch:
-    """Accelerated EM on prepared sequences, from several starts at once."""
+class BaumWelch(Climber):
+    """EM on prepared sequences."""
 
     def __init__(self, family: Family, data: Sequences) -> None:
         self.family, self.data = family, data
 
-    def climb(self, starts: HostArray, max_iter: int, tol: float) -> Climb:
-        """Advance all starts, and keep their order. Collapse is charged to the scores."""
+    def emissions(self, states: HostArray) -> HostArray:
+        return parts(states)[2]
 
-        def step(states: HostArray) -> tuple[HostArray, HostArray]:
-            following, scores = self.step(self._powered(states, 2))
-            return self._powered(following, 0.5), scores
+    def positive_columns(self, states: HostArray) -> int:
+        return super().positive_columns(states) or 1 + int(states.shape[-2])
 
-        with serial_blas():
-            result = climb(step, self._powered(starts, 0.5), max_iter, tol)
-        stats = self._powered(result.states, 2)
-        penalty = collapse_penalty(self.family, parts(stats)[2])
-        return result._replace(states=stats, scores=result.scores - penalty)
+    def regrouped(self, state: HostArray, groups: HostArray) -> HostArray:
+        return regrouped(state, groups)
 
     def maximize(self, stats: HostArray, max_iter: int, tol: float) -> tuple[HostArray, int, bool]:
         """Return a chain at its maximum, the number of passes, and whether it converged."""
         with serial_blas():
-            state, steps, converged = maximize(self._at, self._powered(stats, 0.5), max_iter, tol)
-        return self._powered(state, 2), steps, converged
-
-    def race(self, starts: HostArray, rounds: Sequence[tuple[int, int]], tol: float) -> Climb:
-        """Climb in rounds of `(steps, survivors)`, and return the best starts first."""
-        if self.data.steps * starts.shape[1] ** 2 > _COSTLY_PASS:
-            rounds = [(min(rounds[0][0], _FIRST_LOOK), 2), *((n, 2) for n, _ in rounds[1:2])]
-        return race(lambda stats, steps: self.climb(stats, steps, tol), starts, rounds)
+            state, steps, converged = maximize(self._at, self.powered(stats, 0.5), max_iter, tol)
+        return self.powered(state, 2), steps, converged
 
     def nats(self, stats: HostArray) -> float:
         """Return the total score of one chain."""
         return float(self.climb(stats[None], 1, 0).scores[0] * self.data.steps)
 
-    def overtaking(self, stats: HostArray, target: float) -> HostArray | None:
-        """Climb while there is hope of passing `target` nats, and return the chain that has."""
-        steps, score = self.data.steps, self.nats(stats)
-        while score < target:
-            result = self.climb(stats[None], _ROUND, 0)
-            gain, score = result.scores[0] * steps - score, result.scores[0] * steps
-            if not score + _HOPE * gain > target:
-                return None
-            stats = result.states[0]
-        return stats
+    def overtaking(self, starts: HostArray, target: float) -> HostArray | None:
+        """Race chains while there is hope of passing `target` nats. Return the one that has."""
+        steps = self.data.steps
+        result = self.race(starts, _OVERTAKING, 0.1 / steps, 0, target / steps)
+        return result.states[0] if result.scores[0] * steps > target else None
 
-    def step(self, stats: HostArray) -> tuple[HostArray, HostArray]:
-        """Return each start's next statistics, and its own mean log-likelihood of a step."""
-        together = max(_CACHED_VALUES // (self.data.steps * stats.shape[1]), 1)
-        groups = [stats[i : i + together] for i in range(0, len(stats), together)]
+    def step(self, states: HostArray) -> tuple[HostArray, HostArray]:
+        together = max(_CACHED_VALUES // (self.data.steps * states.shape[1]), 1)
+        groups = [states[i : i + together] for i in range(0, len(states), together)]
         found = (
             map_threads(self._pass, groups) if self.data.rows.in_memory else map(self._pass, groups)
         )
@@ -181,23 +160,16 @@ class BaumWelch:
         In an exponential family, the gradient by the statistics is the rate at which the natural
         parameters change along the move of EM.
         """
-        is_root = self.family.positive | (np.arange(state.shape[1]) <= len(state))
-        following, scores = self.step(self._powered(state, 2)[None])
-        roots = self._powered(following[0], 0.5)
+        is_root = np.arange(state.shape[1]) < self.positive_columns(state)
+        following, scores = self.step(self.powered(state, 2)[None])
+        roots = self.powered(following[0], 0.5)
         move = np.where(is_root, np.copysign(roots, state), roots) - state
-        stats = self._powered(np.stack([state, state + _NUDGE * move]), 2)
+        stats = self.powered(np.stack([state, state + _NUDGE * move]), 2)
         slopes, intercepts = self.family.coefficients(parts(stats)[2])
         column = intercepts[..., None]
         natural = np.concatenate([0 * column, np.log(transition_matrix(stats)), column, slopes], -1)
         gradient = (natural[1] - natural[0]) / _NUDGE * np.where(is_root, 2 * state, 1)
         return Point(state, float(scores[0]), move, gradient)
-
-    def _powered(self, stats: HostArray, power: float) -> HostArray:
-        """Raise the statistics that cannot be negative. They are extrapolated as square roots."""
-        if self.family.positive:
-            return stats**power
-        k = stats.shape[-2]
-        return np.concatenate([stats[..., : 1 + k] ** power, stats[..., 1 + k :]], axis=-1)
 
     def _pass(self, stats: HostArray) -> tuple[HostArray, HostArray]:
         emissions, bounds = parts(stats)[2], self.data.boundaries

@@ -80,4 +80,5 @@ class GaussianChainMethod(VectorsMethod):
         if excerpt.has_gaps or steps.shape[1] == 1:
             return family, excerpt.rows
         standard = from_variances(np.zeros(steps.shape[1]), np.ones(steps.shape[1]))
-        return SphericalFamily.of(standard, len(steps)), Rows(with_squares(steps))
+        general = gaussian_family("spherical", None, standard, len(steps), False)
+        return SphericalFamily.of(general), Rows(with_squares(steps))

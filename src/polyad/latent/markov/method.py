@@ -10,18 +10,19 @@ from polyad.algebra.namespace import HostArray
 from polyad.data.sequences import Sequences
 from polyad.distributions.base import Family, shares
 from polyad.latent.base import FitStage, Fitted, Fitting, Method, enough_support
+from polyad.latent.climbing import distinct_optima
 from polyad.latent.markov.baum_welch import (
     BaumWelch,
     chain_statistics,
     parts,
-    reordered,
+    regrouped,
     start_probabilities,
     transition_matrix,
 )
 from polyad.latent.markov.model import Chain
 from polyad.latent.markov.moves import with_missed_state
 from polyad.latent.markov.regimes import slow_chain, with_split_state
-from polyad.latent.merging import collapsed_components, findings, has_idle
+from polyad.latent.merging import collapsed_components, findings, has_spare
 from polyad.runtime.threads import serial_blas
 
 _STEPS_A_PARAMETER = 2000
@@ -108,10 +109,8 @@ class ChainMethod(Method):
         fitted = self.fitted(
             family, self.finish(family, data, search, run), data.steps, extent, run
         )
-        distinct = (
-            np.flatnonzero(-np.diff(search.scores) * search.excerpt.steps > _DISTINCT_NATS) + 1
-        )
-        others = search.chains[distinct[:_RIVALS]]
+        distinct = distinct_optima(search.scores * search.excerpt.steps, _DISTINCT_NATS)
+        others = search.chains[distinct[1 : 1 + _RIVALS]]
         return replace(
             fitted, rivals=tuple(self.chain(family, stats, 1, extent) for stats in others)
         )
@@ -135,7 +134,8 @@ class ChainMethod(Method):
         self, family: Family, stats: HostArray, steps: float, extent: Extent, run: Fitting
     ) -> Fitted:
         """Return a fit, with its states in falling order of occupancy."""
-        stats = reordered(stats, np.argsort(-shares(parts(stats)[2]), kind="stable"))
+        order = np.argsort(-shares(parts(stats)[2]), kind="stable")
+        stats = regrouped(stats, np.eye(len(stats))[order])
         emissions, chain = parts(stats)[2], self.chain(family, stats, steps, extent)
         return run.fitted(chain, **findings(family, emissions, steps))
 
@@ -146,14 +146,14 @@ class ChainMethod(Method):
             return self.maximum(whole, stats, run)
         part = BaumWelch(family, data.excerpt(_COMPARED_STEPS))
         with serial_blas():
-            rivals, has_spare = [], has_idle(family, parts(stats)[2], data.steps)
-            if (slow := slow_chain(family, data, len(stats), has_spare, run.rng)) is not None:
+            rivals, is_overfitted = [], has_spare(family, parts(stats)[2], data.steps)
+            if (slow := slow_chain(family, data, len(stats), is_overfitted, run.rng)) is not None:
                 stats, *rivals = part.race(np.stack([stats, slow]), [(3, 2)], self.tol).states
             stats = self.maximum(whole, stats, run)
             for _ in stats:  # each round mends one state
                 better = None
                 if rivals and part.data.steps == data.steps:  # where passes are affordable
-                    better = whole.overtaking(rivals.pop(), whole.nats(stats) + 1)
+                    better = whole.overtaking(rivals.pop()[None], whole.nats(stats) + 1)
                 if better is None:
                     better = with_split_state(whole, part, stats)
                 if better is None and search.excerpt.steps < data.steps:

@@ -6,7 +6,7 @@ from polyad.algebra.namespace import HostArray
 from polyad.data.sequences import Sequences
 from polyad.data.table import Table
 from polyad.distributions.base import Family, shares, statistics
-from polyad.latent.markov.baum_welch import BaumWelch, parts, reordered
+from polyad.latent.markov.baum_welch import BaumWelch, parts, regrouped
 from polyad.latent.merging import merge_costs
 from polyad.latent.mixture.em import EM
 from polyad.latent.spectral.decomposing import blended
@@ -27,13 +27,10 @@ _SETTLING_STEPS = 15
 
 def cheapest_merges(family: Family, stats: HostArray, count: int) -> list[HostArray]:
     """Return chains of one state fewer, in which two that emit nearly alike are joined."""
-    costs, k, chains = merge_costs(family, parts(stats)[2]), len(stats), []
-    pairs = np.column_stack(np.triu_indices(k, 1))
-    for a, b in pairs[np.argsort(costs[*pairs.T])[:count]]:
-        joined = stats.copy()
-        joined[a] += joined[b]
-        joined[:, 1 + a] += joined[:, 1 + b]
-        chains.append(reordered(joined, np.delete(np.arange(k), b)))
+    costs, pairs = merge_costs(family, parts(stats)[2]), np.triu_indices(len(stats), 1)
+    units, chains = np.eye(len(stats)), []
+    for a, b in np.column_stack(pairs)[np.argsort(costs[pairs])[:count]]:
+        chains.append(regrouped(stats, np.delete(units + np.outer(units[a], units[b]), b, axis=0)))
     return chains
 
 
@@ -49,7 +46,7 @@ def with_state(stats: HostArray, features: HostArray, share: float = _NEW_SHARE)
 def split(stats: HostArray, state: int, features: HostArray) -> HostArray:
     """Replace a state by two with these `(2, f)` mean features, each of which keeps its stays."""
     twins = [state, len(stats)]
-    stats = reordered(stats, np.r_[np.arange(len(stats)), state])
+    stats = regrouped(stats, np.eye(len(stats))[[*range(len(stats)), state]])
     starts, moves, emissions = parts(stats)
     stays = moves[state, state] / 2
     starts[twins], moves[twins] = starts[twins] / 2, moves[twins] / 2

@@ -17,7 +17,7 @@ from polyad.distributions.base import Distribution, Family
 from polyad.latent.kmeans import kmeans
 from polyad.latent.markov.baum_welch import BaumWelch, chain_statistics, parts
 from polyad.latent.markov.moves import cheapest_merges, split
-from polyad.latent.merging import has_idle
+from polyad.latent.merging import has_spare
 from polyad.latent.mixture.search import with_extras
 from polyad.latent.spectral.decomposing import blended
 from polyad.runtime.blocks import Rows
@@ -31,7 +31,7 @@ _BLOCKS_A_FEATURE, _MOST_FEATURES = 5, 200
 _STEPS, _SETTLED = 15, 0.1
 """A climb on blocks ends after this many passes, or at a gain of this many nats."""
 _HIDDEN = 2.0
-"""Unless a state is idle, one is split only if its blocks are this many deviations above chance."""
+"""With no spare state, one is split only if its blocks lie this many deviations above chance."""
 _SPLITS = 3
 """The states that are tried. Decoding errors also make a state's blocks alike."""
 _MERGES = 6
@@ -61,23 +61,21 @@ class Averages(Family):
 
 
 def slow_chain(
-    family: Family, data: Sequences, k: int, has_spare: bool, rng: np.random.Generator
+    family: Family, data: Sequences, k: int, is_overfitted: bool, rng: np.random.Generator
 ) -> HostArray | None:
     """Return a chain of the steps from those of ever shorter blocks, if neighbours are alike.
 
-    If a fit `has_spare` states, any likeness is worth a try, even one that chance could give.
+    If a fit `is_overfitted`, any likeness is worth a try, even one that chance could give.
     """
     best, best_length = None, 1
     for length, averages in reversed([*_ladder(family, data, 2 * with_extras(k))]):
-        points, _ = _slow_coordinates(averages, k, has_spare)
+        points, _ = _slow_coordinates(averages, k, is_overfitted)
         if not points.size:
             continue
         blocks = Sequences(Rows(averages), np.array([0, len(averages)]))
         engine, tol = BaumWelch(Averages(family, length), blocks), _SETTLED / len(averages)
         wide = _clustered(points, averages, with_extras(k), rng)
-        starts = [engine.climb(wide[None], _STEPS, tol).states[0]]
-        while len(starts[0]) > k:
-            starts = cheapest_merges(family, starts[0], 1)
+        starts = [engine.merged(engine.climb(wide[None], _STEPS, tol).states[0], k)]
         if best is not None:
             starts.append(_slowed(best, best_length // length))
         best, best_length = engine.race(np.stack(starts), [(_STEPS, 1)], tol).states[0], length
@@ -97,21 +95,23 @@ def with_split_state(engine: BaumWelch, part: BaumWelch, stats: HostArray) -> Ho
         # On noise, a state gains about half a nat for each of its statistics.
         if settled.scores[0] * engine.data.steps > before + stats.shape[1] / 2:
             merges = np.stack(cheapest_merges(engine.family, settled.states[0], _MERGES))
-            return engine.overtaking(engine.race(merges, [(3, 1)], tol).states[0], before + 1)
+            return engine.overtaking(merges, before + 1)
     return None
 
 
 def _splits(engine: BaumWelch, stats: HostArray) -> list[HostArray]:
     """Return a wider chain for each state whose own blocks are alike, the surest first."""
     family, data, path, found = engine.family, engine.data, engine.path(stats), []
-    has_spare = has_idle(family, parts(stats)[2], data.steps)
+    is_overfitted = has_spare(family, parts(stats)[2], data.steps)
     for state in np.unique(path):
         steps = data.rows.source[path == state]
         own = Sequences(Rows(steps), np.array([0, len(steps)]))
         ladder = _ladder(family, own, _BLOCKS_A_FEATURE * _RUNG)
-        rungs = [(*_slow_coordinates(averages, 2, has_spare), averages) for _, averages in ladder]
+        rungs = [
+            (*_slow_coordinates(averages, 2, is_overfitted), averages) for _, averages in ladder
+        ]
         for points, excess, averages in sorted(rungs, key=lambda rung: -rung[1])[:1]:
-            if points.size and (has_spare or excess > _HIDDEN):
+            if points.size and (is_overfitted or excess > _HIDDEN):
                 # Each block goes by its neighbours, so that its own noise does not choose.
                 halves = np.array_split(
                     averages[1:-1][np.argsort(points[:-2, 0] + points[2:, 0])], 2

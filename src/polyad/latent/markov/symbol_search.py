@@ -15,6 +15,7 @@ from polyad.data.sequences import Sequences
 from polyad.distributions.categorical import SymbolsFamily
 from polyad.latent.acceleration import climb
 from polyad.latent.base import Fitting
+from polyad.latent.climbing import distinct_optima
 from polyad.latent.markov.baum_welch import BaumWelch, chain_statistics
 from polyad.latent.markov.method import Search
 from polyad.latent.markov.window_likelihood import window_chances, window_step
@@ -33,6 +34,9 @@ _EVEN_MOVES, _COMMON_SYMBOLS = 0.1, 0.05
 _RANDOM_STARTS, _SHORT_STARTS, _WIDE_STARTS, _TABLE_SURVIVORS = 24, 15, 8, 12
 """How many are drawn; and how many race on short data, without a table, and after the table."""
 _RACE, _RACE_TOLERANCE = [(6, 6), (24, 2), (45, 2)], 1e-5
+_COSTLY_PASS, _SHORT_RACE = 3e8, [(5, 2), (24, 2)]
+"""From this many multiplications a pass on, random starts never catch up with the moments'."""
+
 _WAVES = [1, 4, 8, 16]
 """The table is climbed by growing groups of starts, since the first often explains it."""
 _PROMISING, _EXPLAINED = 30, 4
@@ -80,7 +84,8 @@ def search_chain(
     if explained:
         return Search(np.stack(chains), np.zeros(1), excerpt), has_moment
     run.say("comparing starts on the sequences")
-    result = BaumWelch(family, excerpt).race(np.stack(chains), _RACE, _RACE_TOLERANCE)
+    rounds = _RACE if excerpt.steps * k**2 < _COSTLY_PASS else _SHORT_RACE
+    result = BaumWelch(family, excerpt).race(np.stack(chains), rounds, _RACE_TOLERANCE)
     return Search(result.states, result.scores, excerpt), has_moment
 
 
@@ -100,15 +105,9 @@ def _climb_windows(
             leader = climb(step, leader.states, 300, tol)
             if _excess(table, count, leader.states[0], run) < _EXPLAINED:
                 return [leader.states[0] ** 2], True
-        found += [
-            *zip(result.scores, result.states, strict=True),
-            (leader.scores[0], leader.states[0]),
-        ]
-    kept: list[tuple[float, HostArray]] = []
-    for score, state in sorted(found, key=lambda pair: -pair[0]):
-        if not kept or kept[-1][0] - score > _DISTINCT:
-            kept.append((score, state))
-    return [state**2 for _, state in kept[:_TABLE_SURVIVORS]], False
+        found += [result[:2], leader[:2]]
+    states, scores = map(np.concatenate, zip(*found, strict=True))
+    return list(states[distinct_optima(scores, _DISTINCT)[:_TABLE_SURVIVORS]] ** 2), False
 
 
 def _excess(table: HostArray, count: float, state: HostArray, run: Fitting) -> float:

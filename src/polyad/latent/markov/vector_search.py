@@ -13,7 +13,7 @@ from polyad.latent.kmeans import kmeans
 from polyad.latent.markov.baum_welch import BaumWelch, chain_statistics, parts
 from polyad.latent.markov.method import Search
 from polyad.latent.markov.moves import cheapest_merges, with_state
-from polyad.latent.merging import has_idle
+from polyad.latent.merging import has_spare
 from polyad.latent.mixture.em import EM
 from polyad.latent.mixture.search import MixtureSearch
 from polyad.latent.mixture.starts import from_labels
@@ -34,6 +34,9 @@ _SEED = 0.7
 """The share of those steps in it. The rest is the average, which keeps the start broad."""
 _RACE = (15, 1 / 4), (45, 1 / 8)
 """The steps of each round, and the share of the starts that survive it, but at least two."""
+_COSTLY_PASS, _FIRST_LOOK = 3e8, 5
+"""From this many multiplications a pass on, the first round has only so many steps."""
+
 _SETTLED, _AGREEMENT = 0.02, 1.0
 """In nats: a climb ends at a smaller gain, and optima that differ by less are the same."""
 _EVEN_MOVES = 1e-3
@@ -66,12 +69,16 @@ def search_chain(
         starts += [_random_chain(em, k, run.rng) for _ in range(affordable)]
     run.say("comparing starts on the sequences")
     rounds = [(steps, max(int(share * len(starts)), 2)) for steps, share in _RACE]
+    if excerpt.steps * k**2 > _COSTLY_PASS:
+        rounds[0] = _FIRST_LOOK, 2
     tol = _SETTLED / excerpt.steps
     found = engine.race(np.stack(starts), rounds, tol)
     chains, scores = list(found.states), list(found.scores)
     agreed = (scores[0] - scores[1]) * excerpt.steps < _AGREEMENT
     emissions = parts(chains[0])[2]
-    is_sound = not (has_idle(family, emissions, excerpt.steps) or family.collapsed(emissions).any())
+    is_sound = not (
+        has_spare(family, emissions, excerpt.steps) or family.collapsed(emissions).any()
+    )
     misses = _PATIENCE if agreed and is_sound else 0
     for _ in range(_SPLITS):
         if misses == _PATIENCE:
@@ -121,6 +128,6 @@ def _split_and_merged(
         features = 0.5 * (_seed(em, int(step), rng) + mean_features(emissions)[owners[step]])
         stats = with_state(stats, features, 0.5 * shares(emissions)[owners[step]])
     wide = engine.climb(stats[None], _SPLIT_STEPS, tol).states[0]
-    narrow = cheapest_merges(engine.family, cheapest_merges(engine.family, wide, 1)[0], 2)
+    narrow = cheapest_merges(engine.family, engine.merged(wide, k + 1), 2)
     result = engine.race(np.stack(narrow), [(3, 1), (_SPLIT_STEPS, 1)], tol)
     return result.states[0], float(result.scores[0])

@@ -10,8 +10,7 @@ from polyad.algebra.namespace import HostArray
 from polyad.data.answers import Answers, codes_of, one_hot
 from polyad.distributions.mixed import MixedItems
 from polyad.latent.mixture.classes import Classes
-from polyad.latent.mixture.em import normalized
-from polyad.latent.mixture.regression import barred
+from polyad.latent.mixture.em import barred, normalized
 from polyad.moments.sums import column_slices
 
 BLOCK = 512

@@ -10,19 +10,22 @@ import numpy as np
 from polyad.algebra.namespace import HostArray
 from polyad.data.answers import Answers, checked_answers
 from polyad.data.categories import Tally
+from polyad.data.table import Table
 from polyad.distributions.base import Family, mean_features, shares, statistics
 from polyad.distributions.categorical import ItemsFamily
 from polyad.distributions.mixed import MixedFamily
 from polyad.latent.base import Fitted, Fitting, enough_support
 from polyad.latent.certification import certify_model
+from polyad.latent.climbing import distinct_optima
 from polyad.latent.merging import collapsed_components
+from polyad.latent.mixture.class_em import ItemsEM
 from polyad.latent.mixture.class_errors import sandwich_errors
 from polyad.latent.mixture.class_fit import deviance, explains_pairs, separation
 from polyad.latent.mixture.classes import ITEMS_THAT_COUNT, Classes
 from polyad.latent.mixture.em import EM
-from polyad.latent.mixture.method import STOPPED, MixtureMethod
+from polyad.latent.mixture.method import MixtureMethod
 from polyad.latent.mixture.regression import Regression, RegressionEM, curvature
-from polyad.latent.mixture.restarts import SAME_OPTIMUM, distinct_optima, restarted
+from polyad.latent.mixture.restarts import SAME_OPTIMUM, restarted
 from polyad.latent.spectral.batches import Thinned
 from polyad.latent.spectral.decomposing import blended
 from polyad.latent.spectral.items import estimate_classes
@@ -41,7 +44,7 @@ _RANDOM_STARTS, _RANDOM_START_ROWS = 30, 20_000
 """Thirty starts miss an optimum that draws a fifth of them once in a thousand fits."""
 _SMALL_SURVEY, _ROW_COST = 2e6, 60
 """Random starts always follow the search if a step of one takes fewer multiplications than this.
-The exponential of a row counts as so many."""
+The exponential of a row counts as so many. Moments would then cost as much as the starts."""
 _MOST_STARTS, _FEWEST_STARTS, _STARTS_BUDGET = 240, 8, 1e9
 """While the best fit has not recurred, starts are added up to this many multiplications a step."""
 _BEFORE_RESTARTS = 0.01
@@ -87,6 +90,9 @@ class ClassesMethod(MixtureMethod):
         count = round(data.count, _COUNT_DIGITS)
         return Classes(weights, emission, *design, data.labels is not None, count=count)
 
+    def climber(self, family: Family, table: Table, place: Any, rough: bool) -> EM:
+        return (ItemsEM if isinstance(family, ItemsFamily) else EM)(family, table, place, rough)
+
     def estimate(
         self, family: Family, data: Answers, k: int, run: Fitting, start: HostArray | None
     ) -> HostArray:
@@ -102,7 +108,7 @@ class ClassesMethod(MixtureMethod):
         self, family: Family, data: Answers, k: int, run: Fitting, given: HostArray | None
     ) -> HostArray | None:
         is_small = len(data.levels) >= 3 and sum(data.levels) < _START_CATEGORIES
-        has_moment = is_small and not data.n_measurements
+        has_moment = is_small and not data.n_measurements and _work(data, k) > _SMALL_SURVEY
         if given is not None or not has_moment or not 1 < k < data.count / _START_ROWS_A_CLASS:
             return given
         weights, tables = estimate_classes(data.subsample(_START_ROWS, run.rng), k, run, True, None)
@@ -113,20 +119,19 @@ class ClassesMethod(MixtureMethod):
         if not self.refine and (data.n_measurements or data.n_covariates):
             raise ValueError("continuous items and covariates have no moment estimate; use refine")
         data = data.tallied()
-        rows = min(data.rows.count, _RANDOM_START_ROWS)
-        work = k * rows * (sum(data.levels) + 4 * data.n_measurements + _ROW_COST)
-        restarts = k > 1 and (work < _SMALL_SURVEY or self.always_restarts)
-        is_rough = restarts and self.refine
-        tol = max(self.tol, _BEFORE_RESTARTS / data.count) if is_rough else self.tol
+        work = _work(data, k)
+        # Random starts go by the likelihood alone, so they could undo what labels have decided.
+        may_restart = k > 1 and self.refine and data.labels is None
+        restarts = may_restart and (work < _SMALL_SURVEY or self.always_restarts)
+        tol = max(self.tol, _BEFORE_RESTARTS / data.count) if restarts else self.tol
         searching = replace(self, restarts_follow=restarts, tol=tol)
         fitted = MixtureMethod.fit(searching, data.without_covariates().tallied(), k, run)
         most = int(np.clip(_STARTS_BUDGET / work, _FEWEST_STARTS, _MOST_STARTS))
         if restarts:
             most = 2 * _RANDOM_STARTS if self.is_trial else max(most, _RANDOM_STARTS)
-        elif self.is_trial or k == 1 or not self.refine or explains_pairs(fitted.model, data):
+        elif self.is_trial or not may_restart or explains_pairs(fitted.model, data):
             most = 0
-        # Only EM can fit covariates, so with them it goes on even if the labels have stopped it.
-        if self.refine and (data.n_covariates or (most and fitted.last_stage.name != STOPPED)):
+        if most or data.n_covariates:
             fitted = self._with_restarts(fitted, data, most, run)
         return replace(
             fitted, model=replace(fitted.model, separation=separation(fitted.model, data))
@@ -144,21 +149,22 @@ class ClassesMethod(MixtureMethod):
         return run.fitted(_model(em, state, start), unstable=collapsed_components(em.family, stats))
 
     def _with_restarts(self, fitted: Fitted, data: Answers, most: int, run: Fitting) -> Fitted:
-        """Climb from the search's optima and from random starts, with the covariates if any."""
+        """Climb from the search's optimum and from random starts, with the covariates if any."""
         run.say("trying random starts")
         sample = data.subsample(_RANDOM_START_ROWS, run.rng)
-        known = [_with_covariates(model, data) for model in (fitted.model, *fitted.rivals)]
-        em = self._climber(sample, known[0])
+        known = _with_covariates(fitted.model, data)
+        em = self._climber(sample, known)
         with serial_blas():
-            states = np.stack([_state(em, model) for model in known])
-            ends, scores = restarted(em, states, min(_RANDOM_STARTS, most), most, run.rng)
-        best, *others = distinct_optima(scores)
+            ends, scores = restarted(
+                em, _state(em, known), min(_RANDOM_STARTS, most), most, run.rng
+            )
+        best, *others = distinct_optima(scores, SAME_OPTIMUM)
         is_best = scores > scores[best] - SAME_OPTIMUM
         is_whole = sample.rows.count == data.rows.count
         # On a subsample another optimum may win by chance, so all rows decide between the two.
-        fits = [] if is_whole else [self.refit(data, known[0], run.inner())]
+        fits = [] if is_whole else [self.refit(data, known, run.inner())]
         if is_whole or not is_best[0]:
-            fits.append(self.refit(data, _model(em, ends[best], known[0]), run.inner()))
+            fits.append(self.refit(data, _model(em, ends[best], known), run.inner()))
         winner = max(fits, key=lambda fit: fit.model.log_likelihood(data)) if fits[1:] else fits[0]
         if data.labels is None:
             winner = _by_falling_weight(winner)
@@ -167,14 +173,14 @@ class ClassesMethod(MixtureMethod):
             model=winner.model,
             stages=winner.stages,
             unstable=winner.unstable,
-            rivals=tuple(_model(em, ends[other], known[0]) for other in others[:_RIVALS]),
-            starts=(int(is_best[0] + is_best[len(known) :].sum()), 1 + len(scores) - len(known)),
+            rivals=tuple(_model(em, ends[other], known) for other in others[:_RIVALS]),
+            starts=(int(is_best.sum()), len(scores)),
         )
 
     def _climber(self, data: Answers, like: Classes) -> EM:
         em = self._em(self.family(data, like.n_components), data)
         if not like.regression:
-            return EM(em.family, em.table)
+            return self.climber(em.family, em.table, em.place, False)
         return RegressionEM(em, like.regression.design(), data.covariates)
 
     def errors(self, model: Classes, data: Answers) -> dict[str, Any] | None:
@@ -241,6 +247,12 @@ class ClassesMethod(MixtureMethod):
             return MAX_RANK
         levels = data.levels[:ITEMS_THAT_COUNT]
         return max(math.prod(levels) // (sum(levels) - len(levels) + 1), 1)
+
+
+def _work(data: Answers, k: int) -> float:
+    """Return about how many multiplications a step of one random start takes."""
+    rows = min(data.rows.count, _RANDOM_START_ROWS)
+    return k * rows * (sum(data.levels) + 4 * data.n_measurements + _ROW_COST)
 
 
 def _with_covariates(model: Any, data: Answers) -> Classes:

@@ -1,6 +1,6 @@
 """EM for a mixture of any family, on `(starts, k, 1 + f)` statistics."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,12 +9,9 @@ import numpy as np
 from polyad.algebra.caching import cached_property
 from polyad.algebra.namespace import Array, HostArray, cast, like, namespace, to_host
 from polyad.data.table import Table
-from polyad.distributions.base import Densities, Family, is_sparse, shares
-from polyad.latent.acceleration import Climb, climb, race
-from polyad.latent.merging import collapse_penalty, expected_fits
-
-HOST = np.empty(0)
-"""The place of a method that works in NumPy alone."""
+from polyad.distributions.base import Densities, Family, is_sparse, shares, summed
+from polyad.latent.climbing import HOST, Climber
+from polyad.latent.merging import expected_fits
 
 _CACHED_VALUES, _SHORTEST_BLOCK, _LONGEST_BLOCK = 2**18, 256, 2**14
 _CACHED_FEATURES = 2**21
@@ -23,33 +20,34 @@ _WORTH_SINGLE_PRECISION = 1e5
 """With fewer log-densities in a pass, converting them costs more than single precision saves."""
 _LEAST_LOG, _LEAST_SINGLE_LOG = -300.0, -40.0
 """Relative log-densities are raised to these, since subnormal numbers are slow."""
-_FIRST_ROWS = 16
-"""Enough rows for a first guess at the average, which one pass then corrects."""
 
 
 def block_length(components: int, features: int) -> int:
     """Return the rows of a block whose log-densities stay in cache, and outweigh its sums."""
-    return int(
-        np.clip(max(_CACHED_VALUES // components, features // 4), _SHORTEST_BLOCK, _LONGEST_BLOCK)
-    )
+    return min(max(_CACHED_VALUES // components, features // 4, _SHORTEST_BLOCK), _LONGEST_BLOCK)
 
 
 def normalized(logs: Array) -> tuple[Array, Array, Array]:
     """Overwrite `(..., k, n)` logarithms. Return relative odds, their sums, and the log-sums."""
     xp = namespace(logs)
-    top = xp.max(logs, axis=-2, keepdims=True)
+    top = logs.max(-2, keepdims=True) if xp is np else xp.max(logs, axis=-2, keepdims=True)
     logs -= top
     floor = _LEAST_SINGLE_LOG if logs.dtype == xp.float32 else _LEAST_LOG
     if xp is np:
         odds = np.exp(np.maximum(logs, floor, out=logs), out=logs)
     else:
         odds = xp.exp(xp.clip(logs, min=floor))
-    total = xp.sum(odds, axis=-2, keepdims=True)
+    total = summed(odds, -2)
     return odds, total, (xp.log(total) + top)[..., 0, :]
 
 
-class EM:
-    """Accelerated EM on a table of prepared rows. Statistics come and go as host arrays.
+def barred(labels: HostArray, k: int) -> HostArray:
+    """Return `(k, n)` logarithms that keep a row with a label out of the other components."""
+    return np.where((labels >= 0) & (labels != np.arange(k)[:, None]), -np.inf, 0.0)
+
+
+class EM(Climber):
+    """EM on a table of prepared rows.
 
     Attributes
     ----------
@@ -80,20 +78,6 @@ class EM:
         """Return the same for a table with other weights or labels."""
         return EM(self.family, replace(self.table, **changes), self.place, self.rough)
 
-    def climb(self, starts: HostArray, max_iter: int, tol: float) -> Climb:
-        """Advance all starts together, and keep their order. Collapse is charged to the scores."""
-        root = self.family.positive
-        result = climb(
-            self._step, like(np.sqrt(starts) if root else starts, self.place), max_iter, tol
-        )
-        stats = to_host(result.states) ** 2 if root else to_host(result.states)
-        penalty = collapse_penalty(self.family, stats)
-        return result._replace(states=stats, scores=result.scores - penalty)
-
-    def race(self, starts: HostArray, rounds: Sequence[tuple[int, int]], tol: float) -> Climb:
-        """Climb in rounds of `(steps, survivors)`, and return the best starts first."""
-        return race(lambda stats, steps: self.climb(stats, steps, tol), starts, rounds)
-
     def sums(self, stats: HostArray) -> HostArray:
         """Return the `(k, 1 + f)` statistics of the rows under a mixture, summed."""
         return np.asarray(to_host(self._pass(like(stats[None], self.place))[0])[0])
@@ -101,10 +85,22 @@ class EM:
     @cached_property
     def average(self) -> HostArray:
         """The `(1, 1 + f)` statistics of one component that holds every row."""
-        positions = np.linspace(0, self.table.rows.count - 1, _FIRST_ROWS).astype(int)
-        guess = np.r_[1.0, self.features(positions).mean(axis=0)][None]
-        sums = self.on(labels=None).sums(guess)
+        sums = self.label_sums(np.broadcast_to(0, self.table.rows.count), 1)
         return np.asarray(sums / sums[0, 0])
+
+    def label_sums(self, labels: HostArray, k: int) -> HostArray:
+        """Return the `(k, 1 + f)` summed statistics of the rows with each label."""
+        table, family = self.table, self.family
+        if labels.min() < 0:
+            table, labels = table.select(np.flatnonzero(labels >= 0)), labels[labels >= 0]
+        weights = table.weights
+
+        def on_block(place: slice, block: Any) -> HostArray:
+            members = labels[place] == np.arange(k)[:, None]
+            counts = members * (1.0 if weights is None else weights[place])
+            return family.sums(block if is_sparse(block) else to_host(block), counts)
+
+        return table.rows.total_by_place(on_block, 4 * _SHORTEST_BLOCK)
 
     def features(self, positions: HostArray) -> HostArray:
         """Return the features of some rows, as a dense host array."""
@@ -126,15 +122,12 @@ class EM:
         owners, fits = self.table.rows.collect(on_block, 4 * _SHORTEST_BLOCK).T
         return owners.astype(int), fits
 
-    def _step(self, states: Array) -> tuple[Array, Array]:
-        xp, root = namespace(states), self.family.positive
-        stats = states**2 if root else states
-        sums, scores = self._pass(stats)
+    def step(self, states: Array) -> tuple[Array, Array]:
+        sums, scores = self._pass(states)
         if self.folded is not None:
-            sums, scores = sums + self.folded, scores + np.array([*map(self._folded_score, stats)])
-        count = xp.sum(sums[..., 0], axis=-1)
-        following = sums / count[:, None, None]
-        return xp.sqrt(following) if root else following, scores / count
+            sums, scores = sums + self.folded, scores + np.array([*map(self._folded_score, states)])
+        count = summed(sums[..., :1], -2)
+        return sums / count, scores / count[:, 0, 0]
 
     def _folded_score(self, stats: HostArray) -> float:
         assert self.folded is not None
@@ -169,9 +162,8 @@ def _expectation(
     features = densities.read(block)
     logs = densities.logs(features)
     xp = namespace(logs)
-    if labels is not None and labels.max() >= 0:  # a row with a label has no other component
-        barred = (labels >= 0) & (labels != np.arange(logs.shape[-2])[:, None])
-        logs += like(np.where(barred, -np.inf, 0.0), logs)
+    if labels is not None and labels.max() >= 0:
+        logs += like(barred(labels, logs.shape[-2]), logs)
     odds, total, scores = normalized(logs)
     scores = cast(scores, xp.float64)
     odds *= 1 / total if weights is None else like(weights, total) / total

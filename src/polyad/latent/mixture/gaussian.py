@@ -14,6 +14,7 @@ from polyad.data.table import COUNTING_BLOCK, Table
 from polyad.distributions.collapse import TIES_SAMPLE
 from polyad.distributions.gaussian import CovarianceType, Gaussians
 from polyad.distributions.gaussian_families import GaussianFamily, gaussian_family
+from polyad.distributions.spherical import SphericalFamily
 from polyad.latent.base import Fitted, Fitting
 from polyad.latent.mixture.method import MixtureMethod
 from polyad.latent.mixture.model import Mixture, incompleteness
@@ -38,9 +39,6 @@ class GaussianClusters(Mixture):
 
     emission: Gaussians
     complete: float = 1.0
-
-    def simulate(self, count: int, rng: np.random.Generator) -> Samples:
-        return Samples(Rows(self.sample(count, rng)[0]))
 
     def moment(self) -> CP:
         lifted = shortened(with_ones(self.coordinates(self)))
@@ -76,9 +74,9 @@ class GaussianMethod(MixtureMethod):
         compares = (self.is_compared or len(self.kinds) > 1) and not data.is_wide
         groups = ALL if kind in ("full", "tied") or compares else None
         columns = data.columns(groups, like and like.kept)
-        return gaussian_family(
-            kind, _as_they_occur(data), columns, data.count, data.has_gaps, self.on_ties
-        )
+        rows = _as_they_occur(data)
+        family = gaussian_family(kind, rows, columns, data.count, data.has_gaps, self.on_ties)
+        return SphericalFamily.of(family) if kind == "spherical" and not data.has_gaps else family
 
     def mixture(self, weights: HostArray, emission: Any, data: Samples) -> GaussianClusters:
         return GaussianClusters(weights, emission, data.complete_share, count=data.count)
@@ -103,8 +101,9 @@ class GaussianMethod(MixtureMethod):
         sample = start_sample(data, k, run.rng)
         rows, centres = family.prepared(sample.rows), None
         if family.size >= _COLUMNS_A_COMPONENT * k:
+            points = rows.map(lambda block: np.nan_to_num(family.locations(block)))
             centres = moment_means(
-                Samples(Rows(rows.collect(np.nan_to_num, COUNTING_BLOCK))), k, run
+                Samples(Rows(points.collect(np.asarray, COUNTING_BLOCK))), k, run
             )
         return from_kmeans(family, Table(rows, sample.weights), with_extras(k), run.rng, centres)
 

@@ -10,7 +10,7 @@ from scipy.special import softmax
 from polyad.algebra.namespace import HostArray, to_host
 from polyad.distributions.base import mean_features, shares, statistics
 from polyad.latent.mixture.em import EM
-from polyad.latent.mixture.starts import labelled_sums, nearest_sums
+from polyad.latent.mixture.starts import nearest_sums
 
 _STEPS = 0, 0, 3, 10
 """The steps at which EM may be stopped: at either of two starts, or on its way from the second."""
@@ -41,7 +41,7 @@ class Labelled:
         family, labels = self.em.family, np.full(self.em.table.rows.count, -1)
         labels[: len(self.labels)] = np.where(held, -1, self.labels)
         centroids, even = (
-            mean_features(labelled_sums(self.em, labels, self.k)),
+            mean_features(self.em.label_sums(labels, self.k)),
             np.full(self.k, 1 / self.k),
         )
         sums = nearest_sums(self.em, statistics(even, centroids))

@@ -10,15 +10,16 @@ from polyad.algebra.namespace import Array, HostArray, to_host
 from polyad.data.table import Table
 from polyad.distributions.base import Family, is_sparse, shares, statistics
 from polyad.latent.base import FitStage, Fitted, Fitting, Method
+from polyad.latent.climbing import HOST
 from polyad.latent.merging import collapsed_components, findings, merge_costs
-from polyad.latent.mixture.em import EM, HOST
+from polyad.latent.mixture.em import EM
 from polyad.latent.mixture.labels import Labelled
 from polyad.latent.mixture.model import Mixture
 from polyad.latent.mixture.search import MixtureSearch
-from polyad.latent.mixture.starts import at_means, broadened, labelled_sums, matching, nearest_sums
+from polyad.latent.mixture.starts import at_means, broadened, matching, nearest_sums
 from polyad.runtime.threads import serial_blas
 
-STOPPED = "EM, stopped by held-out labels"
+_STOPPED = "EM, stopped by held-out labels"
 
 _SEARCH_ROWS, _SEARCH_ROWS_A_COMPONENT = 20_000, 100
 """The subsample of the search. A rarer component is found among the worst-fitted rows."""
@@ -70,7 +71,15 @@ class MixtureMethod(Method):
         """Return an empty array on the device that EM works on."""
         return HOST
 
+    def climber(self, family: Any, table: Table, place: Array, rough: bool) -> EM:
+        """Return EM on prepared rows."""
+        return EM(family, table, place, rough)
+
     def fit(self, data: Table, k: int, run: Fitting) -> Fitted:
+        with serial_blas(data.rows.count <= _SEARCH_ROWS):
+            return self._fit(data, k, run)
+
+    def _fit(self, data: Table, k: int, run: Fitting) -> Fitted:
         family = self.family(data, k)
         em = self._em(family, data)
         if not self.refine:
@@ -79,7 +88,7 @@ class MixtureMethod(Method):
             return self.fitted(family, self.ordered(family, stats, known), data, run)
         size = max(_SEARCH_ROWS, _SEARCH_ROWS_A_COMPONENT * k)
         sample = replace(em.table, labels=None).subsample(size, run.rng)
-        small = EM(family.on(sample.rows, sample.weights), sample, em.place, rough=True)
+        small = self.climber(family.on(sample.rows, sample.weights), sample, em.place, True)
         if self.init is not None:
             given = broadened(small, nearest_sums(small, at_means(family, self.init)))
             stats = self._maximum(em, [self.start(family, data, k, run, given)], run)
@@ -133,12 +142,12 @@ class MixtureMethod(Method):
 
     def _em(self, family: Family, data: Table) -> EM:
         table = Table(family.prepared(data.rows), data.weights, data.are_counts, data.labels)
-        return EM(family, table, self.place(data), rough=self.tol >= _ROUGH_TOLERANCE)
+        return self.climber(family, table, self.place(data), self.tol >= _ROUGH_TOLERANCE)
 
     def _known(self, em: EM, k: int) -> HostArray | None:
         """Return the statistics of `init`, or the sums of the rows with each label."""
         labels = em.table.labels
-        return self.given(em.family) if labels is None else labelled_sums(em, labels, k)
+        return self.given(em.family) if labels is None else em.label_sums(labels, k)
 
     def _like(self, model: Mixture, family: Family, stats: HostArray, count: float = 0) -> Mixture:
         emission = family.distribution(stats)
@@ -146,9 +155,8 @@ class MixtureMethod(Method):
 
     def _maximum(self, em: EM, starts: list[Any], run: Fitting) -> HostArray:
         run.say("refining on all samples")
-        with serial_blas(em.is_threaded):
-            result = em.race(np.stack(starts), [(self.max_iter, 1)], self.tol)
-        run.stages.append(FitStage("EM", result.converged, result.steps))
+        result = em.race(np.stack(starts), [(self.max_iter, 1)], self.tol)
+        run.stages.append(FitStage("EM", bool(result.converged[0]), result.steps))
         return np.asarray(result.states[0])
 
     def _with_labels(
@@ -166,7 +174,7 @@ class MixtureMethod(Method):
             if steps is None:
                 stats = self._maximum(em, [stats], run)
             else:
-                run.stages.append(FitStage(STOPPED, True, steps))
+                run.stages.append(FitStage(_STOPPED, True, steps))
         fitted = self.fitted(em.family, stats, data, run)
         if steps is None:
             return fitted

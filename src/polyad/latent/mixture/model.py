@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from polyad.algebra.namespace import Array, HostArray, like, namespace, to_host
+from polyad.data.samples import Samples
 from polyad.data.table import Table
 from polyad.latent.base import Fault, Model, closest_pair, enough_support
 from polyad.latent.mixture.em import block_length, normalized
@@ -71,6 +72,9 @@ class Mixture(Model):
         """Return observations, and the component of each."""
         labels = rng.choice(len(self.weights), count, p=self.weights / self.weights.sum())
         return self.emission.sample(labels, rng), labels
+
+    def simulate(self, count: int, rng: np.random.Generator) -> Table:
+        return Samples(Rows(self.sample(count, rng)[0]))
 
     def faults(self) -> Iterable[str]:
         distance, pair = closest_pair(self.distances(self))

@@ -46,9 +46,6 @@ class ViewsMixture(Mixture):
         sizes = self.emission.kept_sizes
         return sizes if len(sizes) <= MOST_MODES else _three_sizes(sizes)
 
-    def simulate(self, count: int, rng: np.random.Generator) -> Samples:
-        return Samples(Rows(self.sample(count, rng)[0]))
-
     def proof_gap(self) -> str | None:
         return incompleteness(self.complete, self.count)
 

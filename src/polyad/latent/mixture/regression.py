@@ -8,9 +8,7 @@ from scipy.special import log_softmax
 from polyad.algebra.namespace import HostArray
 from polyad.data.columns import whitening
 from polyad.distributions.base import shares
-from polyad.latent.acceleration import Climb, climb
-from polyad.latent.merging import collapse_penalty
-from polyad.latent.mixture.em import EM, block_length, normalized
+from polyad.latent.mixture.em import EM, barred, block_length, normalized
 
 _RIDGE = 1e-12
 """Added to the curvature for each person, since it vanishes where a covariate rules out a class."""
@@ -92,16 +90,15 @@ class RegressionEM(EM):
         slopes = np.zeros((*stats.shape[:-1], self.z.shape[1] - 1))
         return np.concatenate([stats, np.log(shares(stats))[..., None], slopes], axis=-1)
 
-    def climb(self, starts: HostArray, max_iter: int, tol: float) -> Climb:
-        stats, coefficients = self.split(starts)
-        result = climb(self._step, np.concatenate([stats**0.5, coefficients], -1), max_iter, tol)
-        roots, coefficients = self.split(result.states)
-        scores = result.scores - collapse_penalty(self.family, roots**2)
-        return result._replace(states=np.concatenate([roots**2, coefficients], -1), scores=scores)
+    def emissions(self, states: HostArray) -> HostArray:
+        return self.split(states)[0]
 
-    def _step(self, states: HostArray) -> tuple[HostArray, HostArray]:
-        roots, coefficients = self.split(states)
-        densities = self.family.densities(roots**2)
+    def positive_columns(self, states: HostArray) -> int:
+        return int(self.emissions(states).shape[-1])
+
+    def step(self, states: HostArray) -> tuple[HostArray, HostArray]:
+        stats, coefficients = self.split(states)
+        densities = self.family.densities(stats)
         weights, labels = self.table.row_weights, self.table.labels
 
         def on_block(place: slice, block: Any) -> tuple[HostArray, ...]:
@@ -120,7 +117,7 @@ class RegressionEM(EM):
         sums, scores, gradient, hessian = self.table.rows.total_by_place(on_block, length)
         count = weights.sum()
         coefficients = coefficients + self._ascent(gradient / count, hessian / count)
-        return np.concatenate([np.sqrt(sums / count), coefficients], axis=-1), scores / count
+        return np.concatenate([sums / count, coefficients], axis=-1), scores / count
 
     def _ascent(self, gradient: HostArray, hessian: HostArray) -> HostArray:
         """Return a Newton step, shortened so that it must gain (Sun and Tran-Dinh, 2019)."""
@@ -144,8 +141,3 @@ def curvature(priors: HostArray, design: HostArray, weights: HostArray) -> HostA
         own = slice(j * width, (j + 1) * width)
         hessian[:, own, own] += weighted[:, j] @ design
     return np.asarray(hessian)
-
-
-def barred(labels: HostArray, k: int) -> HostArray:
-    """Return `(k, n)` logarithms that keep a row with a label out of the other classes."""
-    return np.where((labels >= 0) & (labels != np.arange(k)[:, None]), -np.inf, 0.0)

@@ -140,7 +140,7 @@ def _mean_squared_cosine(units: HostArray) -> float:
 
 def _most_touch(model: SphericalMixture) -> bool:
     emission = model.emission
-    means, deviations = emission.means[:, emission.kept], np.sqrt(emission.variances)
+    means, deviations = emission.means[:, emission.kept], np.sqrt(emission.variances[:, 0])
     gaps = cdist(means, means) / (0.5 * (deviations + deviations[:, None]))
     np.fill_diagonal(gaps, np.inf)
     return bool(model.weights @ (gaps.min(axis=1) < _TOUCHING) > 0.5)

@@ -5,11 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from polyad.algebra.caching import cached_property
 from polyad.algebra.namespace import HostArray
 from polyad.distributions.base import is_sparse, mean_features, shares, statistics
 from polyad.latent.base import Fitting
-from polyad.latent.merging import divergences, merged
+from polyad.latent.climbing import distinct_optima
+from polyad.latent.merging import has_spare
 from polyad.latent.mixture.em import EM
+from polyad.latent.mixture.starts import KMEANS_ROWS, random_starts
 
 _EXTRA = 0.3
 """The share of k that is fitted in excess, and then merged away."""
@@ -30,18 +33,20 @@ _SEPARATE = 5.0
 """Components whose divergence is above this many nats hardly share a row."""
 _FAR_APART = 12.0
 """That of round Gaussians five deviations apart. Halves of one cluster have a third of it."""
-_MOST_EVIDENT = 20
+_MOST_FROM_ONE_START = 20
 """A start of more components is seldom right as it stands."""
 _ROUGH_START = 0.1
 """The nats a row that the hard cuts of k-means may cost a start whose clusters are right."""
-_IDLE = 10
-"""A component is idle if absorbing it costs under this many times what one gains on noise."""
 _MOST_RESEEDS, _PATIENCE = 40, 4
-_SEED = 0.6
-"""The share of a row in a fresh start. The rest is the average, which keeps the start broad."""
+_LEANING = 0.5, 0.7
+"""The range of the share of a row in a fresh start."""
+
 _QUICK_RACE = (12, 1 / 4), (30, 1 / 24), (90, 0)
 _LONG_RACE = (30, 1 / 2), (90, 1 / 6), (300, 1 / 16)
 """The steps of each round, and the share of the starts that survive it."""
+
+_KEPT = 3
+"""The winner of a race, and those that may be other optima."""
 
 
 class Candidate(NamedTuple):
@@ -65,9 +70,12 @@ class MixtureSearch:
         self.counts = em.table.row_weights
         self.tol = _SETTLED / float(self.counts.sum())
         self.width = with_extras(k)
-        self.noise = em.average.size / float(self.counts.sum())
-        """About what one more component gains on noise alone."""
         self.found: list[Candidate] = []
+
+    @cached_property
+    def noise(self) -> float:
+        """About what one more component gains on noise alone."""
+        return self.em.average.size / float(self.counts.sum())
 
     @property
     def best(self) -> Candidate:
@@ -76,23 +84,32 @@ class MixtureSearch:
 
     def from_start(self, start: HostArray | None, races: bool = True) -> HostArray:
         """Return the best statistics found from a start with any number of components."""
-        start = self._grown(start, self.width)
-        if 1 < self.k <= _MOST_EVIDENT and self._is_evident(start):
-            return self.best.stats
-        self._shrink([start])
-        if self.k == 1 or self._is_plain(self.best):
+        if self.k == 1:
+            return self.em.average.copy()
+        start = self._random(self.width, 1)[0] if start is None else self._grown(start, self.width)
+        if self.k <= _MOST_FROM_ONE_START:
+            # Components that are far apart at once need not wait for the extras to settle.
+            for _ in range(1 + (len(self.counts) > KMEANS_ROWS)):
+                start, wide_score = self.em.advanced(start)
+            if not self._has_spare(joined := self.em.merged(start, self.k), _FAR_APART):
+                stats, score = self.em.advanced(joined)
+                # A start that scores far below its own merger has shown nothing about the extras.
+                if (gain := wide_score - score) > -_ROUGH_START and self._is_noise(stats, gain):
+                    return stats
+        self._overfit_and_merge(start[None])
+        if self._is_clear_cut(self.best):
             return self.best.stats
         work = self._work()
         affordable = min(int(_BUDGET / work), _MOST_STARTS)
         if affordable < _FEWEST_STARTS:
-            patience = _PATIENCE if self._has_idle(self.best.stats) else 1 + bool(affordable)
+            patience = _PATIENCE if self._has_spare(self.best.stats) else 1 + bool(affordable)
             return self._reseeded(_EXTRA * self.noise, patience)
-        self._shrink([self._grown(None, self.width) for _ in range(_FIRST_STARTS)])
+        self._overfit_and_merge(self._random(self.width, _FIRST_STARTS))
         agreed = np.ptp([candidate.score for candidate in self.found]) < _AGREEMENT * self.tol
         if not races:
             return self._reseeded(_IMPROVEMENT * self.tol, 1)
         if not agreed:  # re-seeding tends to merge back to where it began; new starts do not
-            self._shrink([self._grown(None, self.width) for _ in range(affordable // 2)])
+            self._overfit_and_merge(self._random(self.width, affordable // 2))
         if work < _CHEAP or not agreed:
             self._race(affordable, thorough=work < _CHEAP)
         return self._reseeded(_IMPROVEMENT * self.tol, 1 if agreed else _PATIENCE)
@@ -101,17 +118,17 @@ class MixtureSearch:
         """Add components at some rows and merge again. Return the result if it is better."""
         settled = self.em.climb(stats[None], _FEWEST_STEPS, self.tol)
         self.found.append(Candidate(settled.states[0], settled.scores[0]))
-        self._shrink([self._seeded(stats, seeds, self.em.likeliest(stats)[0][seeds])])
+        self._overfit_and_merge(
+            self._seeded(stats, seeds, self.em.likeliest(stats)[0][seeds])[None]
+        )
         gain = self.found[-1].score - settled.scores[0]
         return self.found[-1].stats if gain > _EXTRA * self.noise else None
 
     def others(self, count: int) -> list[HostArray]:
         """Return the best few of the optima whose scores show them not to be the best one."""
-        kept = [self.best] if self.found else []
-        for candidate in sorted(self.found, key=lambda candidate: -candidate.score):
-            if kept[-1].score - candidate.score > _AGREEMENT * self.tol:
-                kept.append(candidate)
-        return [candidate.stats for candidate in kept[1 : count + 1]]
+        scores = np.array([candidate.score for candidate in self.found])
+        places = distinct_optima(scores, _AGREEMENT * self.tol)[1 : count + 1]
+        return [self.found[place].stats for place in places]
 
     def _work(self) -> float:
         """Return about how many multiplications one step of one start takes."""
@@ -123,30 +140,21 @@ class MixtureSearch:
         )
         return float(self.k * (size + _ROW_COST * rows.count + _FEATURE_COST * features))
 
-    def _is_evident(self, start: HostArray) -> bool:
-        """Whether the start has found components so far apart that its extras need not settle."""
-        joined = merged(self.em.family, start, self.k)
-        if divergences(self.em.family, joined).min() < _FAR_APART or self._has_idle(joined):
-            return False
-        self._shrink([start], most_wide_steps=1)
-        # A start that scores far below its own merger has shown nothing about the extras.
-        return self.best.extra_gain > -_ROUGH_START and self._is_plain(self.best)
-
-    def _is_plain(self, found: Candidate) -> bool:
+    def _is_clear_cut(self, found: Candidate) -> bool:
         """Whether the extra components found only noise, and none of the others is superfluous.
 
         A poor optimum misses a component, and so has another that is tiny or lies on its neighbour.
         """
-        if found.extra_gain > 2 * self.noise * (self.width - self.k):
-            return False
-        separate = divergences(self.em.family, found.stats).min() > _SEPARATE
-        collapsed = self.em.family.collapsed(found.stats).any()
-        return bool(separate and not collapsed and not self._has_idle(found.stats))
+        stats, _, gain = found
+        return self._is_noise(stats, gain) and not self._has_spare(stats, _SEPARATE)
 
-    def _has_idle(self, stats: HostArray) -> bool:
-        """Whether another component could absorb one at little cost."""
-        costs = shares(stats)[:, None] * divergences(self.em.family, stats)
-        return bool(costs.min() < _IDLE * self.noise)
+    def _is_noise(self, stats: HostArray, gain: float) -> bool:
+        """Whether the extras have gained no more than they would on noise, and none collapsed."""
+        by_chance = 2 * stats.shape[1] / self.counts.sum() * (self.width - self.k)
+        return bool(gain <= by_chance and not self.em.family.collapsed(stats).any())
+
+    def _has_spare(self, stats: HostArray, apart: float = 0) -> bool:
+        return has_spare(self.em.family, stats, float(self.counts.sum()), apart)
 
     def _reseeded(self, enough: float, patience: int) -> HostArray:
         """Add components and merge again, until `patience` tries in a row do not gain `enough`."""
@@ -154,39 +162,37 @@ class MixtureSearch:
         for _ in range(_MOST_RESEEDS):
             before = self.best
             self.run.say(f"search: log-likelihood {before.score:.5f} a sample")
-            self._shrink([self._grown(before.stats, width)])
+            self._overfit_and_merge(self._grown(before.stats, width)[None])
             misses = 0 if self.best.score - before.score > enough else misses + 1
             if not misses:  # where one component was missing, others are likely to be
                 patience = max(patience, _PATIENCE - 1)
-            if misses == patience or self._is_plain(self.best):
+            if misses == patience or self._is_clear_cut(self.best):
                 break
         return self.best.stats
 
-    def _shrink(self, starts: list[HostArray], most_wide_steps: int = _MOST_WIDE_STEPS) -> None:
+    def _overfit_and_merge(self, starts: HostArray) -> None:
         """Let all components settle, merge down to k, and let those settle: all starts at once."""
         steps = int(np.clip(_STEP_BUDGET / (len(self.counts) * self.k), _FEWEST_STEPS, _MOST_STEPS))
         tol = self.tol * max(self.k - 8, 1)  # many components cannot all settle at once
-        idling = self.noise * max(0.04 * (len(starts[0]) - self.k), 0.1)  # extras that fit noise
-        wide = self.em.climb(np.stack(starts), min(steps, most_wide_steps), max(tol, idling))
-        joined = np.stack([merged(self.em.family, stats, self.k) for stats in wide.states])
+        noise_gain = self.noise * max(0.04 * (len(starts[0]) - self.k), 0.1)  # of the extras
+        wide = self.em.climb(starts, min(steps, _MOST_WIDE_STEPS), max(tol, noise_gain))
+        joined = np.stack([self.em.merged(stats, self.k) for stats in wide.states])
         narrow = self.em.climb(joined, steps if steps > 8 else 2, tol)  # or two cycles at least
         self.found += map(Candidate, narrow.states, narrow.scores, wide.scores - narrow.scores)
 
     def _race(self, count: int, thorough: bool) -> None:
-        starts = np.stack([self._grown(None, self.k) for _ in range(count)])
         plan = _LONG_RACE if thorough else _QUICK_RACE
         rounds = [(steps, math.ceil(count * share)) for steps, share in plan]
-        result = self.em.race(starts, rounds, self.tol / (100 if thorough else 1))
-        self.found += map(Candidate, result.states, result.scores)
+        result = self.em.race(
+            self._random(self.k, count), rounds, self.tol / (100 if thorough else 1)
+        )
+        self.found += map(Candidate, result.states[:_KEPT].copy(), result.scores)
 
-    def _grown(self, stats: HostArray | None, count: int) -> HostArray:
-        """Return a fresh start of `count` components, or add to a start until it has as many."""
-        if stats is None:
-            odds = self.counts / self.counts.sum()
-            few = bool(count > np.count_nonzero(odds))
-            seeds = self.em.features(self.run.rng.choice(len(odds), count, replace=few, p=odds))
-            means = _SEED * seeds + (1 - _SEED) * self.em.average[:, 1:]
-            return statistics(np.full(count, 1 / count), means)
+    def _random(self, k: int, count: int) -> HostArray:
+        return random_starts(self.em, k, count, _LEANING, self.run.rng)
+
+    def _grown(self, stats: HostArray, count: int) -> HostArray:
+        """Add components to a start until it has `count`."""
         if count <= len(stats):
             return stats
         return self._seeded(stats, *self._poorly_fitted(stats, count - len(stats)))

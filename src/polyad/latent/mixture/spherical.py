@@ -13,7 +13,9 @@ from polyad.data.columns import ALL, with_covariance
 from polyad.data.samples import Samples
 from polyad.data.table import Table
 from polyad.distributions.base import mean_features, shares
-from polyad.distributions.spherical import RoundMixture, SphericalFamily, SphericalGaussians
+from polyad.distributions.gaussian import Gaussians
+from polyad.distributions.gaussian_families import gaussian_family
+from polyad.distributions.spherical import RoundMixture, SphericalFamily
 from polyad.latent.base import Fitted, Fitting
 from polyad.latent.mixture.method import MixtureMethod
 from polyad.latent.mixture.model import Mixture
@@ -50,16 +52,34 @@ _WHOLE_COVARIANCE = 400
 
 @dataclass(frozen=True, eq=False)
 class SphericalMixture(Mixture):
-    """The `order` is that of the moment that was asked for, if one was."""
+    """Round Gaussians, or "tied" ones with a known matrix, which is shown by its mean diagonal.
 
-    emission: SphericalGaussians
+    Attributes
+    ----------
+    order : int or None
+        That of the moment, if one was asked for.
+    is_shared, is_known : bool
+        Whether all components have one variance, and whether it was given.
+    """
+
+    emission: Gaussians
     order: int | None = None
+    is_shared: bool = False
+    is_known: bool = False
 
-    def simulate(self, count: int, rng: np.random.Generator) -> Samples:
-        return Samples(Rows(self.sample(count, rng)[0]))
+    @property
+    def n_parameters(self) -> int:
+        k = len(self.weights)
+        variances = 0 if self.is_known else 1 if self.is_shared else k
+        return k - 1 + k * len(self.emission.kept) + variances
+
+    def parameters(self) -> dict[str, Any]:
+        variances, means = self.emission.variances, self.emission.means
+        shown = variances.mean(axis=1) if self.emission.kind == "tied" else variances[:, 0].copy()
+        return {"weights": self.weights, "covariances": shown, "means": means}
 
     def moment(self) -> CP:
-        means, k = self.emission.round_means(self.emission), len(self.weights)
+        means, k = self.emission.white_means(self.emission), len(self.weights)
         lifted = with_ones(means / (np.sqrt(np.mean(means**2)) or 1.0))
         order = max(self.order or _order(means.shape[1], k), provable_order(len(lifted), k))
         return CP(self.weights, [lifted] * order)
@@ -81,7 +101,11 @@ class SphericalMethod(MixtureMethod):
         return self._family(data.columns(groups, like and like.kept), data.count, k, self.refine)
 
     def mixture(self, weights: HostArray, emission: Any, data: Any) -> SphericalMixture:
-        return SphericalMixture(weights, emission, self.order, count=data.count)
+        is_shared = self._is_shared(len(emission.kept), len(weights), self.refine)
+        is_known = self.known is not None
+        return SphericalMixture(
+            weights, emission, self.order, is_shared, is_known, count=data.count
+        )
 
     def place(self, data: Samples) -> Array:
         return data.place
@@ -128,18 +152,20 @@ class SphericalMethod(MixtureMethod):
         principal = principal_frame(columns, family.forward, k, within)
         along = sums.along(columns, np.dot(family.forward, principal.forward))
         stats = _estimate(family, along, principal, k, run, given, rough=False)
-        return self.fitted(family, self.ordered(family, stats, given), sums, run)
+        return self.for_batches().fitted(family, self.ordered(family, stats, given), sums, run)
 
     def _family(self, columns: Any, count: float, k: int, refined: bool) -> SphericalFamily:
-        size = len(columns.kept)
+        general = gaussian_family("spherical", None, columns, count, False)
+        return SphericalFamily.of(general, self._is_shared(general.size, k, refined), self.known)
+
+    def _is_shared(self, size: int, k: int, refined: bool) -> bool:
         possible = refined or (k <= size and (self.order or _order(size, k)) == 3)
         if self.covariance == "separate" and not possible:
             raise ValueError(
                 "moments alone give separate variances only at order 3 with no more components "
                 "than dimensions; use covariance='shared', or fit with refine=True"
             )
-        is_shared = self.covariance == "shared" or self.known is not None or not possible
-        return SphericalFamily.of(columns, count, is_shared, self.known)
+        return self.covariance == "shared" or self.known is not None or not possible
 
     def from_rows(
         self,

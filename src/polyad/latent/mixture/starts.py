@@ -17,7 +17,7 @@ from polyad.runtime.blocks import Rows
 _PRIOR_ROWS = 0.5
 """Each given component gets this many rows of the average, so that one row makes a broad start."""
 _FEW_ROWS = 20
-_KMEANS_ROWS, _KMEANS_ROWS_A_COMPONENT = 2000, 100
+KMEANS_ROWS, _KMEANS_ROWS_A_COMPONENT = 2000, 100
 
 AnyTable = TypeVar("AnyTable", bound=Table)
 
@@ -28,12 +28,18 @@ def at_means(family: Family, means: HostArray) -> HostArray:
     return statistics(np.full(len(means), 1 / len(means)), features)
 
 
-def labelled_sums(em: EM, labels: HostArray, k: int) -> HostArray:
-    """Return the summed statistics of the rows with each label."""
-    positions = np.flatnonzero(labels >= 0)
-    known = em.on(labels=labels).table.select(positions)
-    small = EM(em.family, known, em.place)
-    return small.sums(np.repeat(small.average, k, axis=0))
+def random_starts(
+    em: EM, k: int, count: int, leaning: tuple[float, float], rng: np.random.Generator
+) -> HostArray:
+    """Return `count` mixtures. A share of each component, within `leaning`, is a random row.
+
+    The rest is the average of all rows, which keeps the start broad.
+    """
+    weights = em.table.row_weights
+    seeds = em.features(rng.choice(len(weights), count * k, p=weights / weights.sum()))
+    share = rng.uniform(*leaning, (count * k, 1))
+    means = share * seeds + (1 - share) * em.average[:, 1:]
+    return statistics(np.full(count * k, 1 / k), means).reshape(count, k, -1)
 
 
 def nearest_sums(em: EM, points: HostArray) -> HostArray:
@@ -48,7 +54,7 @@ def nearest_sums(em: EM, points: HostArray) -> HostArray:
         )
 
     labels = em.table.rows.collect(nearest, block_length(len(points), 0))
-    return np.asarray(labelled_sums(em, labels, len(points)) + len(points) * points)
+    return np.asarray(em.label_sums(labels, len(points)) + len(points) * points)
 
 
 def broadened(em: EM, sums: HostArray) -> HostArray:
@@ -60,16 +66,14 @@ def broadened(em: EM, sums: HostArray) -> HostArray:
 
 def from_labels(em: EM, labels: HostArray, k: int) -> HostArray:
     """Return the mixture that a label for each row gives. One with few rows is broadened."""
-    sums = labelled_sums(em, labels, k)
-    sums = sums + _PRIOR_ROWS * em.average * (sums[:, :1] < _FEW_ROWS)
+    sums = em.label_sums(labels, k)
+    sums += _PRIOR_ROWS * sums.sum(axis=0) / sums[:, 0].sum() * (sums[:, :1] < _FEW_ROWS)
     return np.asarray(sums / sums[:, 0].sum())
 
 
 def start_sample(data: AnyTable, k: int, rng: np.random.Generator) -> AnyTable:
     """Return enough rows for the k-means of a start, without their labels."""
-    return replace(data, labels=None).subsample(
-        max(_KMEANS_ROWS, _KMEANS_ROWS_A_COMPONENT * k), rng
-    )
+    return replace(data, labels=None).subsample(max(KMEANS_ROWS, _KMEANS_ROWS_A_COMPONENT * k), rng)
 
 
 def from_kmeans(

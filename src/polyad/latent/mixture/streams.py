@@ -193,5 +193,5 @@ def _statistics(em: EM, stream: Stream) -> HostArray:
 
 def _maximum(method: MixtureMethod, em: EM, stream: Stream, run: Fitting) -> HostArray:
     result = em.climb(_statistics(em, stream)[None], method.max_iter, method.tol)
-    run.stages.append(FitStage("EM", result.converged, result.steps))
+    run.stages.append(FitStage("EM", bool(result.converged[0]), result.steps))
     return np.asarray(result.states[0])

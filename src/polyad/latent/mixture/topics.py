@@ -39,6 +39,9 @@ class TopicMixture(Mixture, Topical):
         whole = logs + self.emission.log_densities(hidden)
         return np.asarray(logsumexp(whole, axis=1) - logsumexp(logs, axis=1))
 
+    def simulate(self, count: int, rng: np.random.Generator) -> Corpus:
+        return Topical.simulate(self, count, rng)
+
     def faults(self) -> Iterable[str]:
         return Topical.faults(self)
 

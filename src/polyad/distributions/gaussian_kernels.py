@@ -1,8 +1,4 @@
-"""The E-step of Gaussians with full covariances, on rows with gaps.
-
-Given the observed entries, the missing ones m have the covariance inv(Λ[m, m]), for the precision
-Λ. So a row costs the cube of its number of gaps, and no matrix is inverted for each pattern.
-"""
+"""The loops of Gaussians with full covariances. On small matrices they cost less than LAPACK."""
 
 import math
 
@@ -25,6 +21,9 @@ def condition(
 
     `log_dets` gets log det(Λ[m, m] / 2π) of each row. The conditional covariances, times
     `weights`, are added to the `(d, d)` `spread`.
+
+    Given the observed entries, the missing ones m have the covariance inv(Λ[m, m]), for the
+    precision Λ. So a row costs the cube of its number of gaps, and no pattern has an inverse.
     """
     size = centred.shape[1]
     gaps, pull, inverse = np.empty(size, np.int64), np.empty(size), np.empty((size, size))
@@ -44,6 +43,26 @@ def condition(
             for b in range(count):
                 centred[i, gaps[a]] += inverse[a, b] * pull[b]
                 spread[gaps[a], gaps[b]] += weights[i] * inverse[a, b]
+
+
+@kernel()
+def natural_parameters(means: HostArray, covariances: HostArray, out: HostArray) -> None:
+    """Give each row of `out` a log-density's intercept and its slopes in x and in x's products."""
+    size = means.shape[1]
+    precision = np.empty((size, size))
+    for j in range(len(means)):
+        for a in range(size):
+            for b in range(size):
+                precision[a, b] = covariances[j, a, b]
+        constant, place = _invert(precision, size) + size * math.log(2 * math.pi), 1 + size
+        for a in range(size):
+            pull = 0.0
+            for b in range(size):
+                pull += precision[a, b] * means[j, b]
+            out[j, 1 + a], constant = pull, constant + pull * means[j, a]
+            for b in range(a, size):
+                out[j, place], place = -precision[a, b] * (0.5 if a == b else 1.0), place + 1
+        out[j, 0] = -0.5 * constant
 
 
 @kernel()

@@ -1,0 +1,110 @@
+"""What mixtures and chains both do with an EM step: climb, race starts, and merge components."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from polyad.algebra.namespace import Array, HostArray, like, to_host
+from polyad.distributions.base import Family
+from polyad.latent.acceleration import Climb, climb
+from polyad.latent.merging import collapse_penalty, merge_groups
+from polyad.runtime.threads import serial_blas
+
+HOST = np.empty(0)
+"""The place of a method that works in NumPy alone."""
+
+
+class Climber(ABC):
+    """Accelerated EM from several starts at once. A state has a row for each component.
+
+    States come and go as host arrays. `place` is an empty array on the device of the steps.
+    """
+
+    family: Family
+    place: Array = HOST
+
+    @abstractmethod
+    def step(self, states: Array) -> tuple[Array, Array]:
+        """Return each start's next state, and its own mean log-likelihood."""
+
+    def emissions(self, states: HostArray) -> HostArray:
+        """Return the columns that are the family's statistics."""
+        return states
+
+    def positive_columns(self, states: Array) -> int:
+        """Return how many of the first columns cannot be negative."""
+        return int(states.shape[-1]) if self.family.positive else 0
+
+    def regrouped(self, state: HostArray, groups: HostArray) -> HostArray:
+        """Return a component for each row of `groups`, which flags those that are joined in it."""
+        return np.asarray(groups @ state)
+
+    def merged(self, state: HostArray, k: int) -> HostArray:
+        """Join the components that cost the least likelihood, until k are left."""
+        return self.regrouped(state, merge_groups(self.family, self.emissions(state), k))
+
+    def advanced(self, state: HostArray) -> tuple[HostArray, float]:
+        """Take one step from one start."""
+        following, scores = self.step(like(state[None], self.place))
+        return to_host(following)[0], float(scores[0])
+
+    def climb(self, starts: HostArray, max_iter: int, tol: float) -> Climb:
+        """Advance all starts, and keep their order. Collapse is charged to the scores."""
+
+        def step(roots: Array) -> tuple[Array, Array]:
+            following, scores = self.step(self.powered(roots, 2))
+            return self.powered(following, 0.5), scores
+
+        with serial_blas(isinstance(self.place, np.ndarray)):
+            result = climb(step, like(self.powered(starts, 0.5), self.place), max_iter, tol)
+        states = self.powered(to_host(result.states), 2)
+        penalty = collapse_penalty(self.family, self.emissions(states))
+        return result._replace(states=states, scores=result.scores - penalty)
+
+    def race(
+        self,
+        starts: HostArray,
+        rounds: Sequence[tuple[int, int]],
+        tol: float,
+        slack: float = math.inf,
+        target: float = -math.inf,
+    ) -> Climb:
+        """Climb in rounds of `(steps, survivors)`, and return all starts, the best first.
+
+        A start also stops if its last pace would leave it over `slack` behind the leader, or
+        behind a `target`. The `starts` are overwritten.
+        """
+        if len(starts) == len(rounds) == 1:
+            return self.climb(starts, rounds[0][0], tol)
+        states, scores = starts, np.full(len(starts), -np.inf)
+        converged, active = np.zeros(len(starts), dtype=bool), np.arange(len(starts))
+        taken, left = 0, sum(steps for steps, _ in rounds)
+        for steps, survivors in rounds:
+            result = self.climb(states[active], steps, tol)
+            taken, left = taken + result.steps, left - steps
+            pace = np.minimum(np.abs(result.scores - scores[active]) / steps, 1e100)
+            states[active], scores[active], converged[active] = result[:3]
+            has_hope = result.scores + left * pace + slack >= max(scores.max(), target)
+            is_ahead = np.argsort(np.argsort(-result.scores, kind="stable")) < max(survivors, 1)
+            if not len(active := active[has_hope & is_ahead & ~result.converged]):
+                break
+        order = np.argsort(-scores, kind="stable")
+        return Climb(states[order], scores[order], converged[order], taken)
+
+    def powered(self, states: Array, power: float) -> Array:
+        """Raise the columns that cannot be negative. They are extrapolated as square roots."""
+        count = self.positive_columns(states)
+        if count in (0, states.shape[-1]):
+            return states**power if count else states
+        return np.concatenate([states[..., :count] ** power, states[..., count:]], axis=-1)
+
+
+def distinct_optima(scores: HostArray, apart: float) -> list[int]:
+    """Return a position for each optimum, from the best down. Their scores are so far `apart`."""
+    kept: list[int] = []
+    for start in np.argsort(-scores, kind="stable").tolist():
+        if not kept or scores[kept[-1]] - scores[start] > apart:
+            kept.append(start)
+    return kept
