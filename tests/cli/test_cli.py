@@ -323,6 +323,6 @@ def test_the_fit_is_saved_before_any_refit(counts, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("polyad.multiway.cp.sample_bars.sample_bars", interrupt)
+    monkeypatch.setattr("polyad.trust.bars.sample_bars", interrupt)
     run("decompose counts.npy --rank 2 --sample-mode 0 -o m.npz", status=130)
     assert polyad.load("m.npz").cp.rank == 2

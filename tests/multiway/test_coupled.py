@@ -110,6 +110,46 @@ def test_what_the_blocks_leave_free_is_not_called_unique():
         assert np.isnan(fit([tensor, matrix]).cps[1].factors[0][0]).all()
 
 
+def study(seed):
+    """Two blocks of 60 samples. The matrix lacks some of them, and one component."""
+    a, b, c, d = gaussian_factors((60, 7, 5, 12), 3, seed)
+    d[:, 2] = 0
+    tensor, matrix = noisy(full(np.ones(3), [a, b, c]), seed), noisy(a @ d.T, seed + 1)
+    matrix[:10] = np.nan
+    return [tensor, matrix], [b, c]
+
+
+def test_the_rank_is_chosen_and_the_bars_hold_the_truth(tmp_path):
+    blocks, truth = study(0)
+    polyad.save(fit(blocks, "auto", sample_mode=0), tmp_path / "fit.npz")
+    result = polyad.load(tmp_path / "fit.npz")
+    bars = result.certificate.error_bars
+    assert result.cps[0].rank == 3 and 3 in result.rank_table.index and bars.reliable.all()
+    for mode, true in enumerate(truth, 1):
+        cosines = np.abs(result.cps[0].factors[mode].T @ true) / np.linalg.norm(true, axis=0)
+        assert np.all(np.sqrt(2 - 2 * cosines.max(axis=1)) < 1.5 * bars.factors[mode])
+        assert bars.factors[mode].max() < 0.05
+    assert polyad.validate(result, blocks, random_state=0).components["replicates"].all()
+    assert len(polyad.plots.factors(result, "block 1: mode 1").lines) == 3
+
+
+@pytest.mark.filterwarnings("ignore::polyad.PolyadWarning")
+def test_a_spare_component_and_free_rotations_do_not_replicate():
+    blocks, _ = study(1)
+    report = polyad.validate(fit(blocks, 4), blocks, random_state=0)
+    assert 1 <= report.components["replicates"].sum() <= 3
+    matrices = [noisy(MATRIX), noisy(A @ B.T)]
+    assert not fit(matrices, sample_mode=0).certificate.interpretable_components
+
+
+def test_validate_names_an_odd_sample_of_one_block():
+    (tensor, matrix), _ = study(2)
+    matrix[31] += np.random.default_rng(0).normal(0, matrix.std(), 12)
+    result = fit([matrix.T, tensor], 3, [1, 0], weights=[2, 1])
+    samples = polyad.validate(result, [matrix.T, tensor], random_state=0).samples
+    assert samples.index[samples["outlier"]].tolist() == [31]
+
+
 @pytest.mark.parametrize(
     ("blocks", "options", "message"),
     [
@@ -120,6 +160,7 @@ def test_what_the_blocks_leave_free_is_not_called_unique():
         ([TENSOR, MATRIX * 1j], {}, "real numbers"),
         ([TENSOR, MATRIX], {"weights": [1, -1]}, "positive"),
         ([TENSOR, MATRIX], {"weights": [1]}, "each of the 2"),
+        ([TENSOR, MATRIX], {"sample_mode": 1}, "sample_mode must be 0"),
         ([TENSOR, MATRIX], {"solver": "jennrich"}, "'jennrich' does not support"),
     ],
 )

@@ -5,10 +5,12 @@ from helpers import full, gaussian_factors, unit
 import polyad
 from polyad import PolyadWarning, decompose, select_rank
 from polyad.datasets import make_tensor
-from polyad.multiway.cp.options import pose
-from polyad.multiway.cp.rank_scan import RankScan, Trial
+from polyad.inputs.given import given as unlabelled
+from polyad.multiway.cp.options import study_of
+from polyad.multiway.cp.rank_scan import RankScan
 from polyad.solvers.base import Fit, Status
 from polyad.trust.runs import start_run
+from polyad.trust.scan import Trial
 
 
 @pytest.mark.parametrize(
@@ -136,7 +138,7 @@ def test_a_term_that_is_vast_in_the_gaps_does_not_hide_the_directions_of_the_oth
     tensor = truth.to_tensor()
     tensor[:, 0, 0] = np.nan
     run = start_run(0, None, None)
-    scan = RankScan(pose(tensor, 1, run).problem, run)
+    scan = RankScan(study_of(unlabelled(tensor), 1, run), run)
     scan.trials[5] = Trial(Fit(truth, 1e-3, Status.DEGENERATE), 1.0)
     assert scan.core_shape(5) == [5, 5, 5]
 

@@ -62,7 +62,7 @@ def test_a_residual_that_is_not_noise_voids_the_bars_and_names_the_remedy(kind):
 )
 def test_independent_noise_passes_however_much_of_it_the_fit_absorbs(seed, size, missing):
     tensor, truth = make_tensor(*size, noise=1e-4, missing=missing, random_state=seed)
-    assert "residual" not in decompose(tensor, size[1], init=truth)._evidence.caveat
+    assert "residual" not in decompose(tensor, size[1], init=truth)._noise.caveat
 
 
 @pytest.mark.parametrize("kind", ["correlated", "counts"])

@@ -39,7 +39,7 @@ _AMPLE_MARGIN = 1000
 _NOT_UNIQUE = "other components give the same tensor"
 _TOO_WIDE = f"noise may have changed the term by over {FIRST_ORDER:.0%}"
 _LIKE_NOISE = "pure noise would give a term as strong"
-_SAMPLES_DIFFER = "other samples would give clearly different loadings"
+SAMPLES_DIFFER = "other samples would give clearly different loadings"
 _CONFUSABLE = "within the error bars they are parallel in all modes but two, and can be mixed"
 
 
@@ -237,7 +237,7 @@ def _with_reliability(certificate: Certificate, caveat: str, proved: bool) -> Ce
     if bars.reliable.any():
         mixed = np.flatnonzero(confusable(cp.factors, radii))
         certificate = with_unstable(certificate, mixed, _CONFUSABLE)
-    reason = _SAMPLES_DIFFER if certificate.error_model == SAMPLES else _TOO_WIDE
+    reason = SAMPLES_DIFFER if certificate.error_model == SAMPLES else _TOO_WIDE
     certificate = with_unstable(certificate, too_wide, reason)
     if proved and len(certificate.unstable_components) < cp.rank:
         uncovered = uncovered_components(cp, radii, certificate._budget)

@@ -93,7 +93,9 @@ class Certificate:
     skipped: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     _cp: CP
-    _budget: float
+    _is_cp: bool = True
+    """False if `_cp` only lists the components of another kind of model."""
+    _budget: float = 1.0
     _precision: float = 2 * ROUNDOFF
 
     @property
@@ -105,6 +107,7 @@ class Certificate:
 
     def robust_uniqueness(self, tau: float | Sequence[float]) -> RobustUniqueness:
         """Check the robust Kruskal condition, at one τ or one for each mode."""
+        self._require_cp()
         return robust_uniqueness(self._cp, as_symmetric(self._cp) is not None, tau, self._budget)
 
     def distance_bound(self, epsilon: float) -> DistanceBound | None:
@@ -112,9 +115,14 @@ class Certificate:
 
         Unlike the error bars this is a proof. None means that it did not reach this far.
         """
+        self._require_cp()
         if not 0 <= epsilon < math.inf:
             raise ValueError(f"epsilon must be a Frobenius norm, not {epsilon!r}")
         return distance_bound(self._cp, epsilon, Budget.of(self._budget), self._precision)
+
+    def _require_cp(self) -> None:
+        if not self._is_cp:
+            raise ValueError("this bound is for a sum of rank-one terms, which the model is not")
 
     def __repr__(self) -> str:
         return as_text(self.summary())

@@ -12,7 +12,7 @@ from polyad.algebra.cp import CP
 from polyad.cli.flags import ONLY_SAMPLES, given
 from polyad.cli.output import Writer, check_destinations, show, write_all
 from polyad.cli.samples import read_for_model
-from polyad.cli.tensors import read_for_tensor_model, refuse_coupled
+from polyad.cli.tensors import read_for_tensor_model
 from polyad.data.spectra import from_spectra
 from polyad.io.audio import read_audio, write_audio
 from polyad.io.export import write_csv
@@ -27,7 +27,6 @@ def apply(flags: dict[str, Any]) -> None:
     """Run `polyad apply`."""
     check_destinations(flags)
     model = polyad.load(flags["model"])
-    refuse_coupled(model, "apply")
     output = Path(flags["output"])
     wanted = ".wav" if suffix_of(flags["file"]) == ".wav" else ".csv"
     if output.suffix.lower() not in (wanted, ".txt", ""):

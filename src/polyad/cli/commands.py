@@ -127,7 +127,7 @@ def decompose(
 def couple(
     context: Context,
     files: Annotated[list[Path], Argument(help="Tensors, as for decompose.")],
-    rank: Annotated[int, Option(metavar="R", help="The number of components.")],
+    rank: Annotated[str, Option(metavar="R|auto", help="The number of components.")],
     matrix: Annotated[
         list[Path] | None, Option(metavar="FILE", help="A table with a row for each sample.")
     ] = None,
@@ -139,9 +139,12 @@ def couple(
     max_time: Annotated[
         float | None, Option(metavar="SECONDS", help="Return the best fit by then.")
     ] = None,
+    sample_mode: flags.SampleMode = None,
+    validate: flags.Validate = False,
     seed: flags.Seed = None,
     output: flags.Output = None,
     tables: flags.Tables = None,
+    report: flags.Report = None,
     json: flags.Json = False,
     **options: object,
 ) -> None:

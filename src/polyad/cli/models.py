@@ -4,7 +4,7 @@ import logging
 import re
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
@@ -16,7 +16,7 @@ import polyad
 from polyad.cli.flags import count
 from polyad.cli.model_flags import chosen_entry
 from polyad.cli.model_tables import print_tables, table_facts
-from polyad.cli.output import check_destinations, deliver, on_device
+from polyad.cli.output import check_destinations, deliver, on_device, save
 from polyad.cli.remembered import layout_of
 from polyad.cli.samples import check_no_gaps, fit_arguments, read_data
 from polyad.io.files import optional_module, suffix_of
@@ -75,7 +75,16 @@ def fit(flags: dict[str, Any]) -> None:
         shown["odds ratios"] = model.odds_ratios()
     facts, given = facts | table_facts(shown), {"X": X, **arguments}
     tables = cache(lambda: _tables(model, X) | shown)  # the report and the folder share them
-    deliver(flags, model, summary, facts, tables, validate, given)
+
+    def sections() -> Iterable[str]:
+        from polyad.plots.report import model_sections
+
+        return model_sections(model, related.get("outcomes"), given)
+
+    save(flags, model)  # first, so that the fit is safe however long the checks take
+    certificate = model.certificate_
+    save(flags, model)  # again, with the error bars, which took the data
+    deliver(flags, certificate, summary, facts, tables, sections, validate)
     if not flags["json"]:
         print_tables(shown)
 
@@ -187,7 +196,7 @@ def _tables(model: Any, X: Any) -> dict[str, pd.DataFrame]:
     tables, errors = model.to_dataframes(), error_tables(model)
     components = tables["components"].join(errors.pop("components").add_suffix("_error"))
     components = components.join(measures_of_components(model, X))
-    tables |= {"components": components.assign(stable="unknown")}  # `deliver` fills it in
+    tables |= {"components": components}
     if hasattr(model, "selection_"):
         tables["selection"] = model.selection_
     return dict(tables | {f"{name} error": table for name, table in errors.items()})

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from operator import methodcaller
@@ -16,7 +16,6 @@ import numpy as np
 from polyad.certificates.certificate import Certificate, with_unstable
 from polyad.io.archive.npz import write_archive
 from polyad.io.files import replacing
-from polyad.multiway.cp.result import Decomposition
 from polyad.runtime.summaries import Summary, as_text
 
 if TYPE_CHECKING:
@@ -83,22 +82,14 @@ def save(flags: dict[str, Any], fitted: Any) -> None:
 
 def deliver(
     flags: dict[str, Any],
-    fitted: Any,
+    certificate: Certificate,
     summary: Summary,
     facts: dict[str, Any],
     tables: Tables,
+    sections: Callable[[], Iterable[str]],
     validate: "Callable[[], Validation]",
-    data: Mapping[str, Any] | None = None,
 ) -> None:
-    """Save the model, check it, write the tables and the report, and print the result.
-
-    Saving comes first, so that the fit is safe however long the checks take. `data` is what an
-    estimator was fitted to, for the report.
-    """
-    save(flags, fitted)
-    certificate = fitted.certificate if isinstance(fitted, Decomposition) else fitted.certificate_
-    if not isinstance(fitted, Decomposition):
-        save(flags, fitted)  # again, with the error bars, which took the data
+    """Check a fit, write its tables and the `sections` of its report, and print the result."""
     validation = validate() if flags["validate"] else None
     lines = certificate.summary(summary)
     if validation:
@@ -110,18 +101,14 @@ def deliver(
 
     def all_tables() -> "dict[str, pd.DataFrame]":
         found = tables()
-        if "stable" in found["components"]:
-            found["components"]["stable"] = stability(certificate, len(found["components"]))
+        found["components"]["stable"] = stability(certificate, len(found["components"]))
         return found | (validation_tables(validation) if validation else {})
 
     def page() -> str:
         from polyad.plots.report import report
 
-        title, found = f"polyad: {Path(flags['file']).name}", all_tables()
-        outcomes = None if isinstance(fitted, Decomposition) else found.get("outcomes")
-        return report(
-            title, fitted, lines, certificate, found["components"], validation, outcomes, data
-        )
+        title, components = f"polyad: {Path(flags['file']).name}", all_tables()["components"]
+        return report(title, sections(), lines, certificate, components, validation)
 
     write_results(flags, page, all_tables)
     show(flags, lines, facts | certificate_facts(certificate))

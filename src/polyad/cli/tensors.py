@@ -3,12 +3,13 @@
 import dataclasses
 import re
 import sys
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import polyad
-from polyad.algebra.cp import CP, on_host
+from polyad.algebra.cp import CP
 from polyad.cli.flags import TENSOR, count, given, mode
 from polyad.cli.output import (
     certificate_facts,
@@ -17,15 +18,14 @@ from polyad.cli.output import (
     on_device,
     save,
     show,
-    stability,
-    write_results,
 )
 from polyad.inputs.sparse import is_sparse
 from polyad.io.files import refuse_options, suffix_of
 from polyad.io.tensors import read_tensor
-from polyad.multiway.coupled.result import CoupledDecomposition
 from polyad.multiway.cp.decompose import fit_tensor
 from polyad.multiway.cp.result import Decomposition
+from polyad.multiway.registry import model_of
+from polyad.multiway.result import TensorResult
 from polyad.tensors.labelled import Axis, LabelledTensor, aligned, as_labelled
 
 if TYPE_CHECKING:
@@ -48,21 +48,26 @@ def decompose(flags: dict[str, Any]) -> None:
     weights = _read_weights(flags["weights"], tensor) if flags["weights"] else None
     shared = {"random_state": flags["seed"], "progress": sys.stderr.isatty()}
     saving = partial(save, flags)
-    result = fit_tensor(tensor, rank, weights=weights, before_refits=saving, **shared, **options)
-    facts = {
-        "shape": result.cp.shape,
-        "rank": result.cp.rank,
-        "relative_error": result.relative_error,
-        "loss": result.loss,
-        "ridge": result.options["ridge"],
-        "status": result.status,
-        "weights": on_host(result.cp).weights,
-        "stages": [stage._asdict() for stage in result.stages],
-    }
+    result, _ = fit_tensor(tensor, rank, weights=weights, before_refits=saving, **shared, **options)
+    _deliver(flags, result, partial(polyad.validate, result, tensor, weights=weights, **shared))
+
+
+def _deliver(flags: dict[str, Any], result: TensorResult, validate: Callable[[], Any]) -> None:
+    """Save first, so that the fit is safe however long the checks take."""
+
+    def tables() -> "dict[str, pd.DataFrame]":
+        return result._tables() | (
+            {} if result.rank_table is None else {"ranks": result.rank_table}
+        )
+
+    def sections() -> Iterable[str]:
+        from polyad.plots.report import tensor_sections
+
+        return tensor_sections(result)
+
+    save(flags, result)
     summary = result.summary() + [("Warning", message) for message in result.warnings]
-    tables = partial(_tables, result)
-    validate = partial(polyad.validate, result, tensor, weights=weights, **shared)
-    deliver(flags, result, summary, facts, tables, validate)
+    deliver(flags, result.certificate, summary, result._facts(), tables, sections, validate)
 
 
 def _model_options(flags: dict[str, Any]) -> dict[str, Any]:
@@ -95,6 +100,11 @@ def _number(text: str, flag: str) -> float:
 def read_for_tensor_model(path: Path, flags: dict[str, Any], model: Any = None) -> Any:
     """Read a tensor. What `--absent` says of a sparse file is left to the fit, or to its model."""
     options = given(flags, *TENSOR)
+    if (row := model_of(model)) and row.reads == "blocks":
+        raise ValueError(
+            "this command takes a model of one tensor, not one of coupled blocks; polyad couple "
+            "has --validate"
+        )
     own = getattr(getattr(model, "result_", model), "options", {}).get("absent")
     if suffix_of(path) not in _SPARSE_SUFFIXES or "absent" not in options:
         return read_tensor(path, **options)
@@ -120,31 +130,23 @@ def _read_weights(path: Path, tensor: Any) -> Any:
 def couple(flags: dict[str, Any]) -> None:
     """Run `polyad couple`."""
     tensors, matrices = flags["files"], flags["matrix"] or ()
-    flags = flags | {"files": (*tensors, *matrices), "report": None}
+    flags = flags | {"files": (*tensors, *matrices), "file": tensors[0]}
     check_destinations(flags)
     if len(flags["files"]) < 2:
         raise ValueError("couple needs two or more files; give a table with --matrix")
     blocks = [read_for_tensor_model(path, given(flags, "absent")) for path in tensors]
     blocks += [_read_matrix(path, flags) for path in matrices]
     modes = [mode(name.strip()) for name in flags["shared"].split(",")]
+    shared = {"random_state": flags["seed"], "progress": sys.stderr.isatty()}
     result = polyad.decompose_coupled(
         blocks,
-        flags["rank"],
+        count(flags["rank"], "--rank"),
         modes[0] if len(modes) == 1 else modes,  # type: ignore[arg-type]
-        random_state=flags["seed"],
-        progress=sys.stderr.isatty(),
+        sample_mode=mode(flags["sample_mode"]),
+        **shared,
         **given(flags, "nonnegative", "ridge", "max_time"),
     )
-    save(flags, result)
-    tables = {
-        f"block {number} factor {j}" + f" {name}" * (name != f"mode {j}"): table
-        for number, block in enumerate(result.to_dataframes())
-        for j, (name, table) in enumerate(block.items())
-    }
-    write_results(flags, str, lambda: _block_weights(result) | tables)
-    facts = {"relative_errors": result.relative_errors, "status": result.status}
-    certificate = result.certificate
-    show(flags, certificate.summary(result.summary()), facts | certificate_facts(certificate))
+    _deliver(flags, result, partial(polyad.validate, result, blocks, **shared))
 
 
 def _read_matrix(path: Path, flags: dict[str, Any]) -> Any:
@@ -154,38 +156,6 @@ def _read_matrix(path: Path, flags: dict[str, Any]) -> Any:
     table = polyad.io.read_table(path, **given(flags, "index"))
     with reading(path):
         return as_numbers(table)
-
-
-def _block_weights(result: CoupledDecomposition) -> "dict[str, pd.DataFrame]":
-    import pandas as pd
-
-    weights = {f"weight in block {number}": cp.weights for number, cp in enumerate(result.cps)}
-    return {"components": pd.DataFrame(weights).rename_axis("component")}
-
-
-def refuse_coupled(model: Any, command: str) -> None:
-    """Refuse a fit of coupled blocks, for a command that takes one tensor."""
-    if isinstance(model, CoupledDecomposition):
-        raise ValueError(f"{command} takes a model of one tensor, not one of coupled blocks")
-
-
-def _tables(result: Decomposition) -> "dict[str, pd.DataFrame]":
-    import pandas as pd
-
-    certificate = result.certificate
-    index = pd.RangeIndex(result.cp.rank, name="component")
-    components = pd.DataFrame({"weight": on_host(result.cp).weights}, index)
-    if bars := certificate.error_bars:
-        components["weight_error"] = bars.weights
-        components["relative_uncertainty"] = bars.terms
-    components["stable"] = stability(certificate, result.cp.rank)
-    factors = {
-        f"factor {j}" + f" {name}" * (name != f"mode {j}"): table
-        for j, (name, table) in enumerate(result.to_dataframes().items())
-    }
-    return {"components": components, **factors} | (
-        {} if result.rank_table is None else {"ranks": result.rank_table}
-    )
 
 
 def read_model(path: Path) -> Any:
@@ -204,20 +174,17 @@ def certify(flags: dict[str, Any]) -> None:
     options, model = given(flags, *TENSOR), read_model(flags["model"])
     if not flags["tensor"]:
         refuse_options("certify without --tensor", **options, **given(flags, "sample_mode"))
-    if isinstance(model, CP | Decomposition) or hasattr(model, "result_"):
+    model = getattr(model, "result_", model)
+    if isinstance(model, CP | Decomposition):
         tensor = read_for_tensor_model(flags["tensor"], flags, model) if flags["tensor"] else None
         sample_mode, budget = mode(flags["sample_mode"]), given(flags, "budget")
         certificate = polyad.certify(model, tensor, sample_mode=sample_mode, **budget)
-        model = getattr(model, "result_", model)
-    elif isinstance(model, CoupledDecomposition):
-        refuse_options("a model of coupled blocks", **given(flags, "tensor", "budget", "tau"))
-        certificate = model.certificate
     else:
-        refuse_options("a latent-variable model", **given(flags, "tensor", "budget"))
-        certificate = model.certificate_
+        refuse_options("a model that is not CP", **given(flags, "tensor", "budget"))
+        certificate = getattr(model, "certificate", None) or model.certificate_
     summary = certificate.summary()
     facts = certificate_facts(certificate)
-    if isinstance(model, Decomposition):
+    if isinstance(model, TensorResult):
         facts |= {"relative_error": model.relative_error, "status": model.status}
     if flags["tau"] is not None:
         robust = certificate.robust_uniqueness(flags["tau"])

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import polyad
-from polyad.algebra.cp import CP
 from polyad.cli.flags import ONLY_SAMPLES, given, mode
 from polyad.cli.output import (
     check_destinations,
@@ -15,11 +14,10 @@ from polyad.cli.output import (
     write_results,
 )
 from polyad.cli.samples import read_for_model
-from polyad.cli.tensors import read_for_tensor_model, read_model, refuse_coupled
+from polyad.cli.tensors import read_for_tensor_model, read_model
 from polyad.io.files import refuse_options
 from polyad.models.access import file_layout
 from polyad.models.registry import FLAGS, entry_of
-from polyad.multiway.cp.result import Decomposition
 
 
 def validate(flags: dict[str, Any]) -> None:
@@ -47,12 +45,9 @@ def validate(flags: dict[str, Any]) -> None:
 
 def _read(model: Any, flags: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """Return the data, and what else the model's fit was given."""
-    if isinstance(model, CP | Decomposition) or hasattr(model, "result_"):
+    if not ((entry := entry_of(model)) and entry.command):
         refuse_options("a tensor", **given(flags, *ONLY_SAMPLES))
         return read_for_tensor_model(flags["file"], flags, model), {}
-    refuse_coupled(model, "validate")
-    entry = entry_of(model)
-    assert entry is not None
     columns = {name: column for name, column in file_layout(model).items() if name in FLAGS}
     data, arguments = read_for_model(entry, flags | columns, model)
     return data.X, arguments

@@ -1,7 +1,7 @@
 """A tensor that is ready for the solvers, and what the readers of each kind of input share."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from numbers import Number
 from typing import Any, NamedTuple
@@ -22,6 +22,9 @@ LARGEST_NORM = 1e12
 
 INFINITE = "the tensor has infinite entries; replace them, or mark them as missing with NaN"
 UNOBSERVED = "no entry of the tensor is observed; in a mask, True means observed"
+
+_NAMED_SLICES = 10
+"""A message names at most this many slices."""
 
 Locator = Callable[[int], Sequence[Any]]
 """Turns a position among some values into the coordinates of that entry."""
@@ -69,6 +72,14 @@ class Input:
             for full, rows, factor in zip(factors, self.kept, cp.factors, strict=True):
                 full[rows] = factor
         return CP(cp.weights * self.scale, factors)
+
+    def unseen_slices(self) -> Iterator[str]:
+        """Yield a warning for each mode that has slices without an observed entry."""
+        if not self.has_gaps or self.kept is None:
+            return
+        for axis, n, kept in zip(self.axes, self.shape, self.kept, strict=True):
+            if len(kept) < n:
+                yield never_observed(axis, np.setdiff1d(np.arange(n), kept))
 
     def delivered(self, cp: CP) -> CP:
         """Return a NumPy model with real weights in the caller's library and precision."""
@@ -134,6 +145,13 @@ class Reading(NamedTuple):
                 f"{self.name_entry(locate(first))} is "
                 f"{np.broadcast_to(weights, bad.shape).flat[first]:g}; 0 leaves an entry out"
             )
+
+
+def never_observed(axis: Axis, slices: HostArray) -> str:
+    """Return the warning for some slices without an observed entry."""
+    named = ", ".join(map(axis.label, slices[:_NAMED_SLICES]))
+    named += ", ..." if len(slices) > _NAMED_SLICES else ""
+    return f"Slice {named} of {axis.name} was never observed, so its factor row is NaN."
 
 
 def power_of_two(peak: float) -> float:

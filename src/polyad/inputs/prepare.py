@@ -10,11 +10,12 @@ from polyad.algebra.cp import CP, as_cp, safely_normalized
 from polyad.algebra.namespace import is_complex, namespace, writable_kind
 from polyad.inputs.arrays import from_array
 from polyad.inputs.checked import Input, Reading, power_of_two
+from polyad.inputs.given import Given
 from polyad.inputs.sparse import densified, from_sparse, is_sparse
 from polyad.moments.base import Moment, moment_tensor
 from polyad.runtime.limits import check_shape, require_memory
 from polyad.tensors.factored import FactoredTensor
-from polyad.tensors.labelled import Axis, as_labelled
+from polyad.tensors.labelled import Axis
 
 _SEARCH_WIDTH, _FACTOR_COPIES, _GRAM_COPIES, _ROW_GRAM_COPIES = 1.5, 20, 12, 4
 """What a search holds at its peak: this many times the rank in terms, and so many copies of their
@@ -22,22 +23,14 @@ factors, of their Gram matrices and, with weights, of a Gram matrix for each row
 
 
 def prepare(
-    data: Any,
-    mask: Any,
+    tensor: Given,
     rank: int,
     symmetric: bool | Collection[Collection[int]] = False,
     whole_modes: Collection[int] = (),
-    *,
-    weights: Any = None,
-    absent: str = "zero",
     loss: str = "gaussian",
 ) -> Input:
     """Check a tensor of any kind. Slices without data are set aside, except in `whole_modes`."""
-    if absent not in ("zero", "missing"):
-        raise ValueError(f"absent must be 'zero' or 'missing', not {absent!r}")
-    if (labelled := as_labelled(data)) and labelled.absent == "missing":
-        absent = "missing"
-    data, mask, weights, axes = unlabelled(data, mask, weights)
+    data, mask, weights, axes, absent = tensor
     reading = Reading(axes, symmetric, whole_modes, loss)
     if mask is not None and (is_sparse(data) or is_implicit(data)):
         raise ValueError(f"mask needs a dense array, not {type(data).__name__}")
@@ -58,27 +51,6 @@ def prepare(
     _check_memory(prepared.tensor.shape, rank, prepared.has_gaps or weights is not None)
     default = tuple(Axis(f"mode {mode}") for mode in range(len(prepared.shape)))
     return replace(prepared, axes=axes or default)
-
-
-def unlabelled(data: Any, mask: Any, weights: Any) -> tuple[Any, Any, Any, tuple[Axis, ...]]:
-    """Return a tensor, its mask and its weights as plain arrays in one layout, and its axes."""
-    labelled = as_labelled(data)
-    if labelled is None:
-        return data, mask, weights, ()
-    if hasattr(mask, "dims") and hasattr(data, "dims"):
-        mask = _laid_out_like(mask, data, False)
-    if hasattr(weights, "dims") and hasattr(data, "dims"):
-        weights = _laid_out_like(weights, data, np.nan)
-    return labelled.data, mask, weights, labelled.axes
-
-
-def _laid_out_like(array: Any, data: Any, fill: Any) -> Any:
-    """Return the values of one xarray at the labels, and in the order of modes, of another."""
-    if extra := set(array.dims) - set(data.dims):
-        raise ValueError(
-            f"the tensor has no mode {min(map(str, extra))!r}, which its mask or weights have"
-        )
-    return array.reindex_like(data, fill_value=fill).broadcast_like(data).transpose(*data.dims).data
 
 
 def is_implicit(data: Any) -> bool:

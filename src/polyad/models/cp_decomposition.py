@@ -14,6 +14,7 @@ from polyad.algebra.cp import CP, on_host
 from polyad.algebra.namespace import Array, HostArray, namespace, to_host
 from polyad.certificates.certificate import Certificate
 from polyad.inputs.checked import from_container
+from polyad.inputs.given import given
 from polyad.inputs.prepare import is_implicit
 from polyad.inputs.sparse import is_sparse
 from polyad.models.state import ABSENT, all_or_nothing, saved
@@ -121,7 +122,7 @@ class CPDecomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         rank = options.pop("n_components")
         rank = rank if rank == "auto" else check_count(rank, "n_components")
         X = self._checked(X, reset=True)
-        self.result_ = fit_tensor(X, rank, mask=mask, weights=weights, **options)
+        self.result_ = fit_tensor(X, rank, mask=mask, weights=weights, **options).result
         self.cp_ = self.result_.cp
         self.n_components_ = self.result_.cp.rank
         for message in self.result_.warnings:
@@ -144,7 +145,7 @@ class CPDecomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
     def to_dataframes(self) -> dict[str, pd.DataFrame]:
         """Return each mode's factor by the mode's name, as `result_` does."""
         check_is_fitted(self)
-        return self.result_.to_dataframes()
+        return dict(self.result_.to_dataframes())
 
     @property
     def _axes(self) -> tuple[Axis, ...]:
@@ -170,8 +171,8 @@ class CPDecomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         modes = self.nonnegative  # the model was set by hand
         order = len(self.cp_.factors)
         is_positive = 0 in np.mod(list(modes), order) if isinstance(modes, Iterable) else modes
-        reading = {"mask": mask, "weights": weights, "absent": self.absent}
-        return sample_scores(self.cp_, X, Scoring(self.loss), is_positive, **reading)
+        samples = given(X, mask, weights, self.absent)
+        return sample_scores(self.cp_, samples, Scoring(self.loss), is_positive)
 
     def inverse_transform(self, X: Any) -> Array:
         """Return the `(samples, ...)` tensor that `(samples, k)` scores give.

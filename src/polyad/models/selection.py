@@ -81,7 +81,7 @@ def _rank_table(
 ) -> pd.DataFrame:
     options = model.get_params(deep=False)
     del options["n_components"]
-    table = fit_tensor(X, "auto", ranks=ranks, **options, **arguments).rank_table
+    table = fit_tensor(X, "auto", ranks=ranks, **options, **arguments).result.rank_table
     assert table is not None
     return table.rename_axis("n_components")
 

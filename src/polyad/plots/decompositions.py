@@ -11,10 +11,10 @@ from matplotlib.ticker import MaxNLocator
 
 from polyad.algebra.cp import on_host
 from polyad.algebra.namespace import HostArray
-from polyad.multiway.cp.certify import restate
-from polyad.multiway.cp.evidence import SAME_COMPONENT
-from polyad.multiway.cp.rank_choice import STARTS_AGREE
+from polyad.multiway.cp.certify import with_its_data
+from polyad.multiway.cp.residuals import deviance_by_pair
 from polyad.multiway.cp.result import Decomposition
+from polyad.multiway.result import TensorResult
 from polyad.plots.drawing import (
     MOST_LINES,
     axes,
@@ -28,7 +28,8 @@ from polyad.plots.drawing import (
     surface,
 )
 from polyad.trust.runs import start_run
-from polyad.validation.tensors import deviance_by_pair
+from polyad.trust.scan import STARTS_AGREE
+from polyad.trust.study import SAME_COMPONENT
 
 _MOST_BARS = 100
 """More bars than this are too thin to compare, and are drawn as a map."""
@@ -51,7 +52,7 @@ def factors(
 ) -> Axes:
     """Draw one mode's `(n, rank)` factor: as lines, as bars for categories, or if many as a map.
 
-    `result` is a `Decomposition` or a fitted `CPDecomposition`, and `mode` a number or a name.
+    `result` is any decomposition or a fitted `CPDecomposition`, and `mode` a number or a name.
     A component that can be interpreted has a 95% band. With `sample_mode` that is each entry's
     own; else it is the column's radius, spread evenly. Complex entries are drawn by their size.
 
@@ -61,7 +62,7 @@ def factors(
     2
     """
     result = _decomposition(result)
-    number, chosen = _mode(result, mode), chosen_components(components, result.cp.rank)
+    number, chosen = _mode(result, mode), chosen_components(components, result._loadings.cp.rank)
     table = _factor(result, number)
     errors = _bands(result, number, table)[:, chosen]
     unstable = result.certificate.unstable_components
@@ -70,10 +71,12 @@ def factors(
     if len(chosen) > MOST_LINES or (is_categorical and table.size > _MOST_BARS):
         return heat_map(ax, table)
     table = table.rename(columns=lambda r: f"{r}, unstable" if r in unstable else r)
-    return (bars if is_categorical else lines)(ax, table, errors, colours(result.cp.rank, chosen))
+    return (bars if is_categorical else lines)(
+        ax, table, errors, colours(result._loadings.cp.rank, chosen)
+    )
 
 
-def _bands(result: Decomposition, mode: int, table: pd.DataFrame) -> HostArray:
+def _bands(result: TensorResult, mode: int, table: pd.DataFrame) -> HostArray:
     """Return the half-width at each entry, or NaN where there is none to rely on."""
     certificate = result.certificate
     if certificate.error_bars is None:
@@ -103,16 +106,16 @@ def scores(
     'component 0'
     """
     result = _decomposition(result)
-    number = _mode(result, _sample_mode(result) if mode is None else mode)
-    if len(pair := chosen_components(components, result.cp.rank)) != 2:
+    number = _mode(result, result._loadings.sample_mode if mode is None else mode)
+    if len(pair := chosen_components(components, result._loadings.cp.rank)) != 2:
         raise ValueError(f"components must be a pair, not {components!r}")
-    table, ax = _factor(result, number) * on_host(result.cp).weights.real, axes(ax)
+    table, ax = _factor(result, number) * on_host(result._loadings.cp).weights.real, axes(ax)
     ax.set(xlabel=f"component {pair[0]}", ylabel=f"component {pair[1]}")
     x, y = table[pair].to_numpy().T
     if labels is None:
         ax.scatter(x, y, s=18)
         return ax
-    labels = _one_for_each(labels, table.index, result.axes[number].labels is not None)
+    labels = _one_for_each(labels, table.index, result._loadings.axes[number].labels is not None)
     title = plain(labels.name or "")
     if labels.dtype.kind == "f" and labels.nunique() > MOST_LINES:
         ax.figure.colorbar(ax.scatter(x, y, s=18, c=labels), ax=ax, label=title)
@@ -152,7 +155,7 @@ def landscape(
     'component 1'
     """
     result = _decomposition(result)
-    (term,) = chosen_components([component], result.cp.rank)
+    (term,) = chosen_components([component], result._loadings.cp.rank)
     rows, columns = (_factor(result, mode)[term] for mode in _two_modes(result, modes))
     values = np.outer(rows, columns)
     table = pd.DataFrame(values / np.nanmax(np.abs(values)), rows.index, columns.index)
@@ -175,17 +178,18 @@ def residual(
     >>> polyad.plots.residual(polyad.decompose(tensor, 2), tensor).get_xlabel()
     'mode 2'
     """
-    result = _decomposition(result)
+    if not isinstance(result := _decomposition(result), Decomposition):
+        raise TypeError(f"this draws the residual of a CP model, not of a {type(result).__name__}")
     up, across = _two_modes(result, modes)
-    if result.cp.shape[up] * result.cp.shape[across] > _MOST_CELLS:
+    if result._loadings.cp.shape[up] * result._loadings.cp.shape[across] > _MOST_CELLS:
         raise ValueError(f"modes {up} and {across} have too many pairs to draw; choose others")
-    values = deviance_by_pair(*restate(result, tensor, start_run(0, None, None)), up, across)
+    values = deviance_by_pair(*with_its_data(result, tensor, start_run(0, None, None)), up, across)
     table = pd.DataFrame(np.sqrt(values), *(_factor(result, mode).index for mode in (up, across)))
     is_squares = result.options.get("loss", "gaussian") == "gaussian"
     return surface(axes(ax), table, f"root mean {'square' if is_squares else 'deviance'}")
 
 
-def convergence(result: Decomposition, *, ax: Axes | None = None) -> Axes:
+def convergence(result: TensorResult, *, ax: Axes | None = None) -> Axes:
     """Draw the relative error after each stage, against time.
 
     >>> import polyad
@@ -221,7 +225,7 @@ def rank_table(selection: Any, *, ax: Axes | None = None) -> Axes:
     _points(ax, table.relative_error, table.agreement > STARTS_AGREE, "C0", "fit", "starts")
     if "held_out" in table and len(split := table.dropna(subset="held_out")):
         _points(ax, split.held_out, split.split_half >= SAME_COMPONENT, "C2", "held out", "halves")
-    ax.axvline(result.cp.rank, color="C1", linestyle=":", label="chosen")
+    ax.axvline(result._loadings.cp.rank, color="C1", linestyle=":", label="chosen")
     ax.set(xlabel="rank", ylabel="relative error", yscale="log")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     return legend(ax)
@@ -238,33 +242,31 @@ def _points(
     )
 
 
-def _decomposition(result: Any) -> Decomposition:
+def _decomposition(result: Any) -> TensorResult:
     found = getattr(result, "result_", result)
-    if not isinstance(found, Decomposition):
+    if not isinstance(found, TensorResult):
         raise TypeError(f"this draws what decompose returns, not a {type(result).__name__}")
     return found
 
 
-def _mode(result: Decomposition, mode: Any) -> int:
-    names = [axis.name for axis in result.axes]
+def _mode(result: TensorResult, mode: Any) -> int:
+    names = [axis.name for axis in result._loadings.axes]
     if mode not in (*names, *range(-len(names), len(names))):
         raise ValueError(f"mode must be a number or one of {names}, not {mode!r}")
     return names.index(mode) if isinstance(mode, str) else int(mode) % len(names)
 
 
-def _sample_mode(result: Decomposition) -> int:
-    return result.options.get("sample_mode") or 0
-
-
-def _two_modes(result: Decomposition, modes: Any) -> list[int]:
-    every = range(len(result.axes))
+def _two_modes(result: TensorResult, modes: Any) -> list[int]:
+    every = range(len(result._loadings.axes))
     if modes is None:
-        return [mode for mode in every if mode != _sample_mode(result) or len(every) == 2][-2:]
+        return [mode for mode in every if mode != result._loadings.sample_mode or len(every) == 2][
+            -2:
+        ]
     if isinstance(modes, str) or len({_mode(result, mode) for mode in modes}) != 2:
         raise ValueError(f"modes must be two different modes, not {modes!r}")
     return [_mode(result, mode) for mode in modes]
 
 
-def _factor(result: Decomposition, mode: int) -> pd.DataFrame:
-    table = list(result.to_dataframes().values())[mode]
+def _factor(result: TensorResult, mode: int) -> pd.DataFrame:
+    table = list(result._loadings.tables().values())[mode]
     return table.abs() if table.to_numpy().dtype.kind == "c" else table

@@ -4,7 +4,7 @@ import base64
 import html
 import io
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from polyad import plots
 from polyad.certificates.certificate import Certificate
 from polyad.models.access import error_tables
 from polyad.models.registry import entry_of
-from polyad.multiway.cp.result import Decomposition
+from polyad.multiway.result import TensorResult
 from polyad.plots.drawing import MOST_LINES
 from polyad.runtime.summaries import Summary, as_html, name_components
 from polyad.validation.report import Validation
@@ -42,24 +42,16 @@ thead { position: sticky; top: 0; background: white } .words td { text-align: le
 
 def report(
     title: str,
-    fitted: Any,
+    sections: Iterable[str],
     summary: Summary,
     certificate: Certificate,
     components: pd.DataFrame,
     validation: Validation | None = None,
-    outcomes: pd.DataFrame | None = None,
-    data: Mapping[str, Any] | None = None,
 ) -> str:
-    """Return the page for a `Decomposition` or a fitted estimator, with its table of components.
+    """Return the page of a fit, with the `sections` that are particular to its kind.
 
-    `summary` holds every line to show, those of the certificate too. `data` holds an estimator's
-    `X` and the other arguments of its `fit`.
+    `summary` holds every line to show, those of the certificate too.
     """
-    sections = (
-        _decomposition(fitted)
-        if isinstance(fitted, Decomposition)
-        else _model(fitted, outcomes, data)
-    )
     is_warned = any(heading == "Warning" for heading, _ in summary)
     return _page(
         title,
@@ -119,8 +111,9 @@ def _validation(validation: Validation) -> Iterator[str]:
     yield f'<h3>Checks of fit</h3><div class="words">{_table(validation.checks)}</div>'
 
 
-def _decomposition(result: Decomposition) -> Iterator[str]:
-    for mode, (name, table) in enumerate(result.to_dataframes().items()):
+def tensor_sections(result: TensorResult) -> Iterator[str]:
+    """Yield each factor of a decomposition, and then how it was found."""
+    for mode, (name, table) in enumerate(result._loadings.tables().items()):
         yield _section(name, partial(plots.factors, result, mode), table)
     yield "<h2>Diagnostics</h2>"
     if result.rank_table is not None:
@@ -128,9 +121,10 @@ def _decomposition(result: Decomposition) -> Iterator[str]:
     yield _section("Stages", partial(plots.convergence, result), pd.DataFrame(result.stages), 2.6)
 
 
-def _model(
+def model_sections(
     model: Any, outcomes: pd.DataFrame | None, data: Mapping[str, Any] | None
 ) -> Iterator[str]:
+    """Yield an estimator's parameters. `data` holds `X` and the other arguments of its `fit`."""
     entry = entry_of(model)
     figures = entry.figures if entry else {}
     for name, table in model.to_dataframes().items():

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from polyad.multiway.cp.evidence import SAME_COMPONENT
 from polyad.plots.drawing import axes, legend, plain
+from polyad.trust.study import SAME_COMPONENT
 from polyad.validation.report import Validation
 
 _NAMED_OUTLIERS = 8

@@ -14,7 +14,7 @@ from polyad.algebra.caching import cached_property
 from polyad.algebra.cp import CP, normalized
 from polyad.algebra.namespace import Array, HostArray
 from polyad.algebra.products import column_norms
-from polyad.tensors.base import Tensor
+from polyad.tensors.base import EntryLoss, Tensor
 from polyad.tensors.weights import Gramian, Weights
 
 
@@ -139,6 +139,27 @@ class CoupledTensor(Tensor):
             normalized(CP(cp.weights / scale, place.factors(cp.factors)))
             for _, place, scale in self._parts()
         ]
+
+    def joined(self, parts: Sequence[CP]) -> CP:
+        """Undo `split`. Each block's weights are spread evenly over its own modes of the whole."""
+        whole = [np.ones((n, parts[0].rank)) for n in self.shape]
+        whole[0] = parts[0].factors[self.shared[0]]
+        for (block, place, scale), part in zip(self._parts(), parts, strict=True):
+            size = (part.weights * scale) ** (1 / (len(whole) - 1))
+            for mode in range(1, len(whole)):
+                own = part.factors[place.own_mode(mode)] if mode < block.order else 1.0
+                whole[mode][place.rows[mode]] = own * size
+        return normalized(CP(np.ones(parts[0].rank), whole))
+
+    def take(self, indices: HostArray, mode: int) -> Tensor:
+        assert mode == 0, "only the shared mode has slices in every block"
+        pairs = zip(self.blocks, self.shared, strict=True)
+        return CoupledTensor([b.take(indices, j) for b, j in pairs], self.shared, self.scales)
+
+    def slice_losses(self, loss: EntryLoss, cp: CP, mode: int) -> HostArray:
+        """Only for squares, and along the shared mode."""
+        parts = zip(self.blocks, self.split(cp), self.shared, self.scales, strict=True)
+        return np.asarray(sum(b.slice_losses(loss, part, j) * s**2 for b, part, j, s in parts))
 
     def minus(self, cp: CP) -> Tensor:
         parts = zip(self.blocks, self.split(cp), strict=True)

@@ -1,14 +1,19 @@
-"""Start the clock and the random numbers of a call."""
+"""The clock and the random numbers of a call, and of the jobs within it."""
 
 import math
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 
 from polyad.runtime.arguments import check_positive, make_generator
+from polyad.runtime.threads import map_threads
 from polyad.solvers.base import Run
+
+S = TypeVar("S")
+T = TypeVar("T")
 
 
 def start_run(random_state: Any, max_time: Any, report: Callable[[str], None] | None) -> Run:
@@ -18,3 +23,19 @@ def start_run(random_state: Any, max_time: Any, report: Callable[[str], None] | 
     # a start, which would make every planted problem look easy.
     rng = np.random.default_rng(make_generator(random_state).integers(2**63, size=2))
     return Run(rng, time.perf_counter() + seconds, report)
+
+
+def each(
+    job: Callable[[S, Run], T], items: Sequence[S], run: Run, title: str, is_threaded: bool
+) -> list[T]:
+    """Run a job on each item, with random numbers of its own, so that threads change nothing."""
+    generators, done = run.rng.spawn(len(items)), []
+
+    def one(number: int) -> T:
+        answer = job(items[number], replace(run.quiet(), rng=generators[number]))
+        done.append(number)
+        run.say(f"{title} {len(done)} of {len(items)}")
+        return answer
+
+    numbers = range(len(items))
+    return map_threads(one, numbers) if is_threaded else [*map(one, numbers)]

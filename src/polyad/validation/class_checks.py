@@ -9,7 +9,7 @@ from polyad.algebra.namespace import HostArray
 from polyad.data.answers import Answers, codes_of, one_hot
 from polyad.distributions.mixed import MixedItems
 from polyad.latent.mixture.classes import Classes
-from polyad.validation.report import Check
+from polyad.trust.study import Check
 
 _LEVEL = 0.01
 _MATTERS = 0.05

@@ -26,9 +26,9 @@ from polyad.latent.raters.model import Raters
 from polyad.latent.sources.model import Sources
 from polyad.latent.sources.outliers import without_outliers
 from polyad.latent.topics import Topical
+from polyad.trust.study import Check
 from polyad.validation.class_checks import dependence_checks
 from polyad.validation.model_measures import in_cumulant, memberships, white_rows
-from polyad.validation.report import Check
 
 _LEVEL = 0.01
 _FEWEST_ROWS = 20

@@ -75,16 +75,15 @@ def _(model: Sources, other: Any, data: Any) -> HostArray:
 
 
 @singledispatch
-def held_out_score(model: Model, data: Any) -> tuple[float, str]:
-    """Return how well a model fits data that it has not seen, and the name of that measure."""
-    return model.log_likelihood(data) / data.count, "log-likelihood of a sample"
+def held_out_score(model: Model, data: Any) -> float:
+    """Return how well a model fits data that it has not seen."""
+    return model.log_likelihood(data) / data.count
 
 
 @held_out_score.register
-def _(model: Sources, data: Any) -> tuple[float, str]:
+def _(model: Sources, data: Any) -> float:
     found = in_cumulant(model, without_outliers(data, model.n_components))
-    error = found.misfit() / (found.cumulant.norm or 1.0) if found else math.nan
-    return error, "relative error of the cumulant"
+    return float(found.misfit() / (found.cumulant.norm or 1.0)) if found else math.nan
 
 
 @singledispatch

@@ -1,32 +1,18 @@
 """What `validate` returns."""
 
 import math
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
-from polyad.algebra.namespace import HostArray
 from polyad.runtime.summaries import Summary, as_html, as_text, by_reason, name_components
 
 _NAMED_OUTLIERS = 10
 """The summary names this many, which fit on a line. The table has them all."""
 
 
-class Check(NamedTuple):
-    """One check of fit. `meaning` says what it measures and what to do if it fails."""
-
-    name: str
-    statistic: float
-    p_value: float
-    """NaN for a check that goes by a threshold."""
-    passed: bool
-    meaning: str
-
-
-class Rival(NamedTuple):
+class OtherOptimum(NamedTuple):
     """Another optimum that fits about as well.
 
     Attributes
@@ -71,7 +57,7 @@ class Validation:
     checks: pd.DataFrame
     held_out: float
     held_out_measure: str
-    rivals: tuple[Rival, ...] = ()
+    rivals: tuple[OtherOptimum, ...] = ()
     notes: tuple[str, ...] = ()
 
     def summary(self) -> Summary:
@@ -106,33 +92,3 @@ class Validation:
             return f"none among {len(self.samples):,} samples."
         named = ", ".join(labels[:_NAMED_OUTLIERS]) + ", ..." * (len(labels) > _NAMED_OUTLIERS)
         return f"{len(labels):,} of {len(self.samples):,} samples ({named})."
-
-
-def component_table(
-    share: HostArray, split_half: HostArray, starts: HostArray, reasons: Mapping[int, str]
-) -> pd.DataFrame:
-    """Return `Validation.components`. A component replicates unless it has a reason not to."""
-    index = pd.RangeIndex(len(share), name="component")
-    columns = {
-        "share": share,
-        "split_half": split_half,
-        "starts": starts,
-        "replicates": ~index.isin(list(reasons)),
-        "reason": [reasons.get(component, "") for component in index],
-    }
-    return pd.DataFrame(columns, index)
-
-
-def sample_table(
-    residual: HostArray, leverage: HostArray, outlier: HostArray, index: pd.Index | None = None
-) -> pd.DataFrame:
-    """Return `Validation.samples`."""
-    index = pd.RangeIndex(len(residual), name="sample") if index is None else index
-    columns = {"residual": residual, "leverage": leverage, "outlier": np.asarray(outlier, bool)}
-    return pd.DataFrame(columns, index)
-
-
-def check_table(checks: Iterable[Check]) -> pd.DataFrame:
-    """Return `Validation.checks`."""
-    table = pd.DataFrame(list(checks), columns=Check._fields).astype({"passed": bool})
-    return table.set_index("name").rename_axis("check")

@@ -1,12 +1,24 @@
 """The public call that checks a fit against its data."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from polyad.multiway.cp.result import Decomposition
+import numpy as np
+import pandas as pd
+
+from polyad.algebra.namespace import HostArray
+from polyad.multiway.cp.certify import with_its_data
+from polyad.multiway.result import TensorResult
 from polyad.runtime.progress import reporter
+from polyad.solvers.base import Run
+from polyad.trust.halves import replicate
+from polyad.trust.outliers import outliers
+from polyad.trust.rivals import doubted, least_agreement, rivals_among
 from polyad.trust.runs import start_run
-from polyad.validation.report import Validation
-from polyad.validation.tensors import validate_decomposition
+from polyad.trust.study import Check, F, Influence, Study
+from polyad.validation.report import OtherOptimum, Validation
+
+_NOT_REPLICATED = "two halves of the data give different components"
 
 
 def validate(
@@ -24,10 +36,10 @@ def validate(
 
     Parameters
     ----------
-    result_or_model : Decomposition, CP or fitted estimator
+    result_or_model : the result of a decomposition, a CP or a fitted estimator
         A bare model, of TensorLy or pyttb too, is taken for a least-squares fit with no constraint.
     data
-        What it was fitted to.
+        What it was fitted to. For coupled blocks that is their list.
     sample_mode : mode, optional
         For a tensor, the mode whose slices are independent samples. By default it is the one that
         `decompose` was given, or else the first.
@@ -50,23 +62,64 @@ def validate(
     >>> polyad.validate(result, tensor, random_state=0).components["replicates"].tolist()
     [True, True]
     """
-    fitted = result_or_model
     with reporter(progress, "validate") as report:
         run = start_run(random_state, None, report)
-        if hasattr(fitted, "cps"):
-            raise TypeError("validate takes a model of one tensor, not one of coupled blocks")
-        if isinstance(fitted, Decomposition) or not hasattr(fitted, "fit"):
-            return validate_decomposition(fitted, data, sample_mode, run, **arguments)
-        # Imported here, since a tensor needs no scikit-learn.
-        from sklearn.utils.validation import check_is_fitted
+        return _validation(*_opened(result_or_model, data, sample_mode, run, arguments), run)
 
-        check_is_fitted(fitted)
-        if hasattr(fitted, "result_"):
-            return validate_decomposition(fitted.result_, data, sample_mode, run, **arguments)
-        if sample_mode not in (None, 0):
-            raise ValueError(
-                f"the samples of a {type(fitted).__name__} are its rows, so leave sample_mode out"
-            )
-        from polyad.validation.models import validate_model
 
-        return validate_model(fitted, data, run.rng, report, **arguments)
+def _opened(
+    fitted: Any, data: Any, sample_mode: Any, run: Run, arguments: dict[str, Any]
+) -> tuple[Study[Any], Any, Mapping[int, str]]:
+    """Return the study of the data, the caller's fit, and what its certificate holds unstable."""
+    fitted = getattr(fitted, "result_", fitted)
+    if isinstance(fitted, TensorResult):
+        study, fit = fitted._restated(data, run, sample_mode, **arguments)
+        return study, fit, fitted.certificate.why_unstable
+    if not hasattr(fitted, "fit"):
+        return *with_its_data(fitted, data, run, sample_mode, **arguments), {}
+    from polyad.validation.latent_study import opened  # a tensor needs no scikit-learn
+
+    return opened(fitted, data, sample_mode, run, **arguments)
+
+
+def _validation(study: Study[F], fit: F, unstable: Mapping[int, str], run: Run) -> Validation:
+    if not (shares := study.shares(fit)).any():
+        raise ValueError("validate needs a model that is not zero")
+    split_half, held_out = replicate(study, fit, int(run.rng.integers(2**63)), run)
+    rivals = rivals_among(study, fit, study.other_optima(fit, run))
+    differing = np.flatnonzero(~(split_half >= study.same_component)).tolist()
+    reasons = doubted(rivals) | dict.fromkeys(differing, _NOT_REPLICATED)
+    reasons |= dict(unstable) | study.unsound(fit)
+    checks = pd.DataFrame(list(study.checks(fit, run)), columns=Check._fields)
+    return Validation(
+        components=_components(shares, split_half, least_agreement(study, fit, rivals), reasons),
+        samples=_samples(study.influence(fit)),
+        checks=checks.astype({"passed": bool}).set_index("name").rename_axis("check"),
+        held_out=held_out,
+        held_out_measure=study.held_out_measure,
+        rivals=tuple(OtherOptimum(*study.published(other), lacks) for other, lacks in rivals),
+        notes=tuple(study.notes(fit, [rival.fit for rival in rivals])),
+    )
+
+
+def _components(
+    share: HostArray, split_half: HostArray, starts: HostArray, reasons: Mapping[int, str]
+) -> pd.DataFrame:
+    """A component replicates unless it has a reason not to."""
+    index = pd.RangeIndex(len(share), name="component")
+    columns = {
+        "share": share,
+        "split_half": split_half,
+        "starts": starts,
+        "replicates": ~index.isin(list(reasons)),
+        "reason": [reasons.get(component, "") for component in index],
+    }
+    return pd.DataFrame(columns, index)
+
+
+def _samples(influence: Influence) -> pd.DataFrame:
+    residual, leverage, _, index = influence
+    columns = {"residual": residual, "leverage": leverage, "outlier": outliers(influence)}
+    return pd.DataFrame(
+        columns, pd.RangeIndex(len(residual), name="sample") if index is None else index
+    )

@@ -1,6 +1,6 @@
 """What files hold of the classes in an estimator's state."""
 
-from polyad.io.archive.record import Record
+from polyad.runtime.record import Record
 
 RECORDS = {
     "ChainSums": Record("latent.markov.method.ChainSums", "sums tail lengths run columns"),

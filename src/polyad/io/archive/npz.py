@@ -18,17 +18,18 @@ from polyad.io.archive import model_records, tensor_records
 from polyad.io.files import PathLike, reading, replacing
 from polyad.models.registry import BY_NAME
 from polyad.models.state import restored, saved_state
+from polyad.multiway.registry import TENSOR_MODELS
 from polyad.solvers.base import Status
 
 VERSION = 3
 
 RECORDS = model_records.RECORDS | tensor_records.RECORDS
 _KINDS = {record.place.rsplit(".", 1)[1]: kind for kind, record in RECORDS.items()}
-_SAVEABLE = {"CP", "CoupledDecomposition", "Decomposition", *BY_NAME}
+_SAVEABLE = {"CP", *(model.result for model in TENSOR_MODELS), *BY_NAME}
 
 
 def save(result_or_model: Any, path: PathLike) -> None:
-    """Save a `Decomposition`, a `CP` or a fitted estimator, under exactly the name `path`.
+    """Save a decomposition, a `CP` or a fitted estimator, under exactly the name `path`.
 
     An earlier file is replaced only when the new one is whole. Arrays come back as NumPy's, and a
     generator given as `random_state` comes back as None.
@@ -71,7 +72,7 @@ def write_archive(content: Any, file: IO[bytes]) -> None:
 
 
 def load(path: PathLike) -> Any:
-    """Return the `Decomposition`, `CP` or estimator that `save` wrote. Nothing is ever executed.
+    """Return the decomposition, `CP` or estimator that `save` wrote. Nothing is ever executed.
 
     Examples
     --------
@@ -128,8 +129,8 @@ def _encode(value: Any, arrays: dict[str, HostArray]) -> Any:
         return {"type": name, "value": {"options": by_name(options), "state": by_name(state)}}
     if name in _KINDS:
         fields = RECORDS[_KINDS[name]].fields
-        parts = {key: getattr(value, field) for key, field in fields.items()}
-        return {"type": _KINDS[name], "value": by_name(parts)}
+        saved = {key: getattr(value, field) for key, field in fields.items()}
+        return {"type": _KINDS[name], "value": by_name(saved)}
     kind, parts = _taken_apart(value)
     if kind == "array":
         arrays[key := f"array{len(arrays)}"] = parts
@@ -178,10 +179,20 @@ def _decode(tree: Any, arrays: Any, version: int) -> Any:
 
             state = upgraded(kind, state, version)
         return restored(BY_NAME[kind].estimator(), by_name(value["options"]), state)
+    if version < VERSION:
+        from polyad.io.archive.tensor_upgrades import UPGRADES
+
+        if kind in UPGRADES:
+            return _record(kind, UPGRADES[kind](by_name(value)))
     if kind in RECORDS:
-        fields = RECORDS[kind].fields
-        return RECORDS[kind].kind()(**{fields[key]: part for key, part in by_name(value).items()})
+        return _record(kind, by_name(value))
     return arrays[value] if kind == "array" else _BUILDERS[kind](_decode(value, arrays, version))
+
+
+def _record(kind: str, keys: dict[str, Any]) -> Any:
+    if (record := RECORDS.get(kind)) is None:
+        return keys
+    return record.kind()(**{record.fields[key]: part for key, part in keys.items()})
 
 
 def _table(parts: list[Any]) -> Any:

@@ -1,30 +1,12 @@
 """What files hold of decompositions, and of the solvers among their options."""
 
-from polyad.io.archive.record import Record
+from polyad.multiway.registry import TENSOR_MODELS
+from polyad.runtime.record import Record
 
 RECORDS = {
     "Axis": Record("tensors.labelled.Axis", "name labels"),
     "CP": Record("algebra.cp.CP", "weights factors"),
-    "CoupledDecomposition": Record(
-        "multiway.coupled.result.CoupledDecomposition",
-        "cps relative_errors status stages warnings axes shared options _coverage",
-    ),
-    "Decomposition": Record(
-        "multiway.cp.result.Decomposition",
-        "cp relative_error status stages warnings axes loss advice nonnegative_modes rank_table "
-        "options _evidence _scoring _preprocessing",
-    ),
-    "Evidence": Record(
-        "multiway.cp.evidence.Evidence",
-        "error mask caveat no_bars is_tested doubts rivals sample_bars entry_bars weights "
-        "freedom inflation",
-    ),
-    "Preprocessing": Record(
-        "multiway.cp.preprocessing.Preprocessing", "center scale observed offsets scales dark"
-    ),
-    "Scoring": Record(
-        "multiway.cp.scoring.Scoring", "loss constant penalty weights typical_weight"
-    ),
+    "Findings": Record("trust.findings.Findings", "no_bars doubts rivals bars entry_bars"),
     "Stage": Record("solvers.base.Stage", "name seconds relative_error"),
     "ALS": Record("solvers.ALS", "max_iter tol"),
     "Auto": Record("solvers.Auto", "budget"),
@@ -34,4 +16,4 @@ RECORDS = {
     "Power": Record("solvers.Power", "n_starts max_iter"),
     "Rank1": Record("solvers.Rank1", "n_starts start max_iter refine"),
     "Subspace": Record("solvers.Subspace", "n_starts max_iter"),
-}
+} | {name: record for model in TENSOR_MODELS for name, record in model.records.items()}

@@ -1,18 +1,21 @@
 """What `decompose_coupled` returns, and the proof that it is unique."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from polyad.algebra.caching import cached_property
-from polyad.algebra.cp import CP, on_host
+from polyad.algebra.cp import CP, as_cp, on_host
 from polyad.algebra.namespace import HostArray, epsilon
 from polyad.algebra.products import grams, hadamard, unit_columns
-from polyad.multiway.cp.result import certificate_from, factor_tables
-from polyad.runtime.summaries import Summary, abridged, as_html, as_text
-from polyad.solvers.base import Stage, Status
-from polyad.tensors.labelled import Axis
+from polyad.multiway.coupled.blocks import with_labels
+from polyad.multiway.coupled.study import study_of
+from polyad.multiway.cp.result import certificate_of
+from polyad.multiway.result import Loadings, TensorResult, numbered
+from polyad.runtime.summaries import Summary, abridged
+from polyad.solvers.base import Fit, Run, SearchRecord
+from polyad.tensors.labelled import Axis, aligned
+from polyad.trust.study import Part
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,20 +25,9 @@ if TYPE_CHECKING:
 _INDEPENDENT = 1e-6
 """Unit columns are independent, far beyond rounding, if their Gram matrix is above this."""
 
-_NO_BARS = (
-    "There are no error bars for coupled blocks, so it is not known how far noise moves them."
-)
-
-
-class Coverage(NamedTuple):
-    """Flags for the samples of which a block has any entry, and whether it has all of those."""
-
-    samples: HostArray
-    is_complete: bool
-
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class CoupledDecomposition:
+class CoupledDecomposition(TensorResult):
     """A CP model of each block, with one factor in common. Printing it gives a summary.
 
     Attributes
@@ -45,7 +37,11 @@ class CoupledDecomposition:
         scaled blocks together, so the weights of one block need not fall.
     relative_errors : tuple of float
         For each block, on its observed entries.
-    status, stages, warnings, options
+    relative_error : float
+        Their root mean square.
+    model : list of CP
+        The same as `cps`.
+    status, stages, warnings, rank_table, options
         As in a `Decomposition`.
     axes : tuple
         Each block's axes, as in a `Decomposition`.
@@ -55,17 +51,30 @@ class CoupledDecomposition:
 
     cps: list[CP]
     relative_errors: tuple[float, ...]
-    status: Status
-    stages: tuple[Stage, ...]
-    warnings: tuple[str, ...]
     axes: tuple[tuple[Axis, ...], ...]
     shared: tuple[int, ...]
-    options: dict[str, Any] = field(default_factory=dict)
     _coverage: tuple[tuple[HostArray, bool], ...]
+    """For each block, flags for the samples that it has, and whether it has all of each."""
+    _scales: tuple[float, ...]
 
-    @cached_property
-    def certificate(self) -> "Certificate":
-        """Whether the fit is unique. It has no error bars, and is computed on first use."""
+    @property
+    def model(self) -> list[CP]:
+        """The same as `cps`."""
+        return self.cps
+
+    @property
+    def _loadings(self) -> Loadings:
+        """The weights are those of the blocks together, each scaled as it was for the fit."""
+        cps, first = [on_host(cp) for cp in self.cps], self.shared[0]
+        factors, axes = [cps[0].factors[first]], [self.axes[0][first]]
+        for number, (cp, own, shared) in enumerate(zip(cps, self.axes, self.shared, strict=True)):
+            modes = [mode for mode in range(len(own)) if mode != shared]
+            factors += [cp.factors[mode] for mode in modes]
+            axes += [own[j]._replace(name=f"block {number}: {own[j].name}") for j in modes]
+        scaled = [cp.weights * scale for cp, scale in zip(cps, self._scales, strict=True)]
+        return Loadings(CP(np.linalg.norm(scaled, axis=0), factors), axes)
+
+    def _verdict(self) -> "Certificate":
         from polyad.certificates.certificate import Certificate
         from polyad.certificates.evidence import Verdict
 
@@ -79,34 +88,20 @@ class CoupledDecomposition:
         precision = max(epsilon(cp.weights) for cp in self.cps)
         for number, block in enumerate(blocks):
             if block.is_complete and _fixes_the_rest(block, blocks):
-                own = certificate_from(block.observed_part(), None, {}, 1.0, precision)
+                own = certificate_of(block.observed_part(), {}, 1.0, precision)
                 if own.verdict == Verdict.UNIQUE:
                     reason = f"for block {number} {own.reason}, and that fixes the other blocks"
-                    return replace(own, reason=reason, notes=(*own.notes, _NO_BARS))
+                    return replace(own, reason=reason)
         first = CP(blocks[0].cp.weights, [np.nan_to_num(f) for f in blocks[0].cp.factors])
-        return Certificate(
-            verdict=Verdict.UNKNOWN, reason=reason, notes=(_NO_BARS,), _cp=first, _budget=1.0
-        )
+        return Certificate(verdict=Verdict.UNKNOWN, reason=reason, _cp=first, _budget=1.0)
 
     def to_dataframes(self) -> "list[dict[str, pd.DataFrame]]":
         """Return for each block its factors by the mode's name, as a `Decomposition` does."""
-        return list(map(factor_tables, self.cps, self.axes))
+        return [Loadings(cp, axes).tables() for cp, axes in zip(self.cps, self.axes, strict=True)]
 
-    def __repr__(self) -> str:
-        return as_text(self.summary())
-
-    def __str__(self) -> str:
-        return as_text(self.certificate.summary(self.summary()))
-
-    def _repr_html_(self) -> str:
-        return as_html(self.summary())
-
-    def summary(self) -> Summary:
-        """Return the lines on the fit itself, each as a heading and a sentence."""
-        seconds = sum(stage.seconds for stage in self.stages)
+    def _description(self) -> Summary:
         lines = [
-            ("Model", f"rank {self.cps[0].rank}, for {len(self.cps)} blocks that share a mode"),
-            ("Status", f"{self.status.replace('_', ' ')} after {seconds:.2g} s"),
+            ("Model", f"rank {self.cps[0].rank}, for {len(self.cps)} blocks that share a mode")
         ]
         for number, (cp, error) in enumerate(zip(self.cps, self.relative_errors, strict=True)):
             shape, weights = " x ".join(map(str, cp.shape)), abridged(cp.weights)
@@ -114,6 +109,36 @@ class CoupledDecomposition:
                 (f"Block {number}", f"{shape}; relative error {error:.4g}; weights {weights}")
             )
         return lines
+
+    def _tables(self) -> "dict[str, pd.DataFrame]":
+        weights = {f"weight in block {number}": cp.weights for number, cp in enumerate(self.cps)}
+        return {"components": self._components().assign(**weights)} | {
+            f"block {number} {name}": table
+            for number, block in enumerate(self.to_dataframes())
+            for name, table in numbered(block).items()
+        }
+
+    def _facts(self) -> dict[str, Any]:
+        return super()._facts() | {"relative_errors": self.relative_errors}
+
+    def _restated(self, data: Any, run: Run, sample_mode: Any, **arguments: Any) -> Part[Fit]:
+        if not isinstance(data, list | tuple) or len(data) != len(self.cps):
+            raise ValueError(f"the model is of {len(self.cps)} coupled blocks; give a list of them")
+        options = self.options | arguments
+        options |= {} if sample_mode is None else {"sample_mode": sample_mode}
+        blocks = [aligned(with_labels(b), axes) for b, axes in zip(data, self.axes, strict=True)]
+        study = study_of(blocks, self.cps[0].rank, self.shared, **options)
+        shapes = [block.data.shape for block in study.blocks], [cp.shape for cp in self.cps]
+        if shapes[0] != shapes[1]:
+            raise ValueError("the blocks have the shapes {}, but the model has {}".format(*shapes))
+
+        def as_fit(cps: list[CP]) -> Fit:
+            pairs = zip(study.blocks, cps, strict=True)
+            cp = study.whole.joined([b.data.narrowed(as_cp(own, unknown=0)) for b, own in pairs])
+            return Fit(cp, study.problem.error_of(cp), self.status)
+
+        others = tuple(as_fit(rival) for rival, _ in self._findings.rivals)
+        return Part(study, as_fit(self.cps)._replace(search=SearchRecord(1, 1, others, False)))
 
 
 class _Block(NamedTuple):

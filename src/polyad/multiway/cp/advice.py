@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from polyad.algebra.namespace import is_complex, to_host
-from polyad.inputs.checked import Input
-from polyad.multiway.cp.options import Posed
+from polyad.multiway.cp.study import CPStudy
 from polyad.solvers.base import Fit, Problem, Status
 from polyad.solvers.search.judge import is_exact
 
@@ -17,9 +16,6 @@ _LIMITS = {
     "max_time, or pass result.cp as init to go on.",
 }
 
-_NAMED_SLICES = 10
-"""A message names at most this many slices."""
-
 _SMALL_COUNT = 10
 """Where most counts are below this, their noise is too skewed and uneven for least squares."""
 
@@ -27,10 +23,8 @@ _INSPECTED = 10_000
 """This many entries show whether the data is counts."""
 
 
-def warnings_about(posed: Posed, fit: Fit) -> Iterator[str]:
+def warnings_about(problem: Problem, fit: Fit) -> Iterator[str]:
     """Yield the reasons not to take a fit at face value, each with a remedy that suits the call."""
-    data, problem = posed.data, posed.problem
-    yield from data.warnings
     if fit.status == Status.DEGENERATE:
         yield _degeneracy(problem)
     elif fit.status != Status.CONVERGED:
@@ -46,7 +40,6 @@ def warnings_about(posed: Posed, fit: Fit) -> Iterator[str]:
         yield _unused_terms(problem, fit, used)
     if len(problem.nonnegative) == problem.tensor.order and problem.as_least_squares().mean < 0:
         yield "The data is mostly negative, so nonnegative factors cannot fit it."
-    yield from unseen_slices(data)
 
 
 def _degeneracy(problem: Problem) -> str:
@@ -75,22 +68,10 @@ def _unused_terms(problem: Problem, fit: Fit, used: int) -> str:
     return f"The rank {problem.rank} is too high: {used} terms {how}, and the rest have weight 0."
 
 
-def unseen_slices(data: Input) -> Iterator[str]:
-    """Yield a warning for each mode that has slices without an observed entry."""
-    if not data.has_gaps or data.kept is None:
-        return
-    for axis, n, kept in zip(data.axes, data.shape, data.kept, strict=True):
-        if len(kept) < n:
-            unseen = np.setdiff1d(np.arange(n), kept)
-            named = ", ".join(map(axis.label, unseen[:_NAMED_SLICES]))
-            named += ", ..." if len(unseen) > _NAMED_SLICES else ""
-            yield f"Slice {named} of {axis.name} was never observed, so its factor row is NaN."
-
-
-def advice_on(posed: Posed, fit: Fit) -> Iterator[str]:
+def advice_on(study: CPStudy, fit: Fit) -> Iterator[str]:
     """Yield the options that would suit the data better, though the fit is sound as asked."""
-    problem = posed.problem
-    if not problem.loss.is_least_squares or posed.data.scale != 1 or is_exact(problem, fit):
+    problem = study.problem
+    if not problem.loss.is_least_squares or study.data.scale != 1 or is_exact(problem, fit):
         return
     values = to_host(problem.tensor.some_values(_INSPECTED))
     if not len(values) or is_complex(values) or values.min() < 0 or (values % 1).any():

@@ -1,19 +1,20 @@
 """The main call."""
 
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
-from polyad.multiway.cp.finishing import finish
-from polyad.multiway.cp.options import check_solver, pose, settle_ridge
+from polyad.inputs.given import given
+from polyad.multiway.cp.finishing import build_result
+from polyad.multiway.cp.options import check_solver, study_of
 from polyad.multiway.cp.preprocessing import plan_preprocessing
-from polyad.multiway.cp.rank_selection import choose_rank
 from polyad.multiway.cp.result import Decomposition
-from polyad.runtime.arguments import check_count
+from polyad.multiway.cp.study import CPStudy
+from polyad.multiway.fitting import Outcome, check_rank, fit_study, warned
 from polyad.runtime.progress import reporter
-from polyad.runtime.warnings import PolyadWarning
-from polyad.solvers.base import Solver, solve
+from polyad.solvers.base import Fit, Run, Solver
 from polyad.trust.runs import start_run
+from polyad.trust.scan import Scan
 
 
 def decompose(
@@ -97,7 +98,7 @@ def decompose(
     >>> bool(polyad.match(truth, result.cp).scores.min() > 0.9999)
     True
     """
-    result = fit_tensor(
+    result, _ = fit_tensor(
         tensor,
         rank,
         sample_mode=sample_mode,
@@ -117,15 +118,16 @@ def decompose(
         random_state=random_state,
         progress=progress,
     )
-    for message in result.warnings:
-        warnings.warn(message, PolyadWarning, stacklevel=2)
-    return result
+    return warned(result)
 
 
 def fit_tensor(
     tensor: Any,
     rank: int | Literal["auto"],
     *,
+    mask: Any = None,
+    weights: Any = None,
+    absent: str = "zero",
     init: Any = None,
     solver: str | Solver = "auto",
     max_time: float | None = None,
@@ -137,24 +139,26 @@ def fit_tensor(
     scatter: Any = None,
     ranks: list[int] | None = None,
     **options: Any,
-) -> Decomposition:
-    """Do `decompose`, without its warnings. `before_refits` is as for `finish`.
+) -> Outcome[Decomposition]:
+    """Do `decompose`, without its warnings. `before_refits` and `ranks` are as for `fit_study`.
 
-    `center`, `scale` and `scatter` are as for `CPDecomposition`. "auto" chooses among `ranks`.
+    `center`, `scale` and `scatter` are as for `CPDecomposition`.
     """
-    method = check_solver(solver)
-    automatic = isinstance(rank, str) and rank == "auto"
-    count = max(ranks or [1]) if automatic else check_count(rank, "rank")
-    with reporter(progress, "decompose") as report:
-        run = start_run(random_state, max_time, report)
-        if steps := plan_preprocessing(tensor, center, scale, scatter, options):
-            entries = {key: options[key] for key in ("mask", "weights", "absent") if key in options}
-            tensor, steps = steps.applied(tensor, **entries)
-        posed = pose(tensor, count, run, init=None if automatic else init, **options)
-        posed = posed._replace(preprocessing=steps)
-        if not automatic:
-            posed = settle_ridge(posed, run)
-            return finish(posed, solve(method, posed.problem, run), run, before_refits)
-        if init is not None or method.name != "auto":
-            raise ValueError("rank='auto' needs solver='auto', and no init")
-        return choose_rank(posed, ranks, run, method, before_refits).result
+    method, size = check_solver(solver), check_rank(rank)
+    if size is None and (init is not None or method.name != "auto"):
+        raise ValueError("rank='auto' needs solver='auto', and no init")
+    with reporter(progress, "decompose" if size else "select rank") as report:
+        run, data = start_run(random_state, max_time, report), given(tensor, mask, weights, absent)
+        if steps := plan_preprocessing(data, center, scale, scatter, options):
+            data, steps = steps.applied(data)
+        study = study_of(data, size or max(ranks or [1]), run, init=init, **options)
+        study = replace(study, solver=method, preprocessing=steps)
+        return fit_study(
+            study, size, run, build_result, scan=_scan, ranks=ranks, before_refits=before_refits
+        )
+
+
+def _scan(study: CPStudy, run: Run) -> Scan[Fit]:
+    from polyad.multiway.cp.rank_scan import RankScan  # a given rank needs no SciPy
+
+    return RankScan(study, run)

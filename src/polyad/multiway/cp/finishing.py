@@ -1,62 +1,99 @@
 """Turn a solver's fit into the result that the caller gets."""
 
 import math
-from collections.abc import Callable
 from dataclasses import astuple
 
 import numpy as np
 
-from polyad.algebra.canonical import canonical
-from polyad.algebra.cp import CP, join_terms, on_host, placed_like
-from polyad.algebra.namespace import HostArray
+from polyad.algebra.cp import CP, placed_like
+from polyad.algebra.namespace import HostArray, to_host
 from polyad.multiway.cp.advice import advice_on, warnings_about
-from polyad.multiway.cp.evidence import gather_evidence
-from polyad.multiway.cp.options import Posed
-from polyad.multiway.cp.result import Decomposition, Scoring
-from polyad.solvers.base import Fit, Problem, Run
+from polyad.multiway.cp.checks import noise_caveat
+from polyad.multiway.cp.result import Decomposition, Noise, Scoring
+from polyad.multiway.cp.study import CPStudy
+from polyad.solvers.base import Fit, Run, Status
 from polyad.solvers.losses import Bernoulli
 from polyad.tensors.weighted import median_weight, unweighted
-
-_NEGLIGIBLE, _NEGLIGIBLE_UNDER_RIDGE = 1e-14, 1e-6
-"""Shares of a typical weight under which a term is rounding, and one that a ridge is removing."""
+from polyad.trust.findings import NOT_CONVERGED, Findings
 
 
-def finish(
-    posed: Posed, fit: Fit, run: Run, before_refits: Callable[[Decomposition], None] | None
-) -> Decomposition:
-    """Build the result. If its bars need refits, first hand over the result without them."""
-    if before_refits and posed.options["sample_mode"] is not None:
-        plain = posed._replace(options=posed.options | {"sample_mode": None})
-        before_refits(build_result(plain, fit, run))
-    return build_result(posed, fit, run)
-
-
-def build_result(posed: Posed, fit: Fit, run: Run) -> Decomposition:
-    """Put a fit in canonical form and the caller's terms, with what should be said about it."""
-    data, problem = posed.data, posed.problem
-    fit = fit._replace(cp=canonical_model(problem, fit.cp))
-    evidence = gather_evidence(posed, fit, run)
-    shapes = posed.options["constraints"] or {}
+def build_result(study: CPStudy, fit: Fit, findings: Findings, run: Run) -> Decomposition:
+    """Put a fit in the caller's terms, with what should be said about it."""
+    data, problem = study.data, study.problem
+    noise, findings = evidence_of(study, fit, findings)
+    shapes = study.options["constraints"] or {}
     cp = _on_simplex(data.widened(fit.cp), [j for j in shapes if shapes[j] == "simplex"])
     return Decomposition(
         cp=data.delivered(cp),
-        relative_error=_relative_error(posed, fit),
-        loss=_mean_deviance(posed, fit),
+        relative_error=_relative_error(study, fit),
+        loss=_mean_deviance(study, fit),
         status=fit.status,
         stages=tuple(run.stages),
-        warnings=tuple(warnings_about(posed, fit)),
-        advice=tuple(advice_on(posed, fit)),
+        warnings=(*data.warnings, *warnings_about(problem, fit), *data.unseen_slices()),
+        advice=tuple(advice_on(study, fit)),
         axes=data.axes,
         nonnegative_modes=problem.nonnegative,
-        options=posed.options,
-        _evidence=evidence,
-        _scoring=_scoring(posed, fit.cp, evidence.weights),
-        _preprocessing=posed.preprocessing,
+        options=study.options,
+        _findings=findings,
+        _noise=noise,
+        _scoring=_scoring(study, fit.cp, noise.weights),
+        _preprocessing=study.preprocessing,
     )
 
 
-def _scoring(posed: Posed, cp: CP, weights: HostArray | None) -> Scoring:
-    data, problem = posed.data, posed.problem
+def evidence_of(study: CPStudy, fit: Fit, findings: Findings) -> tuple[Noise, Findings]:
+    """Return, in the caller's units, all that a certificate needs to know of the data."""
+    data, problem = study.data, study.problem
+    caveat = "" if fit.status == Status.CONVERGED else NOT_CONVERGED
+    if not study.has_samples:
+        findings = findings._replace(no_bars=_why_no_bars(study))
+        caveat = caveat or ("" if findings.no_bars else noise_caveat(problem, fit))
+    if findings.bars and findings.entry_bars:
+        findings = findings._replace(
+            bars=(findings.bars[0] * data.scale, *findings.bars[1:]),
+            entry_bars=data.widened(CP(fit.cp.weights, findings.entry_bars)).factors,
+        )
+    weights = None if data.weight_scale is None else _weights_of(study)
+    is_listed = (data.has_gaps and data.mask is None) or (weights is not None and not weights.size)
+    noise = Noise(
+        error=fit.error * data.scale * math.sqrt(data.weight_scale or 1),
+        mask=None if is_listed else data.mask,
+        caveat=caveat,
+        weights=weights,
+        freedom=problem.equations - problem.parameters if is_listed or problem.groups else None,
+        inflation=_inflation(study, fit.cp) if is_listed else None,
+    )
+    return noise, findings
+
+
+def _why_no_bars(study: CPStudy) -> str:
+    """Say why the size of the residual cannot give error bars, if it cannot."""
+    reason, loss = study.data.noise_caveat, study.problem.loss
+    if not loss.is_least_squares:
+        reason = f"under loss={loss.name!r} they come from the variation between samples"
+    return reason and reason + "; give sample_mode" * study.data.is_measured
+
+
+def _weights_of(study: CPStudy) -> HostArray:
+    """Return the caller's weights, of length 1 where they repeat; none if entries are listed."""
+    data, tensor = study.data, study.problem.tensor
+    weights = to_host(getattr(tensor, "entry_weights", np.ones((1,) * tensor.order))).real
+    if weights.ndim < len(data.shape):
+        return np.empty(0)
+    for mode, (n, rows) in enumerate(zip(data.shape, data.kept or (), strict=False)):
+        if weights.shape[mode] > 1 and len(rows) < n:  # the mask hides the slices in between
+            weights = weights.take(np.searchsorted(rows, range(n)), mode, mode="clip")
+    return np.asarray(weights * data.weight_scale)
+
+
+def _inflation(study: CPStudy, cp: CP) -> HostArray:
+    from polyad.certificates.error_bars import inflation  # loads SciPy
+
+    return inflation(study.problem.tensor.weights, cp.factors) / (study.data.weight_scale or 1)
+
+
+def _scoring(study: CPStudy, cp: CP, weights: HostArray | None) -> Scoring:
+    data, problem = study.data, study.problem
     loss, constant, weight = problem.loss, None, None
     if loss.is_reweighted:
         (constant,) = astuple(problem.adapted(cp).loss)
@@ -73,18 +110,6 @@ def _scoring(posed: Posed, cp: CP, weights: HostArray | None) -> Scoring:
     return Scoring(loss.name, constant, penalty, shared, weight)
 
 
-def canonical_model(problem: Problem, cp: CP) -> CP:
-    """Return a fitted model in NumPy and in canonical form, with zero terms up to the rank."""
-    weights, factors = on_host(cp)
-    sizes = np.abs(weights)
-    least = _NEGLIGIBLE_UNDER_RIDGE if problem.objective.penalty else _NEGLIGIBLE
-    unit = problem.unit if problem.loss.is_least_squares else sizes.max()
-    cp, lacking = CP(np.where(sizes > least * unit, weights, 0.0), factors), problem.rank - cp.rank
-    cp = join_terms(cp, CP(np.zeros(lacking), [np.zeros((n, lacking)) for n in cp.shape]))
-    held = {*problem.nonnegative, *problem.fixed_modes}
-    return canonical(cp, groups=problem.tied_modes, keep_signs=held)
-
-
 def _on_simplex(cp: CP, modes: list[int]) -> CP:
     """Scale the columns of some nonnegative modes to a sum of 1. The weights take up the rest."""
     weights, factors = cp.weights, list(cp.factors)
@@ -94,10 +119,10 @@ def _on_simplex(cp: CP, modes: list[int]) -> CP:
     return CP(weights, factors)
 
 
-def _relative_error(posed: Posed, fit: Fit) -> float:
+def _relative_error(study: CPStudy, fit: Fit) -> float:
     """Return the norm of the residual over that of the data, with each observed entry once."""
-    problem, tensor = posed.problem, posed.problem.tensor
-    if posed.data.weight_scale is not None:
+    problem, tensor = study.problem, study.problem.tensor
+    if study.data.weight_scale is not None:
         tensor = unweighted(tensor)
     elif problem.loss.is_least_squares:
         return problem.relative(fit.error)
@@ -111,11 +136,9 @@ def _relative_error(posed: Posed, fit: Fit) -> float:
     return residual / (tensor.magnitude or 1.0)
 
 
-def _mean_deviance(posed: Posed, fit: Fit) -> float:
-    data, problem = posed.data, posed.problem
-    deviance = fit.error**2
+def _mean_deviance(study: CPStudy, fit: Fit) -> float:
+    problem, deviance = study.problem, fit.error**2
     if problem.loss.is_reweighted:  # of the entries as they are, which the fit smoothed or drew in
         loss = problem.loss if problem.loss == Bernoulli() else problem.adapted(fit.cp).loss
         deviance = float(loss.slice_deviances(problem.tensor, fit.cp, 0).sum())
-    units = math.prod([data.scale] * problem.loss.degree, start=data.weight_scale or 1.0)
-    return deviance / problem.tensor.observed * units
+    return deviance / problem.tensor.observed * study.units

@@ -6,7 +6,6 @@ the same; what each sample gets from its own entries is computed anew.
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple, cast
@@ -17,13 +16,14 @@ from polyad.algebra.namespace import HostArray, like, namespace, to_host
 from polyad.fluorescence.scatter import scatter_regions
 from polyad.inputs.arrays import as_array, checked_mask
 from polyad.inputs.checked import checked_weights, floating
+from polyad.inputs.given import Given
 from polyad.inputs.modes import modes_of
-from polyad.inputs.prepare import is_implicit, unlabelled
+from polyad.inputs.prepare import is_implicit
 from polyad.inputs.sparse import densified, is_sparse, listed_entries
 from polyad.multiway.cp.structure import check_groups
 from polyad.runtime.blocks import is_dask, unmasked
 from polyad.runtime.limits import require_memory
-from polyad.tensors.labelled import Axis, as_labelled
+from polyad.tensors.labelled import Axis
 
 _ROUNDINGS = 100
 """A centred slice within this many roundings of its mean is constant, and is not scaled up."""
@@ -46,13 +46,10 @@ class Preprocessing(NamedTuple):
     dark: HostArray | None = None
     """True where there is no light, so that a gap there is 0."""
 
-    def applied(
-        self, tensor: Any, mask: Any = None, weights: Any = None, absent: str = "zero"
-    ) -> tuple[Any, "Preprocessing"]:
+    def applied(self, tensor: Given) -> tuple[Given, "Preprocessing"]:
         """Return a prepared copy of the tensor, and these steps with the statistics they lacked."""
-        data, mask, weights, axes = unlabelled(tensor, mask, weights)
-        labelled = as_labelled(tensor)
-        is_listed = absent == "missing" or (labelled is not None and labelled.absent == "missing")
+        data, mask, weights, _, absent = tensor
+        is_listed = absent == "missing"
         if is_sparse(data) and not is_listed and self._replace(scale=None, scales=None)._is_used:
             data = densified(data, "centring, or cutting out scatter,")
         entries = _List(data, is_listed) if is_sparse(data) else _Array(data)
@@ -63,9 +60,7 @@ class Preprocessing(NamedTuple):
         if weights is not None and not is_sparse(weights):
             entries.hide(checked_weights(weights, entries.shape) != 0)
         steps = self._standardise(entries)
-        if labelled is None:
-            return entries.tensor(), steps
-        return replace(labelled, data=entries.tensor(), axes=axes), steps
+        return tensor._replace(data=entries.tensor()), steps
 
     @property
     def _is_used(self) -> bool:
@@ -108,16 +103,15 @@ class Preprocessing(NamedTuple):
 
 
 def plan_preprocessing(
-    tensor: Any, center: Any, scale: Any, scatter: Any, options: Mapping[str, Any]
+    tensor: Given, center: Any, scale: Any, scatter: Any, options: Mapping[str, Any]
 ) -> Preprocessing | None:
     """Check the steps against a tensor and the options of its fit. None if there are no steps."""
     if center is None and scale is None and scatter is None:
         return None
-    if is_implicit(tensor):
+    if is_implicit(data := tensor.data):
         raise ValueError("center, scale and scatter need measured entries, not a moment or a model")
-    labelled = as_labelled(tensor)
-    order = len((tensor if hasattr(tensor, "shape") else as_array(tensor)).shape)
-    axes = labelled.axes if labelled else tuple(Axis(f"mode {j}") for j in range(order))
+    order = len((data if hasattr(data, "shape") else as_array(data)).shape)
+    axes = tensor.axes or tuple(Axis(f"mode {j}") for j in range(order))
     steps = Preprocessing(
         None if center is None else modes_of([center], axes, "center")[0],
         None if scale is None else modes_of([scale], axes, "scale")[0],
@@ -128,7 +122,7 @@ def plan_preprocessing(
     widths = scatter if isinstance(scatter, tuple | list) else (scatter, None)
     if len(widths) != 2:
         raise ValueError(f"scatter is a width in nm, or Rayleigh's and Raman's, not {scatter!r}")
-    observed, dark = scatter_regions(tensor, *widths)
+    observed, dark = scatter_regions(tensor.labelled, *widths)
     if len(observed) > 1:
         raise ValueError("scatter needs the samples in the first mode, which holds wavelengths")
     return steps._replace(observed=observed, dark=dark)

@@ -1,20 +1,14 @@
 """Choose the rank, and show the evidence."""
 
 import html
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from polyad.multiway.cp.finishing import finish
-from polyad.multiway.cp.options import Posed, pose, settle_ridge
+from polyad.multiway.cp.decompose import fit_tensor
 from polyad.multiway.cp.result import Decomposition
 from polyad.runtime.arguments import check_count
-from polyad.runtime.progress import reporter
 from polyad.runtime.summaries import printable
-from polyad.solvers import Auto
-from polyad.solvers.base import Fit, Problem, Run, SearchRecord, Solver, solve
-from polyad.solvers.search.loop import distinct_fits
-from polyad.trust.runs import start_run
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -110,67 +104,23 @@ def select_rank(
             raise TypeError(f"ranks must list ranks, such as range(1, 9), not {ranks!r}")
         if not (listed := sorted({check_count(rank, "each rank", "") for rank in ranks})):
             raise ValueError("ranks is empty")
-    with reporter(progress, "select rank") as report:
-        run = start_run(random_state, max_time, report)
-        posed = pose(
-            tensor,
-            max(listed or [1]),
-            run,
-            sample_mode=sample_mode,
-            loss=loss,
-            weights=weights,
-            ridge=ridge,
-            mask=mask,
-            absent=absent,
-            nonnegative=nonnegative,
-            constraints=constraints,
-            symmetric=symmetric,
-            bound=bound,
-        )
-        return choose_rank(posed, listed, run, Auto())
-
-
-def choose_rank(
-    posed: Posed,
-    ranks: Sequence[int] | None,
-    run: Run,
-    solver: Solver,
-    before_refits: Callable[[Decomposition], None] | None = None,
-) -> RankSelection:
-    """Scan the ranks, choose one, and fit it in full."""
-    # Imported here, since `decompose` needs neither pandas nor SciPy at a given rank.
-    from polyad.multiway.cp.rank_choice import decide_rank
-    from polyad.multiway.cp.rank_scan import RankScan
-
-    problem = replace(posed.problem, rank=1)
-    if problem.tensor.norm is None:
-        raise ValueError("choosing a rank needs exact errors; form the moment with implicit=False")
-    if problem.tensor.norm == 0:
-        raise ValueError("the tensor is all zeros, so it has no components")
-    scan = RankScan(problem, run)
-    scan.fit_listed(ranks) if ranks else scan.explore()
-    rank, is_clear, reason, table = decide_rank(scan, posed, run)
-    if run.expired:
-        is_clear, reason = False, f"{reason} The time limit cut the comparison short."
-    fitted = rank or scan.ranks[0]
-    rough = scan.trials[fitted].fit
-    run.record("select rank", problem.relative(rough.error))
-    posed = settle_ridge(posed._replace(problem=scan.at(fitted)), run)
-    fit = solve(solver, replace(posed.problem, init=rough.cp), run)
-    if not is_clear and not run.expired:
-        fit = _with_rivals(posed.problem, fit, solve(solver, posed.problem, run))
-    result = finish(posed, fit, run, before_refits)
-    notes = result.warnings if is_clear and rank else (reason, *result.warnings)
-    result = replace(result, rank_table=table, warnings=notes)
-    return RankSelection(rank, is_clear, reason, table, result)
-
-
-def _with_rivals(problem: Problem, polished: Fit, searched: Fit) -> Fit:
-    """Return the better of two fits, with every other optimum that was seen on the way."""
-    record = searched.search or SearchRecord(1, 1, (), False)
-    fits = [polished, searched, *record.others]
-    fits.sort(key=lambda fit: problem.cost(fit.error, fit.cp))
-    best = polished if fits[0] is polished else searched
-    others = distinct_fits([best, *(fit for fit in fits if fit is not best)])
-    is_doubtful = record.is_doubtful and best is searched
-    return best._replace(search=record._replace(others=others, is_doubtful=is_doubtful))
+    result, choice = fit_tensor(
+        tensor,
+        "auto",
+        ranks=listed,
+        sample_mode=sample_mode,
+        loss=loss,
+        weights=weights,
+        ridge=ridge,
+        mask=mask,
+        absent=absent,
+        nonnegative=nonnegative,
+        constraints=constraints,
+        symmetric=symmetric,
+        bound=bound,
+        max_time=max_time,
+        random_state=random_state,
+        progress=progress,
+    )
+    assert choice is not None
+    return RankSelection(*choice, result)

@@ -6,27 +6,28 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from polyad.algebra.caching import cached_property
 from polyad.algebra.cp import CP, on_host
 from polyad.algebra.namespace import HostArray, epsilon
+from polyad.inputs.given import given
+from polyad.inputs.sparse import is_sparse
 from polyad.multiway.cp.preprocessing import Preprocessing
-from polyad.runtime.summaries import Summary, abridged, as_html, as_text
-from polyad.solvers.base import Stage, Status
-from polyad.tensors.labelled import Axis
+from polyad.multiway.cp.restating import restated
+from polyad.multiway.result import Loadings, TensorResult
+from polyad.runtime.summaries import Summary
+from polyad.solvers.base import Fit, Run
+from polyad.tensors.labelled import Axis, aligned
+from polyad.trust.findings import Findings
+from polyad.trust.study import Part
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from polyad.certificates.assessment import Misfit
     from polyad.certificates.certificate import Certificate
 
-_UNTESTED = "the residual was not tested when this result was saved. Give certify the tensor"
-
-_QUICK_RANK, _QUICK_GAPS = 10, 10**5
-"""Up to this rank, and this many entries if there are gaps, a certificate takes a moment."""
+_QUICK_GAPS = 10**5
+"""Up to this many entries, the certificate of a tensor with gaps takes a moment."""
 
 
-class Evidence(NamedTuple):
+class Noise(NamedTuple):
     """What a fit's certificate needs to know of the data, so that the data need not be kept."""
 
     error: float
@@ -34,17 +35,6 @@ class Evidence(NamedTuple):
     mask: HostArray | None = None
     caveat: str = ""
     """Why first-order error bars may be wrong for this fit, if they may."""
-    no_bars: str = ""
-    """Why there can be none at all."""
-    is_tested: bool = False
-    """Whether the residual was tested. In a file of version 1 it was not."""
-    doubts: dict[int, str] | None = None
-    """The components that a check has found unstable, with the reasons."""
-    rivals: tuple[tuple[CP, float], ...] = ()
-    """Other optima that fit about as well, with their relative errors."""
-    sample_bars: tuple[Any, ...] | None = None
-    """The fields of the `ErrorBars` that come from the variation between samples."""
-    entry_bars: list[HostArray] | None = None
     weights: HostArray | None = None
     """The caller's, which broadcast to the tensor. Those of listed entries are left empty."""
     freedom: int | None = None
@@ -66,7 +56,7 @@ class Scoring(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class Decomposition:
+class Decomposition(TensorResult):
     """A fitted CP model, with how it was found. Printing it gives a summary, with the verdict.
 
     Attributes
@@ -74,6 +64,8 @@ class Decomposition:
     cp : CP
         Unit columns, and weights in falling order of size. The row of a slice that was never
         observed is NaN. The columns of a "simplex" mode are then scaled to a sum of 1.
+    model : CP
+        The same.
     relative_error : float
         The norm of the residual over that of the data, on the observed entries. For an implicit
         moment it is an estimate, good to about a tenth. Weights play no part in it, and under
@@ -106,86 +98,81 @@ class Decomposition:
     """
 
     cp: CP
-    relative_error: float
-    status: Status
-    stages: tuple[Stage, ...]
-    warnings: tuple[str, ...]
     axes: tuple[Axis, ...]
     loss: float = math.nan
-    advice: tuple[str, ...] = ()
     nonnegative_modes: tuple[int, ...] = ()
-    rank_table: "pd.DataFrame | None" = None
-    options: dict[str, Any] = field(default_factory=dict)
-    _evidence: Evidence
+    _noise: Noise
     _scoring: Scoring = field(default_factory=Scoring)
     _preprocessing: Preprocessing | None = None
 
-    @cached_property
-    def certificate(self) -> "Certificate":
-        """Whether the fit is unique, and its error bars. It is computed on first use."""
-        return certificate_from(
-            self.cp, self._evidence, self.options, 1.0, epsilon(self.cp.weights)
-        )
+    @property
+    def model(self) -> CP:
+        """The same as `cp`."""
+        return self.cp
 
-    def to_dataframes(self) -> "dict[str, pd.DataFrame]":
-        """Return each mode's factor by the mode's name: a row a slice, a column a component."""
-        return factor_tables(self.cp, self.axes)
+    @property
+    def _loadings(self) -> Loadings:
+        return Loadings(self.cp, self.axes, self.options.get("sample_mode") or 0)
 
-    def __repr__(self) -> str:
-        return as_text(self.summary())
+    def _verdict(self) -> "Certificate":
+        return certificate_of(self.cp, self.options, 1.0, epsilon(self.cp.weights))
 
-    def __str__(self) -> str:
-        return as_text(self.certificate.summary(self.summary()))
+    def _certified(self) -> "Certificate":
+        """CP has bars without samples too, and checks how far a proof reaches into the bars."""
+        evidence = self._noise, self._findings
+        return certificate_of(self.cp, self.options, 1.0, epsilon(self.cp.weights), evidence)
 
-    def _repr_html_(self) -> str:
-        is_plain = self._evidence.mask is None and self._evidence.weights is None
+    def _is_quick_to_certify(self) -> bool:
+        is_plain = self._noise.mask is None and self._noise.weights is None
         is_small = is_plain or math.prod(self.cp.shape) <= _QUICK_GAPS
-        is_quick = self.cp.rank <= _QUICK_RANK and is_small
-        if is_quick or "certificate" in vars(self):
-            return as_html(self.certificate.summary(self.summary()))
-        hint = "Trust", "not checked yet; the attribute certificate takes a few seconds to do it."
-        return as_html([*self.summary(), hint])
+        return is_small and super()._is_quick_to_certify()
 
-    def summary(self) -> Summary:
-        """Return the lines on the fit itself, each as a heading and a sentence."""
-        explained = f"{100 * (1 - self.relative_error**2):.2f}% of the sum of squares explained"
-        seconds = sum(stage.seconds for stage in self.stages)
+    def _description(self) -> Summary:
         model = f"rank {self.cp.rank}, for a {' x '.join(map(str, self.cp.shape))} tensor"
-        error = f"relative error {self.relative_error:.4g}"
-        fit = f"{error} ({explained})"
         if ridge := self.options.get("ridge"):
             model += f", under a ridge of {ridge:.3g}"
-        if (loss := self.options.get("loss", "gaussian")) != "gaussian":
-            fit = f"mean {loss.title()} deviance {self.loss:.4g}; {error}"
-        return [
-            ("Model", model),
-            *(
-                [("Data", self._preprocessing.description(self.axes))]
-                if self._preprocessing
-                else []
-            ),
-            ("Fit", fit),
-            ("Status", f"{self.status.replace('_', ' ')} after {seconds:.2g} s"),
-            ("Weights", abridged(on_host(self.cp).weights)),
-            *(("Advice", line) for line in self.advice),
-        ]
+        steps = self._preprocessing
+        return [("Model", model), *([("Data", steps.description(self.axes))] if steps else [])]
+
+    def _quality(self) -> str:
+        if (loss := self.options.get("loss", "gaussian")) == "gaussian":
+            return super()._quality()
+        error = f"relative error {self.relative_error:.4g}"
+        return f"mean {loss.title()} deviance {self.loss:.4g}; {error}"
+
+    def _facts(self) -> dict[str, Any]:
+        own = {"shape": self.cp.shape, "loss": self.loss, "ridge": self.options.get("ridge", 0)}
+        return super()._facts() | own
+
+    def _restated(self, data: Any, run: Run, sample_mode: Any, **arguments: Any) -> Part[Fit]:
+        """The mask and the weights are the fit's own, unless they are given."""
+        own, options = self._noise, dict(self.options)
+        mask, weights = arguments.pop("mask", None), arguments.pop("weights", None)
+        if arguments:
+            raise TypeError(f"a decomposition takes no argument {min(arguments)!r}")
+        if weights is None and own.weights is not None and not own.weights.size:
+            raise ValueError(
+                "a fit does not keep the weights of listed entries; give them to validate"
+            )
+        if mask is not None and hasattr(data, "where") and hasattr(data, "dims"):
+            data, mask = data.where(mask), None  # so that it follows its tensor's labels
+        weights = own.weights if weights is None else weights
+        tensor = given(aligned(data, self.axes), mask, weights, options.pop("absent", "zero"))
+        if mask is None and not is_sparse(tensor.data):
+            tensor = tensor._replace(mask=own.mask)
+        if self._preprocessing and np.shape(tensor.data) == self.cp.shape:
+            tensor = self._preprocessing.applied(tensor)[0]
+        options |= {} if sample_mode is None else {"sample_mode": sample_mode}
+        rivals = [rival for rival, _ in self._findings.rivals]
+        return restated(self.cp, tensor, run, options, self.status, rivals)
 
 
-def factor_tables(cp: CP, axes: tuple[Axis, ...]) -> "dict[str, pd.DataFrame]":
-    """Return each mode's factor as a labelled table, by the mode's name."""
-    import pandas as pd
-
-    columns = pd.RangeIndex(cp.rank, name="component")
-    return {
-        name: pd.DataFrame(
-            factor, pd.Index(range(len(factor)) if labels is None else labels, name=name), columns
-        )
-        for (name, labels), factor in zip(axes, on_host(cp).factors, strict=True)
-    }
-
-
-def certificate_from(
-    cp: CP, evidence: Evidence | None, options: dict[str, Any], budget: float, precision: float
+def certificate_of(
+    cp: CP,
+    options: dict[str, Any],
+    budget: float,
+    precision: float,
+    evidence: tuple[Noise, Findings] | None = None,
 ) -> "Certificate":
     """Certify a fitted model, whose unobserved rows may be NaN."""
     # Imported here, since `decompose` needs no SciPy.
@@ -205,29 +192,30 @@ def certificate_from(
     )
     if evidence is None:
         return assess(known, None, budget, rules)
-    certificate = assess(known, _misfit(evidence, options), budget, rules)
+    certificate = assess(known, _misfit(*evidence, options), budget, rules)
     if "simplex" in shapes and (bars := certificate.error_bars):
         # The weights then hold the columns' sums, and are as uncertain as the whole terms.
         widths = bars.terms * np.where(weights, np.abs(weights), 1)
         certificate = replace(certificate, error_bars=bars._replace(weights=widths))
-    notes = [f"There are no error bars, since {evidence.no_bars}."] if evidence.no_bars else []
-    return replace(certificate, entry_bars=evidence.entry_bars, notes=(*certificate.notes, *notes))
+    findings = evidence[1]
+    notes = [f"There are no error bars, since {findings.no_bars}."] if findings.no_bars else []
+    return replace(certificate, entry_bars=findings.entry_bars, notes=(*certificate.notes, *notes))
 
 
-def _misfit(evidence: Evidence, options: dict[str, Any]) -> "Misfit":
+def _misfit(noise: Noise, findings: Findings, options: dict[str, Any]) -> "Misfit":
     from polyad.certificates.assessment import Misfit
     from polyad.certificates.error_bars import ErrorBars
 
-    weights = evidence.weights if evidence.inflation is None else None
+    weights = noise.weights if noise.inflation is None else None
     heaviest = 1.0 if weights is None else float(weights.max())
     return Misfit(
-        error=evidence.error / math.sqrt(heaviest),
-        mask=evidence.mask,
-        caveat=evidence.caveat or ("" if evidence.is_tested else _UNTESTED),
-        doubts=evidence.doubts or {},
-        resampled=ErrorBars(*evidence.sample_bars) if evidence.sample_bars else None,
-        is_noise_known=not evidence.no_bars and options.get("loss", "gaussian") == "gaussian",
+        error=noise.error / math.sqrt(heaviest),
+        mask=noise.mask,
+        caveat=noise.caveat,
+        doubts=findings.doubts or {},
+        resampled=ErrorBars(*findings.bars) if findings.bars else None,
+        is_noise_known=not findings.no_bars and options.get("loss", "gaussian") == "gaussian",
         weights=None if weights is None else weights / heaviest,
-        freedom=evidence.freedom,
-        inflation=evidence.inflation,
+        freedom=noise.freedom,
+        inflation=noise.inflation,
     )

@@ -1,179 +1,157 @@
-"""Refit a problem to some of its samples, which are the slices along one mode."""
+"""One tensor and the options of `decompose`, as a study."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeVar
+from typing import Any, Self
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
-from scipy.special import stdtrit
 
-from polyad.algebra.cp import CP, normalized, on_host, placed_like, select_terms
-from polyad.algebra.namespace import HostArray, phases
-from polyad.runtime.threads import map_threads
-from polyad.solvers.auto import Auto, threads_for
-from polyad.solvers.base import Fit, Problem, Run, solve
-from polyad.solvers.constraints import Bounded
-from polyad.solvers.local.descent import descend_fully
+from polyad.algebra.cp import CP, join_terms, select_terms, squared_norm
+from polyad.algebra.namespace import HostArray
+from polyad.inputs.checked import Input
+from polyad.multiway.cp.checks import checks_of_fit, noise_caveat
+from polyad.multiway.cp.held_out import hidden_deviance
+from polyad.multiway.cp.preprocessing import Preprocessing
+from polyad.multiway.cp.refits import ProblemStudy
+from polyad.solvers.base import Fit, Run
+from polyad.solvers.ridge import held_out_ridge, with_ridge
+from polyad.solvers.search.judge import is_exact
+from polyad.tensors.labelled import Axis
+from polyad.trust.study import Check, Influence, Part
+from polyad.trust.tensor_study import congruences
 
-S = TypeVar("S")
-T = TypeVar("T")
+_FEWEST_TO_SPLIT = 10
+"""Halves of fewer samples than this seldom hold every component."""
 
-_TOLERANCE, _STEPS = 1e-7, 150
-"""A refit is needed only to a small share of its distance from the whole fit."""
-
-_COLD_BUDGET = 0.5
-"""A refit from scratch has the warm one to fall back on, so it searches half as long."""
-
-_THREADED_WORK = 2**16, 2**23
-"""Between these sizes refits share the cores. A smaller one spends its time in Python, and a larger
-one keeps BLAS busy by itself and should not be copied once for each core."""
-
-_TIE_LEVEL = 0.025
-"""Unless a rival is worse at this level, one new set of samples in twelve or more prefers it."""
-
-_ABSENT_SHARE, _ABSENT_ERROR = 0.05, 1.01
-"""Some samples lack a term if their mean squared score is under the first share of that of all
-samples, and leaving the term out raises their error by less than the second ratio."""
+_TIE_DEVIATIONS = 2.0
+"""A rival whose loss is within this many standard deviations of the fit's may be the true one."""
 
 
-class Alignment(NamedTuple):
-    """A model's terms in the order of another's, with columns turned to point the same way."""
+@dataclass(frozen=True, kw_only=True, eq=False)
+class CPStudy(ProblemStudy):
+    """A checked call.
 
-    cp: CP
-    congruence: HostArray
-    """For each term, the product of the cosines in the modes that were compared."""
-
-
-def align(cp: CP, reference: CP, skip: int | None = None) -> Alignment:
-    """Match two NumPy models with unit columns, in all modes but `skip`.
-
-    A term of `reference` that has no partner gets a zero term.
+    Attributes
+    ----------
+    data : Input
+        The way back from the problem's tensor to the caller's.
+    options : dict
+        The arguments that state the model, as plain values that can be saved.
+    preprocessing : Preprocessing or None
+        What was done to the tensor before it was checked.
     """
-    modes = [mode for mode in range(len(cp.factors)) if mode != skip]
-    missing = max(reference.rank - cp.rank, 0)
-    weights = np.pad(cp.weights, (0, missing))
-    factors = [np.pad(factor, ((0, 0), (0, missing))) for factor in cp.factors]
-    cosines = np.array([reference.factors[mode].conj().T @ factors[mode] for mode in modes])
-    congruence = np.minimum(np.abs(cosines.prod(axis=0)), 1) * (weights != 0)
-    terms, partners = linear_sum_assignment(congruence, maximize=True)
-    weights, factors = weights[partners], [factor[:, partners] for factor in factors]
-    for mode, turns in zip(modes, phases(cosines[:, terms, partners]), strict=True):
-        factors[mode], weights = factors[mode] / turns, weights * turns
-    if skip is not None:
-        turns = phases(weights) / phases(reference.weights)
-        factors[skip], weights = factors[skip] * turns, weights / turns
-    return Alignment(CP(weights, factors), congruence[terms, partners])
 
-
-def rows_of(cp: CP, rows: HostArray, mode: int) -> CP:
-    """Return a NumPy model of some slices along a mode, with unit columns."""
-    factors = [factor[rows] if j == mode else factor for j, factor in enumerate(cp.factors)]
-    return normalized(CP(cp.weights, factors))
-
-
-@dataclass(frozen=True)
-class Samples:
-    """A problem whose slices along `mode` are independent draws. Models are NumPy's."""
-
-    problem: Problem
-    mode: int
+    data: Input
+    options: dict[str, Any]
+    preprocessing: Preprocessing | None = None
 
     @property
-    def count(self) -> int:
-        """The number of samples."""
-        return self.problem.tensor.shape[self.mode]
+    def axis(self) -> Axis:
+        return Axis(self.data.axes[self.mode].name)
 
-    def subset(self, rows: HostArray) -> "Samples":
-        """Return some of the samples, with a ridge and a bound that act as they do on all."""
-        problem, share = self.problem, len(rows) / self.count
-        length = share ** (0.5 / problem.tensor.order)  # of a vector, as the weights shrink
-        constraints = [
-            replace(c, radius=c.radius * length) if isinstance(c, Bounded) else c
-            for c in problem.constraints
-        ]
-        penalty = problem.objective.penalty * share / length**2
-        smaller = replace(
-            problem,
-            tensor=problem.tensor.take(rows, self.mode),
-            constraints=tuple(constraints),
-            objective=problem.objective._replace(penalty=penalty),
-            init=None,
+    @property
+    def held_out_measure(self) -> str:
+        is_squares = self.problem.loss.is_least_squares
+        return "relative error" if is_squares else "root of the relative deviance"
+
+    @property
+    def units(self) -> float:
+        """What turns a deviance of the problem into one of the caller's tensor."""
+        scales = [self.data.scale] * self.problem.loss.degree
+        return math.prod(scales, start=self.data.weight_scale or 1.0)
+
+    def at(self, size: int, run: Run) -> Self:
+        """Replace `ridge="auto"` by the number that predicts held-out entries best at this rank."""
+        problem = self.of_rank(size)
+        if self.options["ridge"] != "auto":
+            return replace(self, problem=problem)
+        ridge = held_out_ridge(problem, run)
+        options = self.options | {"ridge": ridge}
+        return replace(self, problem=with_ridge(problem, ridge), options=options)
+
+    def for_halves(self) -> "CPStudy":
+        """Split the first mode with enough slices, trying the samples' first; or the longest."""
+        if not self.data.is_measured:
+            raise ValueError("validate needs a measured tensor, not a moment or a CP model")
+        shape = self.problem.tensor.shape
+        tied = {mode for group in self.problem.tied_modes for mode in group}
+        modes = [j for j in (self.mode, *range(len(shape))) if j not in tied and shape[j] > 1]
+        if not modes:
+            return _Entries(**vars(self))
+        return replace(self, mode=max(modes, key=lambda j: min(shape[j], _FEWEST_TO_SPLIT)))
+
+    def unseen_deviance(self, fit: Fit, run: Run) -> float:
+        return hidden_deviance(self.problem, fit, self.mode)
+
+    def fits_as_well(self, other: Fit, fit: Fit) -> bool:
+        """Without samples, go by the size of the noise if the residual looks like noise."""
+        problem = self.problem
+        if self.has_samples:
+            return super().fits_as_well(other, fit)
+        is_measured = problem.loss.is_least_squares and not self.data.noise_caveat
+        if not is_measured or is_exact(problem, fit) or noise_caveat(problem, fit):
+            return super().fits_as_well(other, fit) or is_exact(problem, other)
+        # Noise of deviation σ changes the difference of the squared errors by 2σ|model - rival|.
+        difference = join_terms(fit.cp, CP(-other.cp.weights, other.cp.factors))
+        variance = fit.error**2 / max(problem.equations - problem.parameters, 1)
+        deviation = 2 * math.sqrt(variance * squared_norm(difference) * problem.fraction)
+        return other.error**2 - fit.error**2 <= _TIE_DEVIATIONS * deviation
+
+    def influence(self, fit: Fit) -> Influence:
+        """A sample that was never observed has NaN."""
+        import pandas as pd
+
+        found, (name, labels) = super().influence(fit), self.data.axes[self.mode]
+        index = pd.Index(range(self.data.shape[self.mode]) if labels is None else labels, name=name)
+
+        def placed(values: HostArray, blank: float = math.nan) -> HostArray:
+            full = np.full(len(index), blank, values.dtype)
+            full[self.data.kept[self.mode] if self.data.kept else slice(None)] = values
+            return full
+
+        residual, leverage = placed(found.residual * self.units), placed(found.leverage)
+        return Influence(residual, leverage, placed(found.stands_out, False), index)
+
+    def checks(self, fit: Fit, run: Run) -> Iterable[Check]:
+        return checks_of_fit(self.problem, fit)
+
+    def notes(self, fit: Fit, rivals: Sequence[Fit]) -> Iterable[str]:
+        split = self.for_halves()
+        if not self.has_samples:
+            advice = " If another mode holds the samples, give sample_mode."
+            yield f"The halves are of {split.axis.name}.{advice * (split.axis != _Entries.axis)}"
+        elif split.axis != self.axis:
+            yield (
+                f"The halves are of {split.axis.name}, since {self.count} samples are too few "
+                "to split. They do not show what other samples would give."
+            )
+        if rivals and self.cost(rivals[0]) < self.cost(fit):
+            yield "The first rival fits better. Pass its model as init to go on from there."
+
+    def published(self, fit: Fit) -> tuple[CP, float]:
+        return self.data.widened(fit.cp), self.relative(fit.error)
+
+
+class _Entries(CPStudy):
+    """A tensor whose modes are all tied to others, so that only its entries can be split."""
+
+    axis = Axis("the entries")
+
+    def halves(self, fit: Fit, rng: np.random.Generator) -> Sequence[Part[Fit]]:
+        start = fit._replace(cp=select_terms(fit.cp, np.flatnonzero(fit.cp.weights)), search=None)
+        problem, entries = self.of_rank(start.cp.rank), self.problem.entries
+        folds = entries.folds(2, rng, problem.tied_modes)
+        objective = problem.objective._replace(penalty=problem.objective.penalty / 2)
+        tensors = (
+            entries.with_entries(entries.values * kept, entries.entry_weights * kept)
+            for kept in (folds == 0, folds == 1)
         )
-        return Samples(smaller, self.mode)
+        problems = (replace(problem, tensor=t, objective=objective, init=None) for t in tensors)
+        return [Part(replace(self, problem=half), start) for half in problems]
 
-    def part(self, cp: CP, rows: HostArray) -> tuple["Samples", CP]:
-        """Return a subset, and those terms of a model with unit columns that the subset holds.
+    def congruences(self, fit: Fit, other: Fit) -> HostArray:
+        return congruences(fit.cp, other.cp, None)
 
-        A term may come from one contaminated sample. Without that sample it would be a spare, and
-        would split a sound term in two.
-        """
-        subset, start = self.subset(rows).problem, rows_of(cp, rows, self.mode)
-
-        def error_of(terms: HostArray) -> float:
-            model = placed_like(select_terms(start, terms), subset.tensor.prototype)
-            return subset.error_of(model)
-
-        shares = np.sum(np.abs(cp.factors[self.mode][rows]) ** 2, axis=0) * self.count / len(rows)
-        held, faint = np.arange(cp.rank), np.flatnonzero(shares < _ABSENT_SHARE)
-        limit = _ABSENT_ERROR * error_of(held) if len(faint) else 0.0
-        for term in faint:
-            others = held[held != term]
-            if len(others) and error_of(others) <= limit:
-                held = others
-        return Samples(replace(subset, rank=len(held)), self.mode), select_terms(start, held)
-
-    def halves(self, rng: np.random.Generator) -> tuple[HostArray, HostArray]:
-        """Split the samples at random."""
-        order = rng.permutation(self.count)
-        return np.sort(order[::2]), np.sort(order[1::2])
-
-    def losses(self, cp: CP) -> HostArray:
-        """Return each sample's deviance from a model."""
-        return self.problem.loss.slice_deviances(self.problem.tensor, cp, self.mode)
-
-    def may_prefer(self, rival: CP, cp: CP) -> bool:
-        """Whether other samples may well be fitted better by the rival (Vuong's test)."""
-        adapted = replace(self, problem=self.problem.adapted(cp))
-        excess = adapted.losses(rival) - adapted.losses(cp)
-        penalty = self.problem.penalty_of(rival) - self.problem.penalty_of(cp)
-        if self.count < 2:
-            return bool(excess.sum() + penalty <= 0)
-        spread = excess.std(ddof=1) * math.sqrt(self.count)
-        return bool(excess.sum() + penalty <= stdtrit(self.count - 1, 1 - _TIE_LEVEL) * spread)
-
-
-def refit(problem: Problem, start: CP, run: Run) -> Fit:
-    """Descend from a NumPy model to the nearest optimum, which is returned in NumPy too."""
-    problem = replace(problem, rank=start.rank)
-    # A term that none of these samples holds would have no gradient to grow by.
-    factors = [np.where(f.any(axis=0), f, len(f) ** -0.5) for f in start.factors]
-    weights = np.where(start.weights == 0, _TOLERANCE * problem.unit, start.weights)
-    start = placed_like(CP(weights, factors), problem.tensor.prototype)
-    with threads_for(problem):
-        fit = descend_fully(problem, start, run, tol=_TOLERANCE, steps=_STEPS, damping=1e-5)
-    return fit._replace(cp=normalized(on_host(fit.cp)))
-
-
-def search(problem: Problem, run: Run) -> Fit:
-    """Fit from scratch, which may reach an optimum that no warm start does."""
-    fit = solve(Auto(budget=_COLD_BUDGET), problem, run)
-    return fit._replace(cp=normalized(on_host(fit.cp)))
-
-
-def each(
-    job: Callable[[S, Run], T], items: Sequence[S], whole: Problem, run: Run, title: str
-) -> list[T]:
-    """Run a job on each item, with random numbers of its own, so that threads change nothing."""
-    generators, done = run.rng.spawn(len(items)), []
-
-    def one(number: int) -> T:
-        answer = job(items[number], replace(run.quiet(), rng=generators[number]))
-        done.append(number)
-        run.say(f"{title} {len(done)} of {len(items)}")
-        return answer
-
-    least, most = _THREADED_WORK
-    numbers = range(len(items))
-    return map_threads(one, numbers) if least < whole.tensor.work < most else [*map(one, numbers)]
+    def unseen_deviance(self, fit: Fit, run: Run) -> float:
+        return self.problem.error_of(fit.cp) ** 2

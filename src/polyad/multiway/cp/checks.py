@@ -3,15 +3,35 @@
 import math
 from collections.abc import Iterator
 
-from polyad.certificates.residual import CORRELATED, HEAVY_TAILED, STRUCTURED, UNEVEN
+import numpy as np
+
+from polyad.algebra.cp import CP
+from polyad.certificates.residual import (
+    CORRELATED,
+    HEAVY_TAILED,
+    STRUCTURED,
+    UNEVEN,
+    Fibres,
+    ResidualTest,
+    fibres_along,
+    listed_fibres,
+    residual_tests,
+)
 from polyad.multiway.cp.core_consistency import CONSISTENT, core_consistency
-from polyad.multiway.cp.evidence import tests_of_residual
 from polyad.solvers.base import Fit, Problem
 from polyad.solvers.local.degeneracy import CANCELLING, cancellation
-from polyad.validation.report import Check
+from polyad.solvers.search.judge import is_exact
+from polyad.trust.study import Check
 
-_TESTED_ENTRIES = 2**16
-"""Along each mode. More would only make effects significant that are too small to matter."""
+_QUICK_ENTRIES, _TESTED_ENTRIES = 2**12, 2**16
+"""Along each mode. The first show the departures from noise that matter, at little cost to any fit.
+More than the second would only make effects significant that are too small to matter."""
+
+_MOST_ENTRIES = 2**18
+"""With gaps, more entries are read to find as many that were observed, but no more than these."""
+
+_ON_THE_BOUND = 0.999
+"""A weight this near to the bound is held by it."""
 
 _OVERDISPERSED = 1.5
 """The usual mark for counts that vary too much for Poisson's law."""
@@ -42,7 +62,7 @@ _RESIDUAL_CHECKS = {
 
 def checks_of_fit(problem: Problem, fit: Fit) -> Iterator[Check]:
     """Yield the checks that apply to a fit. Of a test along each mode, the worst counts."""
-    tests = list(tests_of_residual(problem, fit, _TESTED_ENTRIES, quick=False))
+    tests = list(tests_of_residual(problem, fit, quick=False))
     for finding, (name, meaning) in _RESIDUAL_CHECKS.items():
         if own := [test for test in tests if test.finding == finding]:
             worst = max(own, key=lambda test: (not test.passed, test.inflation))
@@ -77,3 +97,40 @@ def _dispersion(problem: Problem, fit: Fit) -> Check:
         "events come in bursts, or a component is missing."
     )
     return Check("dispersion", ratio, math.nan, ratio < _OVERDISPERSED, meaning)
+
+
+def tests_of_residual(problem: Problem, fit: Fit, quick: bool) -> Iterator[ResidualTest]:
+    """Yield the tests along each mode in turn, unless there is no residual or no array to read."""
+    tensor, spare = problem.tensor, 1 - problem.parameters / problem.equations
+    if spare <= 0 or not problem.loss.is_least_squares or is_exact(problem, fit):
+        return
+    for fibres in _fibres(problem, fit.cp, _QUICK_ENTRIES if quick else _TESTED_ENTRIES):
+        yield from residual_tests(fibres, fit.error**2 / (spare * tensor.observed), quick)
+
+
+def _fibres(problem: Problem, cp: CP, entries: int) -> Iterator[Fibres]:
+    tensor, groups = problem.tensor, problem.tied_modes
+    if leading := tensor.leading_entries():
+        entries = min(entries * math.prod(tensor.shape) // tensor.observed, _MOST_ENTRIES)
+        yield from (fibres_along(j, *leading, cp, entries, groups) for j in range(tensor.order))
+    elif places := getattr(tensor, "coordinates", None):
+        scale, coords = np.sqrt(problem.entries.entry_weights), places.indices()
+        fitted = scale * places.model_values(cp)
+        residual = scale * problem.entries.values - fitted
+        for mode in range(tensor.order):
+            yield listed_fibres(mode, coords, residual, fitted, entries, groups)
+
+
+def noise_caveat(problem: Problem, fit: Fit) -> str:
+    """Say why bars for independent noise would be too short for this fit, if they would."""
+    largest = (problem.bound or math.inf) ** problem.tensor.order
+    if problem.objective.penalty or np.abs(fit.cp.weights).max() > _ON_THE_BOUND * largest:
+        return "the ridge or the bound shrinks the terms by more than the error bars allow for"
+    finding = "" if is_exact(problem, fit) else "the residual could not be tested"
+    for test in tests_of_residual(problem, fit, quick=True):
+        if finding := "" if test.passed else test.finding:
+            break
+    return finding and (
+        f"{finding}, while the error bars assume independent noise. For bars that hold, give "
+        "sample_mode: the mode whose slices are independent samples"
+    )

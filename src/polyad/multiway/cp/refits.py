@@ -1,0 +1,225 @@
+"""A problem of the CP solvers as a study, which coupled blocks are too."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from polyad.algebra.canonical import canonical
+from polyad.algebra.cp import CP, join_terms, normalized, on_host, placed_like, select_terms
+from polyad.algebra.namespace import HostArray, in_double
+from polyad.algebra.products import hadamard
+from polyad.solvers.auto import Auto, threads_for
+from polyad.solvers.base import Fit, Problem, Run, Solver, Status, solve
+from polyad.solvers.constraints import Bounded
+from polyad.solvers.local.degeneracy import CANCELLING, cancellations, observed_gram
+from polyad.solvers.local.descent import descend_fully
+from polyad.tensors.weighted import slice_counts
+from polyad.trust.rivals import may_be_chance
+from polyad.trust.study import Part
+from polyad.trust.tensor_study import TensorStudy, rows_of
+
+_TOLERANCE, _STEPS = 1e-7, 150
+"""A refit is needed only to a small share of its distance from the whole fit."""
+
+_COLD_BUDGET = 0.5
+"""A refit from scratch has the warm one to fall back on, so it searches half as long."""
+
+_THREADED_WORK = 2**16, 2**23
+"""Between these sizes refits share the cores. A smaller one spends its time in Python, and a larger
+one keeps BLAS busy by itself and should not be copied once for each core."""
+
+_ABSENT_SHARE, _ABSENT_ERROR = 0.05, 1.01
+"""Some samples lack a term if their mean squared score is under the first share of that of all
+samples, and leaving the term out raises their error by less than the second ratio."""
+
+_NEGLIGIBLE, _NEGLIGIBLE_UNDER_RIDGE = 1e-14, 1e-6
+"""Shares of a typical weight under which a term is rounding, and one that a ridge is removing."""
+
+_AMONG_GAPS = "nearly all of the term lies where nothing was observed"
+_CANCELLING = "the fit is degenerate, and such terms grow while they cancel"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ProblemStudy(TensorStudy[Fit]):
+    """The slices of a problem along `mode`. The model of a fit is NumPy's, with unit columns."""
+
+    problem: Problem
+    solver: Solver = field(default_factory=Auto)
+
+    @property
+    def counts(self) -> HostArray:
+        return slice_counts(self.problem.tensor, self.mode)
+
+    @property
+    def count(self) -> int:
+        return self.problem.tensor.shape[self.mode]
+
+    @property
+    def equations(self) -> int:
+        return self.problem.equations
+
+    @property
+    def null_error(self) -> float:
+        return self.problem.null_error
+
+    @property
+    def precision(self) -> float:
+        return self.problem.tensor.precision
+
+    @property
+    def is_threaded(self) -> bool:
+        return _THREADED_WORK[0] < self.problem.tensor.work < _THREADED_WORK[1]
+
+    def parameters(self, size: int) -> int:
+        return self.of_rank(size).parameters
+
+    def of_rank(self, rank: int) -> Problem:
+        """Return the problem at a rank."""
+        return self.problem if rank == self.problem.rank else replace(self.problem, rank=rank)
+
+    def at(self, size: int, run: Run) -> Self:
+        return replace(self, problem=self.of_rank(size))
+
+    def fit(self, size: int, run: Run) -> Fit:
+        return self.in_final_order(solve(self.solver, self.of_rank(size), run))
+
+    def polish(self, rough: Fit, run: Run) -> Fit:
+        start = placed_like(rough.cp, self.problem.tensor.prototype)
+        return self.in_final_order(solve(self.solver, replace(self.problem, init=start), run))
+
+    def in_final_order(self, fit: Fit) -> Fit:
+        """Return a fit in NumPy and in canonical form, with zero terms up to the rank."""
+        problem, (weights, factors) = self.problem, on_host(fit.cp)
+        least = _NEGLIGIBLE_UNDER_RIDGE if problem.objective.penalty else _NEGLIGIBLE
+        unit = problem.unit if problem.loss.is_least_squares else np.abs(weights).max()
+        cp = CP(np.where(np.abs(weights) > least * unit, weights, 0.0), factors)
+        lacking = problem.rank - cp.rank
+        cp = join_terms(cp, CP(np.zeros(lacking), [np.zeros((n, lacking)) for n in cp.shape]))
+        held = {*problem.nonnegative, *problem.fixed_modes}
+        return fit._replace(cp=canonical(cp, groups=problem.tied_modes, keep_signs=held))
+
+    def refit(self, start: Fit, run: Run) -> Fit:
+        cp, problem = start.cp, self.of_rank(start.cp.rank)
+        # A term that none of these samples holds would have no gradient to grow by.
+        factors = [np.where(f.any(axis=0), f, len(f) ** -0.5) for f in cp.factors]
+        weights = np.where(cp.weights == 0, _TOLERANCE * problem.unit, cp.weights)
+        cp = placed_like(CP(weights, factors), problem.tensor.prototype)
+        with threads_for(problem):
+            fit = descend_fully(problem, cp, run, tol=_TOLERANCE, steps=_STEPS, damping=1e-5)
+        return in_numpy(fit)
+
+    def search(self, like: Fit, run: Run) -> Fit | None:
+        return None if self.problem.fixed_modes else self.search_at(like.cp.rank, run)
+
+    def search_at(self, rank: int, run: Run) -> Fit:
+        """Fit from scratch, with less patience than `fit`."""
+        problem = replace(self.problem, rank=rank, init=None)
+        return in_numpy(solve(Auto(budget=_COLD_BUDGET), problem, run))
+
+    def seen_optima(self, fit: Fit) -> Sequence[Fit]:
+        return [in_numpy(other) for other in fit.search.others] if fit.search else ()
+
+    def terms(self, fit: Fit) -> CP:
+        return fit.cp
+
+    def cost(self, fit: Fit) -> float:
+        return self.problem.cost(fit.error, fit.cp)
+
+    def losses(self, fit: Fit) -> HostArray:
+        problem = self.problem.adapted(fit.cp)
+        return problem.loss.slice_deviances(problem.tensor, fit.cp, self.mode)
+
+    def fits_as_well(self, other: Fit, fit: Fit) -> bool:
+        if not self.has_samples:
+            return super().fits_as_well(other, fit)
+        problem = self.problem.adapted(fit.cp)
+        own, others = (
+            problem.loss.slice_deviances(problem.tensor, one.cp, self.mode) for one in (fit, other)
+        )
+        return may_be_chance(
+            others - own, problem.penalty_of(other.cp) - problem.penalty_of(fit.cp)
+        )
+
+    def part(self, fit: Fit, rows: HostArray) -> Part[Fit]:
+        """Leave out the terms that the samples lack, unless the fit is too rough to tell.
+
+        A term may come from one contaminated sample. Without that sample it would be a spare, and
+        would split a sound term in two.
+        """
+        subset, start = subset_of(self.problem, rows, self.mode), rows_of(fit.cp, rows, self.mode)
+
+        def error_of(terms: HostArray) -> float:
+            return subset.error_of(placed_like(select_terms(start, terms), subset.tensor.prototype))
+
+        held = np.flatnonzero(fit.cp.weights)
+        shares = (
+            np.sum(np.abs(fit.cp.factors[self.mode][rows]) ** 2, axis=0) * self.count / len(rows)
+        )
+        faint = [] if self.is_rough else held[shares[held] < _ABSENT_SHARE].tolist()
+        limit = _ABSENT_ERROR * error_of(held) if faint else 0.0
+        for term in faint:
+            others = held[held != term]
+            if len(others) and error_of(others) <= limit:
+                held = others
+        study = replace(self, problem=replace(subset, rank=len(held)))
+        return Part(study, fit._replace(cp=select_terms(start, held), search=None))
+
+    def unsound(self, fit: Fit) -> dict[int, str]:
+        """Return the terms that the observed entries do not bound.
+
+        Every half of the samples gives such a term again, so that replication says nothing of it.
+        """
+        problem, reasons = self.of_rank(fit.cp.rank), dict[int, str]()
+        if fit.status == Status.DEGENERATE:
+            cancelling = np.flatnonzero(cancellations(problem, fit.cp)[:-1] < CANCELLING)
+            reasons = dict.fromkeys(cancelling.tolist(), _CANCELLING)
+        if problem.tensor.observed < math.prod(problem.tensor.shape):
+            seen = np.abs(np.diag(observed_gram(problem, fit.cp)))
+            is_hidden = seen < CANCELLING**2 * problem.tensor.complete_squares(fit.cp.factors)
+            hidden = np.flatnonzero(is_hidden & (fit.cp.weights != 0))
+            reasons |= dict.fromkeys(hidden.tolist(), _AMONG_GAPS)
+        return reasons
+
+    def score_variances(self, fit: Fit) -> HostArray:
+        from polyad.certificates.error_bars import variances  # a plain fit needs no SciPy
+
+        problem, mode, live = self.problem, self.mode, np.flatnonzero(fit.cp.weights)
+        cp = select_terms(fit.cp, live)
+        squares = problem.near(cp).tensor
+        placed = placed_like(cp, squares.prototype)
+        normals = in_double(squares.weights.row_gram(placed.factors, mode))
+        noise: float | HostArray = 1.0  # the weights of the log-odds are inverse variances
+        if problem.loss.degree == 1:  # that of a count is its rate, here averaged over each term
+            rates = hadamard([factor.T @ factor**2 for factor in cp.factors], mode)
+            noise = problem.least_count * (cp.factors[mode] * cp.weights) @ rates
+        elif problem.loss.degree:
+            spare = max(1 - problem.parameters / problem.equations, 1 / problem.equations)
+            noise = squares.distance(placed) ** 2 / spare / squares.observed
+        found = np.zeros((self.count, fit.cp.rank))
+        found[:, live] = noise * variances(normals) / np.abs(cp.weights) ** 2
+        return found
+
+
+def in_numpy(fit: Fit) -> Fit:
+    """Return a fit whose model is NumPy's, with unit columns."""
+    return fit._replace(cp=normalized(on_host(fit.cp)))
+
+
+def subset_of(problem: Problem, rows: HostArray, mode: int) -> Problem:
+    """Return the problem of some slices, with a ridge and a bound that act as they do on all."""
+    share = len(rows) / problem.tensor.shape[mode]
+    length = share ** (0.5 / problem.tensor.order)  # of a vector, as the weights shrink
+    constraints = [
+        replace(c, radius=c.radius * length) if isinstance(c, Bounded) else c
+        for c in problem.constraints
+    ]
+    return replace(
+        problem,
+        tensor=problem.tensor.take(rows, mode),
+        constraints=tuple(constraints),
+        objective=problem.objective._replace(penalty=problem.objective.penalty * share / length**2),
+        init=None,
+    )

@@ -1,0 +1,156 @@
+"""What the result of every tensor model has: a summary, a certificate and tables."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from polyad.algebra.caching import cached_property
+from polyad.algebra.cp import CP, on_host
+from polyad.runtime.summaries import Summary, abridged, as_html, as_text
+from polyad.solvers.base import Run, Stage, Status
+from polyad.tensors.labelled import Axis
+from polyad.trust.findings import NOT_CONVERGED, Findings, with_findings
+from polyad.trust.study import Part
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from polyad.certificates.certificate import Certificate
+
+_QUICK_RANK = 10
+"""Up to this many components a certificate takes a moment."""
+
+
+class Loadings(NamedTuple):
+    """The `TensorStudy.terms` of a result in the caller's units, for tables and figures."""
+
+    cp: CP
+    axes: Sequence[Axis]
+    """One for each factor, each with a name of its own."""
+    sample_mode: int = 0
+
+    def tables(self) -> "dict[str, pd.DataFrame]":
+        """Return each factor as a labelled table, by the name of its axis."""
+        import pandas as pd
+
+        columns = pd.RangeIndex(self.cp.rank, name="component")
+        return {
+            name: pd.DataFrame(
+                f, pd.Index(range(len(f)) if labels is None else labels, name=name), columns
+            )
+            for (name, labels), f in zip(self.axes, on_host(self.cp).factors, strict=True)
+        }
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class TensorResult(ABC):
+    """A fitted tensor model. A subclass adds its parameters, and gives the abstract members.
+
+    The members with an underscore are for polyad's upper layers, and are not promised to users.
+    """
+
+    relative_error: float
+    status: Status
+    stages: tuple[Stage, ...]
+    warnings: tuple[str, ...]
+    advice: tuple[str, ...] = ()
+    rank_table: "pd.DataFrame | None" = None
+    options: dict[str, Any] = field(default_factory=dict)
+    _findings: Findings = field(default_factory=Findings)
+
+    @property
+    @abstractmethod
+    def model(self) -> Any:
+        """The fitted parameters."""
+
+    @property
+    @abstractmethod
+    def _loadings(self) -> Loadings:
+        """What is tabled and drawn."""
+
+    @abstractmethod
+    def _description(self) -> Summary:
+        """Return the first lines of the summary: "Model", and any others."""
+
+    @abstractmethod
+    def _verdict(self) -> "Certificate":
+        """Return a certificate without error bars."""
+
+    @abstractmethod
+    def _restated(self, data: Any, run: Run, sample_mode: Any, **arguments: Any) -> Part[Any]:
+        """Return the study of some data under this result's options, and this as a fit of it."""
+
+    @cached_property
+    def certificate(self) -> "Certificate":
+        """Whether the fit is unique, and its error bars. It is computed on first use."""
+        return self._certified()
+
+    def _certified(self) -> "Certificate":
+        caveat = "" if self.status == Status.CONVERGED else NOT_CONVERGED
+        return with_findings(self._verdict(), self._findings, caveat)
+
+    def to_dataframes(self) -> Any:
+        """Return each mode's factor by the mode's name: a row a slice, a column a component."""
+        return self._loadings.tables()
+
+    def summary(self) -> Summary:
+        """Return the lines on the fit itself, each as a heading and a sentence."""
+        seconds = sum(stage.seconds for stage in self.stages)
+        return [
+            *self._description(),
+            ("Fit", self._quality()),
+            ("Status", f"{self.status.replace('_', ' ')} after {seconds:.2g} s"),
+            ("Weights", abridged(on_host(self._loadings.cp).weights)),
+            *(("Advice", line) for line in self.advice),
+        ]
+
+    def _quality(self) -> str:
+        explained = f"{100 * (1 - self.relative_error**2):.2f}% of the sum of squares explained"
+        return f"relative error {self.relative_error:.4g} ({explained})"
+
+    def _tables(self) -> "dict[str, pd.DataFrame]":
+        """Return what `--tables` writes, by the name of the file."""
+        return {"components": self._components(), **numbered(self._loadings.tables())}
+
+    def _components(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        weights = on_host(self._loadings.cp).weights
+        table = pd.DataFrame({"weight": weights}).rename_axis("component")
+        if bars := self.certificate.error_bars:
+            return table.assign(weight_error=bars.weights, relative_uncertainty=bars.terms)
+        return table
+
+    def _facts(self) -> dict[str, Any]:
+        """Return what `--json` says of the fit."""
+        return {
+            "rank": self._loadings.cp.rank,
+            "relative_error": self.relative_error,
+            "status": self.status,
+            "weights": on_host(self._loadings.cp).weights,
+            "stages": [stage._asdict() for stage in self.stages],
+        }
+
+    def __repr__(self) -> str:
+        return as_text(self.summary())
+
+    def __str__(self) -> str:
+        return as_text(self.certificate.summary(self.summary()))
+
+    def _repr_html_(self) -> str:
+        if "certificate" in vars(self) or self._is_quick_to_certify():
+            return as_html(self.certificate.summary(self.summary()))
+        hint = "Trust", "not checked yet; the attribute certificate takes a few seconds to do it."
+        return as_html([*self.summary(), hint])
+
+    def _is_quick_to_certify(self) -> bool:
+        return self._loadings.cp.rank <= _QUICK_RANK
+
+
+def numbered(factors: "dict[str, pd.DataFrame]") -> "dict[str, pd.DataFrame]":
+    """Return the tables of some factors under names such as "factor 1 emission"."""
+    return {
+        f"factor {j}" + f" {name}" * (name != f"mode {j}"): table
+        for j, (name, table) in enumerate(factors.items())
+    }

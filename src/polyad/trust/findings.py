@@ -1,0 +1,87 @@
+"""What rivals and refits say of a tensor model's fit. A result keeps this in place of the data."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from polyad.algebra.namespace import HostArray
+from polyad.solvers.base import Run
+from polyad.trust.rivals import doubted, rivals_among
+from polyad.trust.tensor_study import T, TensorStudy
+
+if TYPE_CHECKING:
+    from polyad.certificates.certificate import Certificate
+
+NOT_CONVERGED = "the fit did not converge"
+
+_FEWEST_SAMPLES = 4
+"""With fewer, the spread between samples says next to nothing."""
+
+_RIVAL_NUMBERS = 2**18
+"""A result keeps its rivals' factors up to this size. What they put in doubt is always kept."""
+
+
+class Findings(NamedTuple):
+    """The bars are those of `TensorStudy.terms`."""
+
+    no_bars: str = ""
+    """Why there are none, though the caller named the samples."""
+    doubts: dict[int, str] | None = None
+    """The components that a check has found unstable, with the reasons."""
+    rivals: tuple[tuple[Any, float], ...] = ()
+    """Other optima that fit about as well, with their relative errors."""
+    bars: tuple[Any, ...] | None = None
+    """The fields of the `ErrorBars` that come from the variation between samples."""
+    entry_bars: list[HostArray] | None = None
+
+
+def examine(study: TensorStudy[T], fit: T, others: Sequence[T], run: Run) -> Findings:
+    """Compare a fit with the other optima that were seen and, if there are samples, with refits."""
+    others = sorted([*others, *study.seen_optima(fit)], key=study.cost)
+    rivals, terms = rivals_among(study, fit, others), study.terms(fit)
+    found = Findings()
+    if study.has_samples and terms.weights.any():
+        found = _from_refits(study, fit, [rival.fit for rival in rivals], run)
+    kept = rivals[: _RIVAL_NUMBERS // (sum(terms.shape) * terms.rank)]
+    return found._replace(
+        doubts=(found.doubts or {}) | doubted(rivals) | study.unsound(fit),
+        rivals=tuple(study.published(rival.fit) for rival in kept),
+    )
+
+
+def _from_refits(study: TensorStudy[T], fit: T, rivals: list[T], run: Run) -> Findings:
+    from polyad.trust.bars import sample_bars  # a plain fit needs no SciPy
+
+    if study.count < _FEWEST_SAMPLES:
+        return Findings(f"they need {_FEWEST_SAMPLES} samples or more, and there are {study.count}")
+    found = None if run.expired else sample_bars(study, fit, rivals, run)
+    if found is None or run.expired:
+        return Findings("the time limit came first")
+    run.record("error bars", study.relative(fit.error))
+    return Findings(doubts=found.doubts, bars=tuple(found.bars), entry_bars=found.entry_bars)
+
+
+def with_findings(certificate: "Certificate", findings: Findings, caveat: str) -> "Certificate":
+    """Add the bars and the doubts to a verdict. A `caveat` says why no bar can be relied on."""
+    from polyad.certificates.assessment import SAMPLES_DIFFER
+    from polyad.certificates.certificate import SAMPLES, with_unstable
+    from polyad.certificates.error_bars import ErrorBars
+
+    for component, reason in (findings.doubts or {}).items():
+        certificate = with_unstable(certificate, [component], reason)
+    if findings.bars is None:
+        reason = (
+            findings.no_bars or "they come from the variation between samples; give sample_mode"
+        )
+        note = f"There are no error bars, since {reason}."
+        return replace(certificate, notes=(*certificate.notes, note))
+    bars = ErrorBars(*findings.bars)
+    too_wide = [component for component, holds in enumerate(bars.reliable) if not holds]
+    certificate = replace(
+        certificate,
+        error_bars=bars._replace(reliable=bars.reliable & (not caveat)),
+        entry_bars=findings.entry_bars,
+        error_model=SAMPLES,
+        caveat=caveat,
+    )
+    return with_unstable(certificate, too_wide, SAMPLES_DIFFER)

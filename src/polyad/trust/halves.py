@@ -1,0 +1,62 @@
+"""Fit two halves of the data apart: do they find the same components, and predict each other?"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from polyad.algebra.namespace import HostArray
+from polyad.solvers.base import Run
+from polyad.trust.runs import each
+from polyad.trust.study import F, Part, Study, matched
+
+_SPLITS = 3
+"""One split can be unlucky, so the median of three counts. The third is run only to break a tie."""
+
+
+class Replication(NamedTuple):
+    """What the halves say of a model."""
+
+    split_half: HostArray
+    """For each component, the least congruence among its partners in the halves and itself."""
+    held_out: float
+    """How each half's model does on the other: see `Study.held_out`."""
+
+
+def replicate(
+    study: Study[F], fit: F, seed: int, run: Run, *, is_start: bool = False
+) -> Replication:
+    """Split the samples a few times. A seed fixes the splits.
+
+    A fit that `is_start` may be a poor one. The halves are then compared with each other alone,
+    and their congruences are sorted.
+    """
+    study, rng = study.for_halves(), np.random.default_rng(seed)
+    found: list[HostArray] = []
+    for split in range(_SPLITS):
+        halves = study.halves(fit, rng)
+        pairs = list(zip(halves, halves[::-1], strict=True))
+        fits = each(_best_fit, pairs, run, f"split {split + 1}, half", study.is_threaded)
+        unsound = [list(half.study.unsound(own)) for half, own in zip(halves, fits, strict=True)]
+        between = study.congruences(*fits)
+        between[unsound[0], :] = between[:, unsound[1]] = 0
+        if is_start:
+            scores = matched(between)[1]
+            found.append(np.sort(np.pad(scores, (0, len(study.shares(fit)) - len(scores)))))
+        else:
+            found.append(_with_the_whole(study, fit, fits, between))
+        if not split:
+            held_out = study.held_out(fits, [rest.study for _, rest in pairs], run)
+        is_tied = np.any((found[0] < study.same_component) != (found[-1] < study.same_component))
+        if run.expired or (split and not is_tied):
+            break
+    return Replication(np.median(found, axis=0), held_out)
+
+
+def _best_fit(pair: tuple[Part[F], Part[F]], run: Run) -> F:
+    half, rest = pair
+    return half.study.best_fit(half.start, rest.study, run)
+
+
+def _with_the_whole(study: Study[F], fit: F, halves: list[F], between: HostArray) -> HostArray:
+    (rows, first), (columns, second) = (matched(study.congruences(fit, half)) for half in halves)
+    return np.asarray(np.min([between[rows, columns], first, second], axis=0))

@@ -1,0 +1,54 @@
+"""Other optima that fit about as well, and the components that they put in doubt."""
+
+import math
+from collections.abc import Iterable
+from typing import Generic, NamedTuple
+
+import numpy as np
+
+from polyad.algebra.namespace import HostArray
+from polyad.trust.study import F, Study
+
+RIVALLED = "another optimum, which fits about as well, has other components in their place"
+
+_TIE_LEVEL = 0.025
+"""Unless a rival is worse at this level, one new set of samples in twelve or more prefers it."""
+
+
+class Rival(NamedTuple, Generic[F]):
+    """Another optimum, and the components of the fit that it lacks."""
+
+    fit: F
+    lacks: tuple[int, ...]
+
+
+def rivals_among(study: Study[F], fit: F, others: Iterable[F]) -> list[Rival[F]]:
+    """Return the other optima that lack some component and fit about as well, each once."""
+    found: list[Rival[F]] = []
+    for other in others:
+        lacks = study.lacking(fit, other)
+        is_new = lacks and all(study.lacking(known.fit, other) for known in found)
+        if is_new and study.fits_as_well(other, fit):
+            found.append(Rival(other, lacks))
+    return found
+
+
+def doubted(rivals: Iterable[Rival[F]]) -> dict[int, str]:
+    """Return the reason to doubt each component that some rival lacks."""
+    return {component: RIVALLED for rival in rivals for component in rival.lacks}
+
+
+def least_agreement(study: Study[F], fit: F, rivals: Iterable[Rival[F]]) -> HostArray:
+    """Return each component's congruence with its partner in the rival that differs most there."""
+    agreements = [study.agreement(fit, rival.fit) for rival in rivals]
+    return np.asarray(np.min([np.ones(len(study.shares(fit))), *agreements], axis=0))
+
+
+def may_be_chance(excess: HostArray, penalty: float = 0.0) -> bool:
+    """Whether the samples' excess losses under a rival may add up by chance (Vuong's test)."""
+    from scipy.special import stdtrit  # a plain fit needs no SciPy
+
+    if (count := len(excess)) < 2:
+        return bool(excess.sum() + penalty <= 0)
+    spread = excess.std(ddof=1) * math.sqrt(count)
+    return bool(excess.sum() + penalty <= stdtrit(count - 1, 1 - _TIE_LEVEL) * spread)

@@ -1,0 +1,219 @@
+"""Fit a tensor model with many numbers of components, and measure what each one gains."""
+
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any, Generic, NamedTuple
+
+from polyad.runtime.limits import MAX_RANK
+from polyad.solvers.base import Run, Status
+from polyad.trust.tensor_study import T, TensorStudy
+
+CLEAR_DROP = 3
+"""The gains of terms that fit only noise are within a factor of two of each other, so a term that
+gains this many times what any later one does is not one of them."""
+
+STARTS_AGREE = 0.9
+"""The scan's fits are rough, so two starts with this congruence have found the same terms."""
+
+PATIENCE = 4
+"""After this many ranks in a row whose components differ between fits, few others will agree."""
+
+_ROUNDING = 1e-10
+"""A relative error that double precision does not reliably go below."""
+
+_NOISE_SLACK = 1.3
+"""The best term of pure noise gains up to this multiple of the expected amount."""
+
+_MOST_LOAD = 0.6
+"""Past this share of parameters to equations, a descent from the rank below seldom succeeds."""
+
+_RANKS_A_STEP = 6
+"""The step to the next rank is a sixth of the rank, so the scan's cost is a few fits at the top."""
+
+
+class Trial(NamedTuple, Generic[T]):
+    """The best fit at a rank, and the least congruence of its terms with another start's."""
+
+    fit: T
+    agreement: float
+
+
+class Scan(Generic[T]):
+    """The fits so far, by rank, and the statistics that compare them.
+
+    It fits each rank from scratch. A model that knows better overrides the methods at the end.
+    """
+
+    can_split = True
+    """Whether there are samples or entries to hold out."""
+
+    def __init__(self, study: TensorStudy[T], run: Run) -> None:
+        self.study, self.run, self.say = study.rough(), run.quiet(), run.say
+        self.trials: dict[int, Trial[T]] = {}
+        self.offered: Sequence[int] = range(1, MAX_RANK + 1)
+        """The ranks to choose from. One below may be fitted too, to measure a last term's gain."""
+        self.equations, self.parameters = study.equations, study.parameters
+        """The number of independent entries, and that of the parameters at a rank."""
+        self.least_variance, self.observations = 0.0, float(study.equations)
+        """What the loss knows of the noise, and the count that prices a parameter in the BIC."""
+
+    def deviance(self, rank: int) -> float:
+        """Return the deviance or residual sum of squares, with all rounding counted as equal."""
+        norm = self.study.null_error
+        error = self.trials[rank].fit.error if rank else norm
+        floor = max(2 * self.study.precision, _ROUNDING) * norm
+        return max(max(error, floor) ** 2, sys.float_info.min)
+
+    def _mean_deviance(self, rank: int) -> float:
+        return self.deviance(rank) / max(self.equations - (rank and self.parameters(rank)), 1)
+
+    def variance(self, rank: int) -> float:
+        """Return the noise variance or dispersion, if the residual at this rank is noise."""
+        return max(self._mean_deviance(rank), self.least_variance)
+
+    def criterion(self, rank: int) -> float:
+        """Return the BIC, with the variance estimate that allows for the fitted parameters."""
+
+        def misfit(rank: int) -> float:
+            return math.log(self.variance(rank)) + self._mean_deviance(rank) / self.variance(rank)
+
+        price = math.log(max(self.observations, math.e))
+        return (
+            self.equations * (misfit(rank) - misfit(0)) + (rank and self.parameters(rank)) * price
+        )
+
+    def gain(self, rank: int) -> float:
+        """Return what each term has gained since the next lower rank that was fitted."""
+        lower = max((other for other in self.trials if other < rank), default=0)
+        return (self.deviance(lower) - self.deviance(rank)) / (rank - lower)
+
+    def is_noise(self, rank: int) -> bool:
+        """Whether the last term gains no more than the best term of pure noise would."""
+        return self.gain(rank) < _NOISE_SLACK * self.noise_gain(rank) * self.variance(rank)
+
+    def drop(self, rank: int) -> float:
+        """Return the ratio of the last term's gain to that of any later term; NaN at the end."""
+        if self.is_exact(rank):
+            return math.inf
+        later = [self.gain(other) for other in self.trials if other > rank]
+        return self.gain(rank) / max(*later, sys.float_info.min) if later else math.nan
+
+    @property
+    def best(self) -> int:
+        """The rank with the least criterion, 0 included; or a higher one that noise follows.
+
+        The criterion prices each term dearly, and so misses many like terms in a small tensor.
+        """
+        least = min([0, *sorted(self.trials)], key=self.criterion)
+        last = max((rank for rank in self.trials if not self.is_noise(rank)), default=0)
+        return last if last > least and self.drop(last) > CLEAR_DROP else least
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether the caller gave the ranks, which may then all be too low."""
+        return len(self.offered) < MAX_RANK
+
+    @property
+    def ranks(self) -> list[int]:
+        """The ranks that were offered and fitted, in order."""
+        return [rank for rank in sorted(self.trials) if rank in self.offered]
+
+    def fit_listed(self, ranks: Sequence[int]) -> None:
+        """Fit the given ranks upwards, then try each again from the one above."""
+        self.offered = ranks
+        for rank in ranks:
+            if not (self.trials and self.run.expired):
+                self._enter(rank, self.from_below(rank))
+        for rank in sorted(self.trials, reverse=True)[1:]:
+            self._enter(rank, self.from_above(rank))
+
+    def explore(self) -> None:
+        """Go up until more terms are of no use, then close in on the best rank from above."""
+        most, rank = self.most_terms(), 0
+        while rank < most and not (rank and (self.run.expired or self.is_far_enough())):
+            rank = min(rank + max(rank // _RANKS_A_STEP, 1), most)
+            self._enter(rank, self.from_below(rank))
+        tried = set()
+        while (rank := self.best - 1) > 0 and rank not in tried and not self.run.expired:
+            tried.add(rank)
+            self._enter(rank, self.from_above(rank))
+
+    def fit_below(self, rank: int) -> bool:
+        """Fit one term fewer, so that the gain at a rank is its last term's. False if it was."""
+        if is_lacking := rank > 1 and rank - 1 not in self.trials:
+            self._enter(rank - 1, self.from_above(rank - 1))
+        return is_lacking
+
+    def improve(self, rank: int) -> None:
+        """Search at a rank, and keep the better fit."""
+        trial = self.trials[rank]
+        if (found := self.study.search(trial.fit, self.run)) is not None:
+            self.trials[rank] = trial._replace(fit=min(trial.fit, found, key=self.study.cost))
+
+    def ends_in_noise(self) -> bool:
+        """Whether the two highest ranks gained only what noise would."""
+        return len(self.trials) > 1 and all(map(self.is_noise, sorted(self.trials)[-2:]))
+
+    def ends_in_disagreement(self) -> bool:
+        """Whether two starts found different terms at each of the highest ranks."""
+        last = [self.trials[rank].agreement for rank in sorted(self.trials)[-PATIENCE:]]
+        return len(last) == PATIENCE and max(last) < STARTS_AGREE
+
+    def _enter(self, rank: int, fit: T) -> None:
+        """Compare a fit with the earlier one at this rank or a fresh one, and keep the better."""
+        other = self.trials[rank].fit if rank in self.trials else self.from_scratch(rank)
+        best = min(fit, other, key=self.study.cost)
+        self.trials[rank] = Trial(best, float(self.study.agreement(fit, other).min()))
+        self.say(f"rank {rank}: relative error {self.study.relative(best.error):.4g}")
+
+    def from_scratch(self, rank: int) -> T:
+        """Return a rough fit that owes nothing to the others."""
+        return self.study.fit(rank, self.run)
+
+    def from_below(self, rank: int) -> T:
+        """Return a rough fit at a rank above all that were fitted."""
+        return self.from_scratch(rank)
+
+    def from_above(self, rank: int) -> T:
+        """Return a rough fit at a rank below one that was fitted."""
+        return self.from_scratch(rank)
+
+    def most_terms(self) -> int:
+        """Return the highest rank that is worth trying."""
+        return min(max(int(_MOST_LOAD * self.equations / self.parameters(1)), 1), MAX_RANK)
+
+    def is_far_enough(self) -> bool:
+        """Whether `explore` should go no higher."""
+        is_exact = self.is_exact(max(self.trials))
+        return is_exact or self.ends_in_noise() or self.ends_in_disagreement()
+
+    def is_exact(self, rank: int) -> bool:
+        """Whether the residual is rounding error."""
+        error = self.study.relative(self.trials[rank].fit.error)
+        return error <= max(2 * self.study.precision, _ROUNDING)
+
+    def noise_gain(self, rank: int) -> float:
+        """Return what the best term would gain from noise of variance 1."""
+        return sum(map(math.sqrt, self.study.terms(self.trials[rank].fit).shape)) ** 2
+
+    def recount(self) -> str:
+        """Correct `equations` by what the fits have shown, and say so if it changed."""
+        return ""
+
+    def can_be_mixed(self, rank: int) -> bool:
+        """Whether some terms are so alike that they may be one component."""
+        return False
+
+    def needs_halves(self, rank: int) -> bool:
+        """Whether a drop of the error at a rank counts only if its terms replicate."""
+        return self.study.has_samples
+
+    def is_consistent(self, rank: int) -> bool:
+        """Whether a fit looks sound by itself, for a choice without halves."""
+        fit, agreement = self.trials[rank]
+        return agreement > STARTS_AGREE and fit.status != Status.DEGENERATE
+
+    def measures(self, rank: int) -> dict[str, Any]:
+        """Return the columns of the table of ranks that judge a fit by itself."""
+        return {"agreement": self.trials[rank].agreement}

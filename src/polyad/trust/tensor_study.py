@@ -1,0 +1,229 @@
+"""A study of any tensor model. It sees a fit as terms: a weight and some unit columns each."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, Self, TypeVar, cast
+
+import numpy as np
+
+from polyad.algebra.cp import CP, normalized
+from polyad.algebra.namespace import HostArray
+from polyad.solvers.base import Run, Status
+from polyad.tensors.labelled import Axis
+from polyad.trust.outliers import deviance_limit, leverages
+from polyad.trust.rivals import may_be_chance
+from polyad.trust.runs import each
+from polyad.trust.study import Influence, Part, Study, matched
+
+TIE_ERROR = 1.01
+"""Without samples the size of a residual cannot say what is significant, and this ratio must."""
+
+_FRESH_STARTS = 2
+"""Searches of the whole data for other optima, since a fit that looked right made none."""
+
+
+class TensorFit(Protocol):
+    """A model of a study, of whatever type its method likes."""
+
+    @property
+    def error(self) -> float:
+        """The root of the deviance: under least squares, the norm of the residual."""
+
+    @property
+    def status(self) -> Status:
+        """Why the work on it stopped."""
+
+
+T = TypeVar("T", bound=TensorFit)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TensorStudy(Study[T]):
+    """Slices of a tensor. A new model gives the abstract methods, and may improve on the others.
+
+    Attributes
+    ----------
+    mode : int
+        Which factor of `terms` has a row for each sample.
+    has_samples : bool
+        Whether the caller said that those are independent draws, as error bars need.
+    is_rough : bool
+        Whether fits need only be good enough to compare sizes.
+    """
+
+    mode: int = 0
+    has_samples: bool = False
+    is_rough: bool = False
+
+    @property
+    @abstractmethod
+    def axis(self) -> Axis:
+        """The name and the labels of the samples."""
+
+    @property
+    @abstractmethod
+    def counts(self) -> HostArray:
+        """The number of observed entries in each sample."""
+
+    @property
+    @abstractmethod
+    def null_error(self) -> float:
+        """The error of a model without components."""
+
+    @abstractmethod
+    def fit(self, size: Any, run: Run) -> T:
+        """Search for the best model of a size, and return it with its terms in final order."""
+
+    @abstractmethod
+    def terms(self, fit: T) -> CP:
+        """Return each component's weight and its unit columns, in NumPy.
+
+        They need not multiply out to the model. They are what must replicate, and what gets bars.
+        """
+
+    @abstractmethod
+    def part(self, fit: T, rows: HostArray) -> Part[T]:
+        """Return the samples at some rising indices, and the fit's model of them."""
+
+    @abstractmethod
+    def losses(self, fit: T) -> HostArray:
+        """Return each sample's deviance."""
+
+    @abstractmethod
+    def unseen_deviance(self, fit: T, run: Run) -> float:
+        """Return the deviance of these samples on the loadings of a fit to others."""
+
+    @abstractmethod
+    def score_variances(self, fit: T) -> HostArray:
+        """Return the `(n, R)` variances that each sample's own noise gives the unit scores.
+
+        No comparison between samples can show this part, since it looks like a change of scores.
+        """
+
+    @abstractmethod
+    def parameters(self, size: int) -> int:
+        """Return the number of free parameters of a model with so many components."""
+
+    @property
+    def count(self) -> int:
+        """The number of samples."""
+        return len(self.counts)
+
+    @property
+    def equations(self) -> int:
+        """The number of distinct observed entries."""
+        return int(self.counts.sum())
+
+    @property
+    def precision(self) -> float:
+        """The relative rounding error of the entries."""
+        return float(np.finfo(float).eps)
+
+    @property
+    def held_out_measure(self) -> str:
+        return "relative error"
+
+    def at(self, size: Any, run: Run) -> Self:
+        """Return the study with whatever depends on the size of the model settled."""
+        return self
+
+    def for_halves(self) -> "TensorStudy[T]":
+        return self
+
+    def rough(self) -> Self:
+        """Return the study whose fits serve to compare sizes."""
+        return replace(self, is_rough=True)
+
+    def polish(self, rough: T, run: Run) -> T:
+        """Take a rough fit to its optimum, and return it as `fit` would."""
+        return self.refit(rough, run)
+
+    def seen_optima(self, fit: T) -> Sequence[T]:
+        """Return the other optima that the search for a fit came upon."""
+        return ()
+
+    def importances(self, fit: T) -> HostArray | float:
+        """Return the `(factors, R)` shares of each term that its columns describe."""
+        return 1.0
+
+    def relative(self, error: float) -> float:
+        """Return an error as a share of that of no model."""
+        return error / self.null_error if self.null_error else 0.0
+
+    def cost(self, fit: T) -> float:
+        """Return the relative error with any penalty counted in, by which fits are compared."""
+        return self.relative(fit.error)
+
+    def best_fit(self, start: T, rest: Study[T], run: Run) -> T:
+        fits = self.refit(start, run), self.search(start, run)
+        return min((fit for fit in fits if fit is not None), key=self.cost)
+
+    def other_optima(self, fit: T, run: Run) -> Iterable[T]:
+        searches = each(self.search, [fit] * _FRESH_STARTS, run, "start", self.is_threaded)
+        found = [other for other in searches if other is not None]
+        found += [other for own in (fit, *found) for other in self.seen_optima(own)]
+        return sorted(found, key=self.cost)
+
+    def fits_as_well(self, other: T, fit: T) -> bool:
+        if self.has_samples:
+            return may_be_chance(self.losses(other) - self.losses(fit))
+        return self.cost(other) <= TIE_ERROR * self.cost(fit)
+
+    def halves(self, fit: T, rng: np.random.Generator) -> Sequence[Part[T]]:
+        return [self.part(fit, rows) for rows in split_in_two(self.count, rng)]
+
+    def held_out(self, fits: Sequence[T], unseen: Sequence[Study[T]], run: Run) -> float:
+        pairs = zip(fits, cast(Sequence[TensorStudy[T]], unseen), strict=True)
+        deviance = sum(study.unseen_deviance(fit, run) for fit, study in pairs)
+        return self.relative(math.sqrt(max(deviance, 0)))
+
+    def shares(self, fit: T) -> HostArray:
+        weights = np.abs(self.terms(fit).weights)
+        sizes = (weights / (weights.max() or 1)) ** 2
+        return np.asarray(sizes / (sizes.sum() or 1))
+
+    def congruences(self, fit: T, other: T) -> HostArray:
+        return congruences(self.terms(fit), self.terms(other), self.mode)
+
+    def agreement(self, fit: T, other: T) -> HostArray:
+        own, others = (self.terms(one).factors[self.mode] for one in (fit, other))
+        return matched(self.congruences(fit, other) * np.abs(own.conj().T @ others))[1]
+
+    def influence(self, fit: T) -> Influence:
+        import pandas as pd  # a plain fit needs none
+
+        weights, factors = self.terms(fit)
+        residual = np.maximum(self.losses(fit), 0) / np.where(self.counts, self.counts, np.nan)
+        rounding = (self.precision * self.null_error) ** 2
+        name, labels = self.axis
+        return Influence(
+            residual,
+            leverages(factors[self.mode][:, weights != 0], self.precision),
+            residual > max(deviance_limit(residual), rounding),
+            pd.Index(range(self.count) if labels is None else labels, name=name),
+        )
+
+    def notes(self, fit: T, rivals: Sequence[T]) -> Iterable[str]:
+        if rivals and self.cost(rivals[0]) < self.cost(fit):
+            yield "The first rival fits better. Fit again with another seed, or from that model."
+
+
+def split_in_two(count: int, rng: np.random.Generator) -> tuple[HostArray, HostArray]:
+    """Return the rising indices of two random halves."""
+    order = rng.permutation(count)
+    return np.sort(order[::2]), np.sort(order[1::2])
+
+
+def rows_of(cp: CP, rows: HostArray, mode: int) -> CP:
+    """Return a NumPy model of some slices along a mode, with unit columns."""
+    factors = [factor[rows] if j == mode else factor for j, factor in enumerate(cp.factors)]
+    return normalized(CP(cp.weights, factors))
+
+
+def congruences(one: CP, other: CP, skip: int | None) -> HostArray:
+    """Return the products of the terms' absolute cosines in all modes but one; 0 for no weight."""
+    pairs = enumerate(zip(one.factors, other.factors, strict=True))
+    cosines = math.prod(np.abs(a.conj().T @ b) for mode, (a, b) in pairs if mode != skip)
+    return np.asarray(np.minimum(cosines, 1) * np.outer(one.weights != 0, other.weights != 0))
