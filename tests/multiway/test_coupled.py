@@ -144,7 +144,7 @@ def test_a_spare_component_and_free_rotations_do_not_replicate():
 
 def test_validate_names_an_odd_sample_of_one_block():
     (tensor, matrix), _ = study(2)
-    matrix[31] += np.random.default_rng(0).normal(0, matrix.std(), 12)
+    matrix[31] += np.random.default_rng(0).normal(0, np.nanstd(matrix), 12)
     result = fit([matrix.T, tensor], 3, [1, 0], weights=[2, 1])
     samples = polyad.validate(result, [matrix.T, tensor], random_state=0).samples
     assert samples.index[samples["outlier"]].tolist() == [31]

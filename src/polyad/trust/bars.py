@@ -81,8 +81,8 @@ def sample_bars(study: TensorStudy[T], fit: T, rivals: list[T], run: Run) -> Sam
         moves.append(_moves(cp, start, moved, study.count, mode))
         if rival is not None:
             partners = matched(study.congruences(fit, warm))[0][live]
-            gaps.append(_gaps(aligned(rival, warm, moved, partners), moved) * (partners >= 0))
-            lacking = live[np.isin(partners, study.lacking(warm, rival))]
+            gaps.append(_gaps(aligned(rival.fit, warm, moved, partners), moved) * (partners >= 0))
+            lacking = live[np.isin(partners, rival.lacks)]
             doubts |= dict.fromkeys(lacking.tolist(), RIVALLED)
     noise = study.score_variances(fit)[:, live]
     spare = max(study.equations - study.parameters(terms.rank), 1)

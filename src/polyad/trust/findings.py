@@ -38,7 +38,7 @@ class Findings(NamedTuple):
 def examine(study: TensorStudy[T], fit: T, others: Sequence[T], run: Run) -> Findings:
     """Compare a fit with the other optima that were seen and, if there are samples, with refits."""
     others = sorted([*others, *study.seen_optima(fit)], key=study.cost)
-    rivals, terms = rivals_among(study, fit, others), study.terms(fit)
+    rivals, terms = rivals_among(study, fit, others, run), study.terms(fit)
     found = Findings()
     if study.has_samples and terms.weights.any():
         found = _from_refits(study, fit, [rival.fit for rival in rivals], run)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Generic, NamedTuple
 
 from polyad.solvers.base import Run
+from polyad.trust.rivals import Rival, as_rival
 from polyad.trust.runs import each
 from polyad.trust.study import F, Part, Study
 
@@ -12,7 +13,7 @@ class Refit(NamedTuple, Generic[F]):
     """The optimum of a part that is nearest to the whole fit, and another that is about as good."""
 
     warm: F
-    rival: F | None
+    rival: Rival[F] | None
 
 
 def refits(
@@ -28,6 +29,6 @@ def refits(
         own, start = part(number)
         warm = own.refit(start, run)
         cold = own.search(start, run) if number < searched else None
-        return Refit(warm, cold if cold is not None and own.fits_as_well(cold, warm) else None)
+        return Refit(warm, None if cold is None else as_rival(own, warm, cold, run))
 
     return each(job, range(count), run, "refit", study.is_threaded)

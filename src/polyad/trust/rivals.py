@@ -7,6 +7,7 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from polyad.algebra.namespace import HostArray
+from polyad.solvers.base import Run
 from polyad.trust.study import F, Study
 
 RIVALLED = "another optimum, which fits about as well, has other components in their place"
@@ -22,14 +23,31 @@ class Rival(NamedTuple, Generic[F]):
     lacks: tuple[int, ...]
 
 
-def rivals_among(study: Study[F], fit: F, others: Iterable[F]) -> list[Rival[F]]:
+def as_rival(study: Study[F], fit: F, other: F, run: Run) -> Rival[F] | None:
+    """Return another optimum if it lacks some component and fits about as well.
+
+    A spare component can go anywhere, and may split a sound one or draw several aside. That casts
+    no doubt on them if they come back once the spare is taken away.
+    """
+    if not (lacks := study.lacking(fit, other)) or not study.fits_as_well(other, fit):
+        return None
+    if len(lacks) == 1:
+        return Rival(other, lacks)
+    smaller = study.without_spares(other, run)
+    return min(Rival(other, lacks), Rival(smaller, study.lacking(fit, smaller)), key=_doubts)
+
+
+def _doubts(rival: Rival[F]) -> int:
+    return len(rival.lacks)
+
+
+def rivals_among(study: Study[F], fit: F, others: Iterable[F], run: Run) -> list[Rival[F]]:
     """Return the other optima that lack some component and fit about as well, each once."""
     found: list[Rival[F]] = []
     for other in others:
-        lacks = study.lacking(fit, other)
-        is_new = lacks and all(study.lacking(known.fit, other) for known in found)
-        if is_new and study.fits_as_well(other, fit):
-            found.append(Rival(other, lacks))
+        rival = as_rival(study, fit, other, run)
+        if rival and all(study.lacking(known.fit, rival.fit) for known in found):
+            found.append(rival)
     return found
 
 

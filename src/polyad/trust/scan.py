@@ -7,7 +7,7 @@ from typing import Any, Generic, NamedTuple
 
 from polyad.runtime.limits import MAX_RANK
 from polyad.solvers.base import Run, Status
-from polyad.trust.tensor_study import T, TensorStudy
+from polyad.trust.tensor_study import NOISE_SLACK, T, TensorStudy
 
 CLEAR_DROP = 3
 """The gains of terms that fit only noise are within a factor of two of each other, so a term that
@@ -21,9 +21,6 @@ PATIENCE = 4
 
 _ROUNDING = 1e-10
 """A relative error that double precision does not reliably go below."""
-
-_NOISE_SLACK = 1.3
-"""The best term of pure noise gains up to this multiple of the expected amount."""
 
 _MOST_LOAD = 0.6
 """Past this share of parameters to equations, a descent from the rank below seldom succeeds."""
@@ -90,7 +87,7 @@ class Scan(Generic[T]):
 
     def is_noise(self, rank: int) -> bool:
         """Whether the last term gains no more than the best term of pure noise would."""
-        return self.gain(rank) < _NOISE_SLACK * self.noise_gain(rank) * self.variance(rank)
+        return self.gain(rank) < NOISE_SLACK * self.study.noise_gain * self.variance(rank)
 
     def drop(self, rank: int) -> float:
         """Return the ratio of the last term's gain to that of any later term; NaN at the end."""
@@ -192,10 +189,6 @@ class Scan(Generic[T]):
         """Whether the residual is rounding error."""
         error = self.study.relative(self.trials[rank].fit.error)
         return error <= max(2 * self.study.precision, _ROUNDING)
-
-    def noise_gain(self, rank: int) -> float:
-        """Return what the best term would gain from noise of variance 1."""
-        return sum(map(math.sqrt, self.study.terms(self.trials[rank].fit).shape)) ** 2
 
     def recount(self) -> str:
         """Correct `equations` by what the fits have shown, and say so if it changed."""

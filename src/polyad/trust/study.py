@@ -79,6 +79,10 @@ class Study(ABC, Generic[F]):
     def fits_as_well(self, other: F, fit: F) -> bool:
         """Whether new samples might well prefer the other fit."""
 
+    def without_spares(self, rival: F, run: Run) -> F:
+        """Return a rival without the components that gain it no more than noise would."""
+        return rival
+
     @abstractmethod
     def halves(self, fit: F, rng: np.random.Generator) -> Sequence[Part[F]]:
         """Split the samples in two at random."""

@@ -20,6 +20,9 @@ from polyad.trust.study import Influence, Part, Study, matched
 TIE_ERROR = 1.01
 """Without samples the size of a residual cannot say what is significant, and this ratio must."""
 
+NOISE_SLACK = 1.3
+"""The best term of pure noise gains up to this multiple of the expected amount."""
+
 _FRESH_STARTS = 2
 """Searches of the whole data for other optima, since a fit that looked right made none."""
 
@@ -71,6 +74,11 @@ class TensorStudy(Study[T]):
     @abstractmethod
     def null_error(self) -> float:
         """The error of a model without components."""
+
+    @property
+    @abstractmethod
+    def noise_gain(self) -> float:
+        """What one more component would gain from noise of variance 1, at the most."""
 
     @abstractmethod
     def fit(self, size: Any, run: Run) -> T:
@@ -139,6 +147,17 @@ class TensorStudy(Study[T]):
     def polish(self, rough: T, run: Run) -> T:
         """Take a rough fit to its optimum, and return it as `fit` would."""
         return self.refit(rough, run)
+
+    def pruned(self, fit: T, run: Run) -> T | None:
+        """Return a refit without the least needed component, if the model has such a step."""
+        return None
+
+    def without_spares(self, rival: T, run: Run) -> T:
+        spare = self.equations - self.parameters(len(self.shares(rival)))
+        by_chance = NOISE_SLACK * self.noise_gain * rival.error**2 / max(spare, 1)
+        while (fewer := self.pruned(rival, run)) and fewer.error**2 - rival.error**2 < by_chance:
+            rival = fewer
+        return rival
 
     def seen_optima(self, fit: T) -> Sequence[T]:
         """Return the other optima that the search for a fit came upon."""

@@ -86,7 +86,7 @@ def _validation(study: Study[F], fit: F, unstable: Mapping[int, str], run: Run) 
     if not (shares := study.shares(fit)).any():
         raise ValueError("validate needs a model that is not zero")
     split_half, held_out = replicate(study, fit, int(run.rng.integers(2**63)), run)
-    rivals = rivals_among(study, fit, study.other_optima(fit, run))
+    rivals = rivals_among(study, fit, study.other_optima(fit, run), run)
     differing = np.flatnonzero(~(split_half >= study.same_component)).tolist()
     reasons = doubted(rivals) | dict.fromkeys(differing, _NOT_REPLICATED)
     reasons |= dict(unstable) | study.unsound(fit)

@@ -71,7 +71,7 @@ class RankScan(GrowingScan):
     def core_shape(self, rank: int) -> list[int]:
         """Return the number of directions above the noise that a fit spans in each mode."""
         problem, cp = self.study.of_rank(rank), self.trials[rank].fit.cp
-        noise = math.sqrt(self.noise_gain(rank) * self.variance(rank) / problem.fraction)
+        noise = math.sqrt(self.study.noise_gain * self.variance(rank) / problem.fraction)
         seen = np.sqrt(np.abs(np.diag(observed_gram(problem, cp))))  # one may be vast in the gaps
         return multilinear_rank(problem, CP(cp.weights * seen, cp.factors), noise)
 

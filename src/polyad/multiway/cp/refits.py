@@ -16,6 +16,7 @@ from polyad.solvers.base import Fit, Problem, Run, Solver, Status, solve
 from polyad.solvers.constraints import Bounded
 from polyad.solvers.local.degeneracy import CANCELLING, cancellations, observed_gram
 from polyad.solvers.local.descent import descend_fully
+from polyad.solvers.terms import prune
 from polyad.tensors.weighted import slice_counts
 from polyad.trust.rivals import may_be_chance
 from polyad.trust.study import Part
@@ -73,6 +74,10 @@ class ProblemStudy(TensorStudy[Fit]):
     def is_threaded(self) -> bool:
         return _THREADED_WORK[0] < self.problem.tensor.work < _THREADED_WORK[1]
 
+    @property
+    def noise_gain(self) -> float:
+        return sum(map(math.sqrt, self.problem.tensor.shape)) ** 2
+
     def parameters(self, size: int) -> int:
         return self.of_rank(size).parameters
 
@@ -118,6 +123,13 @@ class ProblemStudy(TensorStudy[Fit]):
         """Fit from scratch, with less patience than `fit`."""
         problem = replace(self.problem, rank=rank, init=None)
         return in_numpy(solve(Auto(budget=_COLD_BUDGET), problem, run))
+
+    def pruned(self, fit: Fit, run: Run) -> Fit | None:
+        if fit.cp.rank < 2:
+            return None
+        cp = placed_like(fit.cp, self.problem.tensor.prototype)
+        fewer = prune(self.of_rank(cp.rank).near(cp), cp, cp.rank - 1)
+        return self.refit(in_numpy(fit._replace(cp=fewer)), run)
 
     def seen_optima(self, fit: Fit) -> Sequence[Fit]:
         return [in_numpy(other) for other in fit.search.others] if fit.search else ()
