@@ -9,7 +9,8 @@ import pandas as pd
 
 from polyad.solvers.base import Run
 from polyad.trust.halves import replicate
-from polyad.trust.scan import CLEAR_DROP, PATIENCE, STARTS_AGREE, Scan
+from polyad.trust.scan import PATIENCE, STARTS_AGREE, Scan
+from polyad.trust.tensor_study import CLEAR_DROP
 
 _STEEP_DROP, _STEEP_FIRST_DROP = 20, 200
 """Measured data keeps gaining from small effects, but far less than from its real components. The

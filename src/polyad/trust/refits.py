@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Generic, NamedTuple
 
 from polyad.solvers.base import Run
-from polyad.trust.rivals import Rival, as_rival
+from polyad.trust.rivals import Rival, as_rival, nearest
 from polyad.trust.runs import each
 from polyad.trust.study import F, Part, Study
 
@@ -27,7 +27,7 @@ def refits(
 
     def job(number: int, run: Run) -> Refit[F]:
         own, start = part(number)
-        warm = own.refit(start, run)
+        warm = nearest(own, start, own.refit(start, run), run).fit
         cold = own.search(start, run) if number < searched else None
         return Refit(warm, None if cold is None else as_rival(own, warm, cold, run))
 

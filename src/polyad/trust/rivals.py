@@ -23,22 +23,23 @@ class Rival(NamedTuple, Generic[F]):
     lacks: tuple[int, ...]
 
 
-def as_rival(study: Study[F], fit: F, other: F, run: Run) -> Rival[F] | None:
-    """Return another optimum if it lacks some component and fits about as well.
+def nearest(study: Study[F], fit: F, other: F, run: Run) -> Rival[F]:
+    """Return another fit to the same samples, without its spares if it then has more in common.
 
     A spare component can go anywhere, and may split a sound one or draw several aside. That casts
     no doubt on them if they come back once the spare is taken away.
     """
-    if not (lacks := study.lacking(fit, other)) or not study.fits_as_well(other, fit):
-        return None
-    if len(lacks) == 1:
-        return Rival(other, lacks)
-    smaller = study.without_spares(other, run)
-    return min(Rival(other, lacks), Rival(smaller, study.lacking(fit, smaller)), key=_doubts)
+    if len(lacks := study.lacking(fit, other)) > 1:
+        smaller = study.without_spares(other, run)
+        if len(fewer := study.lacking(fit, smaller)) < len(lacks):
+            return Rival(smaller, fewer)
+    return Rival(other, lacks)
 
 
-def _doubts(rival: Rival[F]) -> int:
-    return len(rival.lacks)
+def as_rival(study: Study[F], fit: F, other: F, run: Run) -> Rival[F] | None:
+    """Return another optimum if it lacks some component and fits about as well."""
+    is_rival = study.lacking(fit, other) and study.fits_as_well(other, fit)
+    return nearest(study, fit, other, run) if is_rival else None
 
 
 def rivals_among(study: Study[F], fit: F, others: Iterable[F], run: Run) -> list[Rival[F]]:

@@ -7,11 +7,7 @@ from typing import Any, Generic, NamedTuple
 
 from polyad.runtime.limits import MAX_RANK
 from polyad.solvers.base import Run, Status
-from polyad.trust.tensor_study import NOISE_SLACK, T, TensorStudy
-
-CLEAR_DROP = 3
-"""The gains of terms that fit only noise are within a factor of two of each other, so a term that
-gains this many times what any later one does is not one of them."""
+from polyad.trust.tensor_study import CLEAR_DROP, T, TensorStudy
 
 STARTS_AGREE = 0.9
 """The scan's fits are rough, so two starts with this congruence have found the same terms."""
@@ -21,6 +17,9 @@ PATIENCE = 4
 
 _ROUNDING = 1e-10
 """A relative error that double precision does not reliably go below."""
+
+_NOISE_SLACK = 1.3
+"""The best term of pure noise gains up to this multiple of the expected amount."""
 
 _MOST_LOAD = 0.6
 """Past this share of parameters to equations, a descent from the rank below seldom succeeds."""
@@ -87,7 +86,7 @@ class Scan(Generic[T]):
 
     def is_noise(self, rank: int) -> bool:
         """Whether the last term gains no more than the best term of pure noise would."""
-        return self.gain(rank) < NOISE_SLACK * self.study.noise_gain * self.variance(rank)
+        return self.gain(rank) < _NOISE_SLACK * self.study.noise_gain * self.variance(rank)
 
     def drop(self, rank: int) -> float:
         """Return the ratio of the last term's gain to that of any later term; NaN at the end."""

@@ -20,8 +20,9 @@ from polyad.trust.study import Influence, Part, Study, matched
 TIE_ERROR = 1.01
 """Without samples the size of a residual cannot say what is significant, and this ratio must."""
 
-NOISE_SLACK = 1.3
-"""The best term of pure noise gains up to this multiple of the expected amount."""
+CLEAR_DROP = 3
+"""The gains of terms that fit only noise are within a factor of two of each other, so a term that
+gains this many times what any later one does is not one of them."""
 
 _FRESH_STARTS = 2
 """Searches of the whole data for other optima, since a fit that looked right made none."""
@@ -154,7 +155,7 @@ class TensorStudy(Study[T]):
 
     def without_spares(self, rival: T, run: Run) -> T:
         spare = self.equations - self.parameters(len(self.shares(rival)))
-        by_chance = NOISE_SLACK * self.noise_gain * rival.error**2 / max(spare, 1)
+        by_chance = CLEAR_DROP * self.noise_gain * rival.error**2 / max(spare, 1)
         while (fewer := self.pruned(rival, run)) and fewer.error**2 - rival.error**2 < by_chance:
             rival = fewer
         return rival

@@ -10,7 +10,8 @@ from polyad.solvers.local.descent import alternates, descend
 from polyad.solvers.search.judge import is_exact
 from polyad.solvers.search.starts import cheap_start
 from polyad.solvers.terms import distinct_terms, prune, residual_terms
-from polyad.trust.scan import CLEAR_DROP, Scan
+from polyad.trust.scan import Scan
+from polyad.trust.tensor_study import CLEAR_DROP
 
 _CHEAP_WORK, _MOST_WORK, _WORK_AN_ENTRY = 3e10, 6e10, 3e4
 """Multiplications: a second's worth, which is spent even on what looks like noise; and the limit of
@@ -47,7 +48,7 @@ class GrowingScan(Scan[Fit]):
         problem = self.study.of_rank(rank)
         cp = self._placed(max(self.trials)) if self.trials else None
         with threads_for(problem):
-            squares = problem.near(cp)
+            squares = problem.as_least_squares(cp)
             while cp is None or cp.rank < rank:
                 missing = rank - (cp.rank if cp else 0)
                 climbs = residual_terms(squares, cp, missing + _EXTRA_CLIMBS, self.run)
@@ -59,7 +60,7 @@ class GrowingScan(Scan[Fit]):
         problem = self.study.of_rank(rank)
         higher = self._placed(min(other for other in self.trials if other > rank))
         with threads_for(problem):
-            return self._descend(problem, prune(problem.near(higher), higher, rank))
+            return self._descend(problem, prune(problem, higher, rank))
 
     def is_far_enough(self) -> bool:
         """Below an overcomplete rank every term gains little, and the residual can pass for noise.

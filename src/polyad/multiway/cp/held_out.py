@@ -42,7 +42,7 @@ def shrunk_scores(shown: Problem, fit: Fit, factors: list[HostArray], mode: int)
     sizes = np.maximum(sizes, shown.tensor.rounding * sizes.max())
     ridges = fit.error**2 / shown.tensor.observed / sizes**2
     if shown.loss.is_reweighted:  # its constants depend on a fit
-        start = shown.near(None)
+        start = shown.as_least_squares()
         scores = best_scores(start.tensor, factors, mode, start.loss, ridges)
         first = [scores if j == mode else f for j, f in enumerate(factors)]
         shown = shown.adapted(CP(np.ones(len(sizes)), first))

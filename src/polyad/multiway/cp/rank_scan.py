@@ -93,7 +93,7 @@ class RankScan(GrowingScan):
         if not self._can_doubt or self.is_exact(rank):  # then no fewer terms will do
             return False
         problem, cp = self.study.of_rank(rank), self.trials[rank].fit.cp
-        squares = problem.near(cp)
+        squares = problem.as_least_squares(cp)
         spare = max(problem.equations - problem.parameters, 1) * squares.fraction
         variance = squares.error_of(placed_like(cp, squares.tensor.prototype)) ** 2 / spare
         cp = select_terms(cp, np.flatnonzero(cp.weights))

@@ -128,7 +128,7 @@ class ProblemStudy(TensorStudy[Fit]):
         if fit.cp.rank < 2:
             return None
         cp = placed_like(fit.cp, self.problem.tensor.prototype)
-        fewer = prune(self.of_rank(cp.rank).near(cp), cp, cp.rank - 1)
+        fewer = prune(self.of_rank(cp.rank), cp, cp.rank - 1)
         return self.refit(in_numpy(fit._replace(cp=fewer)), run)
 
     def seen_optima(self, fit: Fit) -> Sequence[Fit]:
@@ -200,7 +200,7 @@ class ProblemStudy(TensorStudy[Fit]):
 
         problem, mode, live = self.problem, self.mode, np.flatnonzero(fit.cp.weights)
         cp = select_terms(fit.cp, live)
-        squares = problem.near(cp).tensor
+        squares = problem.as_least_squares(cp).tensor
         placed = placed_like(cp, squares.prototype)
         normals = in_double(squares.weights.row_gram(placed.factors, mode))
         noise: float | HostArray = 1.0  # the weights of the log-odds are inverse variances
