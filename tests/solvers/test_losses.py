@@ -147,7 +147,8 @@ def test_weights_multiply_each_loss(shape, solver):
     rng, factors, clean = signal()
     weights = 10 ** rng.uniform(-3, 1, shape)
     noisy = clean + 0.2 * rng.standard_normal(SHAPE) / np.sqrt(weights)
-    result = fit(noisy, weights=weights, solver=solver)
+    init = None if solver == "auto" else (None, factors)  # a single start may go astray
+    result = fit(noisy, weights=weights, solver=solver, init=init)
     residual = full(*result.cp) - noisy
     assert np.abs(gradient(weights * residual, result.cp)).max() < 1e-3
     assert result.loss == pytest.approx(np.mean(weights * residual**2))

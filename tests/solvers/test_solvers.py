@@ -6,9 +6,6 @@ import polyad
 from polyad import decompose, solvers
 from polyad.datasets import make_tensor
 from polyad.solvers.algebraic.jennrich import pencil_start
-from polyad.solvers.base import Problem, Run
-from polyad.solvers.local.levenberg_marquardt import Descent
-from polyad.solvers.search.starts import random_start
 from polyad.tensors.dense import DenseTensor
 
 
@@ -102,18 +99,6 @@ def test_a_solver_refuses_by_name(shape, rank, options, message):
 def test_solver_options_are_checked(options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):
         solvers.ALS(**options)
-
-
-def test_zeroing_the_terms_that_a_ridge_kills_leaves_the_fit_as_it_was():
-    tensor, _ = make_tensor((8, 8, 8), 4, noise=0.01, random_state=0)
-    problem, run = Problem(DenseTensor(tensor), 8, False), Run(np.random.default_rng(0))
-    start = random_start(problem, 8, run)
-    plain, zeroed = (
-        Descent(problem, start, run, ridge=0.1, vanishing=share).advance(200).model
-        for share in (0.0, 5e-4)
-    )
-    assert np.count_nonzero(zeroed.weights) == 4 < np.count_nonzero(plain.weights)
-    np.testing.assert_allclose(zeroed.to_tensor(), plain.to_tensor(), atol=1e-6)
 
 
 def test_the_best_of_three_pencils_is_seldom_far_from_the_planted_terms():

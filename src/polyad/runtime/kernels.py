@@ -27,6 +27,16 @@ def kernel(fastmath: bool = True) -> Callable[[Function], Function]:
     return compiled
 
 
+def inner_kernel(function: Function) -> Function:
+    """Compile a loop that only kernels call, and that allocates nothing.
+
+    It needs no entry from Python and counts no references, which saves much of the compiling.
+    """
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    compiled = numba.njit(fastmath=True, error_model="numpy", **options)(function)
+    return cast(Function, compiled)
+
+
 class _ForgivingCache(FunctionCache):  # type: ignore[misc]
     """Numba's cache on disk. It only saves time, so a damaged file or a full disk is no error."""
 

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from polyad.solvers.base import LEAST_SQUARES_FEATURES, Fit, Problem, Run, Solver
 from polyad.solvers.constraints import feasible
-from polyad.solvers.local.alternation import AlternatingDescent
+from polyad.solvers.local.alternation import ArraySweeps
 from polyad.solvers.local.degeneracy import with_degeneracy
 from polyad.solvers.search.starts import random_start
 
@@ -41,6 +41,6 @@ class ALS(Solver):
 
     def _solve(self, problem: Problem, run: Run) -> Fit:
         start = feasible(problem, problem.init or random_start(problem, problem.rank, run))
-        descent = AlternatingDescent(problem, start, run, tol=self.tol, sweeps=1)
+        descent = ArraySweeps(problem, start, run, tol=self.tol, sweeps=1)
         fit = descent.advance(self.max_iter).fit()
         return run.finish("als", problem, with_degeneracy(problem, fit))

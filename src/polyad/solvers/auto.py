@@ -7,8 +7,7 @@ from typing import ClassVar
 from polyad.algebra.cp import CP
 from polyad.algebra.namespace import cast, namespace
 from polyad.runtime.threads import serial_blas
-from polyad.solvers.algebraic.jennrich import pencil_grouping
-from polyad.solvers.base import Fit, Problem, Run, Solver, Status
+from polyad.solvers.base import Fit, Problem, Run, Solver, Status, solve
 from polyad.solvers.compressed import Compressed, compress
 from polyad.solvers.constraints import feasible
 from polyad.solvers.local.degeneracy import converge
@@ -21,36 +20,19 @@ from polyad.solvers.local.descent import (
     descend_fully,
 )
 from polyad.solvers.search.judge import Judgement, is_exact, judge
-from polyad.solvers.search.loop import MANY_TERMS, is_at_frontier, search
-from polyad.solvers.search.race import suits_race
+from polyad.solvers.search.race import have_met, is_crowded, race
 from polyad.solvers.search.redundant_terms import without_redundant_terms
 from polyad.solvers.search.starts import cheap_start, given_start
-from polyad.solvers.terms import congruences
+from polyad.solvers.search.strategies import is_at_frontier, search, suits_race
 
 _OVERSAMPLING = 4
 """Directions kept beyond the rank, which catch what noise has turned out of the leading ones."""
 
-_CROWDED = 0.52
-"""Past this share of parameters to equations, a plain descent all but never finds the terms."""
+_QUICK_STEPS = 5
+"""A first descent goes on while so many steps halve its error: a good start is either done in a few
+steps or visibly on its way."""
 
-_PENCIL_STARTS = 3
-"""Even the best of a few pencils may have two close eigenvalues, and new ones cost little."""
-
-_QUICK_STEPS, _QUICK_STEPS_OF_MANY = (6, 10), (3, 3)
-"""A round that must halve the error for the first descent to go on, and the steps after the last.
-
-A good start is either done in a few steps or visibly on its way."""
-
-_STEPS_BEFORE_RACE = 3
-"""The steps after the last round, where a race follows."""
-
-_NEARLY_FEASIBLE = 0.98
-"""The congruence that each term must keep when its negative entries are cut off."""
-
-_WIDER_STEPS, _WIDER_STEPS_OF_MANY = 25, 3
-"""Steps that the first fit gets on the wider core, to make it a fair mark for the search."""
-
-_LOST_STEPS = 32
+_FAILED_STEPS = 32
 """The polish where the search has failed at the frontier. Such a fit would crawl on for minutes."""
 
 _START_BUDGET, _REWEIGHTED_STEPS = 0.5, 50
@@ -99,23 +81,14 @@ class Auto(Solver):
         if _is_matrix(problem):
             return run.finish("svd", problem, _truncated_svd(problem))
         small = compress(problem, problem.rank + _OVERSAMPLING, run, thorough=False)
-        start, is_wide = None, False
-        if _starts_free(small, problem):
-            small, free, is_enough, is_wide = _free_fit(small, problem, run)
-            if is_enough:
-                if is_wide:  # the signs settle slowly, and the core is exact enough for that
-                    free = _descended(small.problem, free.cp, MOST_STEPS, run)
-                return _polish(problem, Compressed(problem), free, run)
-            start = free.cp
-        with threads_for(small.problem):
-            first, passed = _quick_fit(small, problem, run, start)
-        if first and (passed or run.expired):
-            fit = first
-        else:
-            if not is_wide:
-                small, first = _widened(problem, small, first, run)
+        fit, passed = _first_fit(small, problem, run)
+        if small.problem.discarded and not (passed or run.expired):
+            start, small = fit and small.expand(fit.cp), _wide_core(problem, run)
+            is_raced = suits_race(small.problem)  # which costs little more than going on
+            fit, passed = (None, False) if is_raced else _first_fit(small, problem, run, start)
+        if not (fit and (passed or run.expired)):
             with threads_for(small.problem):
-                fit = search(small.problem, problem, first, run, self.budget)
+                fit = search(small.problem, problem, fit, run, self.budget)
         done = fit.status == Status.CONVERGED and (passed or is_exact(problem, fit))
         if small.is_whole and done and not alternates(problem):
             return fit
@@ -141,30 +114,47 @@ class Auto(Solver):
         return _polish(problem, Compressed(problem), fit, run)
 
 
-def _widened(
-    problem: Problem, small: Compressed, fit: Fit | None, run: Run
-) -> tuple[Compressed, Fit | None]:
-    """Move to a wider and more accurate core, where the first one lost anything."""
-    is_lossy = bool(small.problem.discarded)
-    wider = _wide_core(problem, run) if is_lossy else small
-    if fit is None:
-        return wider, None
-    start, core = wider.project(small.expand(fit.cp)) if is_lossy else fit.cp, wider.problem
-    if suits_race(core):
-        return wider, Fit(start, core.error_of(start), Status.ITERATION_LIMIT) if is_lossy else fit
-    steps = _WIDER_STEPS if problem.rank <= MANY_TERMS else _WIDER_STEPS_OF_MANY * is_lossy
-    return wider, _descended(core, start, steps, run) if steps else fit
+def search_on_core(problem: Problem, run: Run, budget: float) -> Fit:
+    """Fit as `Auto` does, but only on a core, which the tensor remembers for other ranks.
+
+    That is enough to compare ranks or halves: the polish on the whole tensor moves the factors by
+    far less than the noise does. The error is that on the whole tensor.
+    """
+    with threads_for(problem):
+        if (small := _faithful_core(problem, run)) is None or _is_matrix(problem):
+            return solve(Auto(budget=budget), problem, run)
+        fit, passed = _first_fit(small, problem, run)
+        if not (fit and passed):
+            fit = search(small.problem, problem, fit, run, budget)
+        return _expanded(small, fit)
+
+
+def refit_on_core(problem: Problem, start: CP, run: Run, tol: float, steps: int) -> Fit:
+    """Descend from a feasible model of the whole tensor, on the same core as `search_on_core`."""
+    with threads_for(problem):
+        small = _faithful_core(problem, run) or Compressed(problem)
+        start = small.project(start)
+        fit = descend_fully(small.problem, start, run, tol=tol, steps=steps, damping=1e-5)
+        return small.expand_fit(fit)
+
+
+def _faithful_core(problem: Problem, run: Run) -> Compressed | None:
+    """Return a core whose optima are those of the problem, if there can be one."""
+    if not (problem.loss.is_least_squares and problem.tensor.magnitude) or problem.fixed_modes:
+        return None
+    small = _wide_core(problem, run)
+    return None if small.is_imputed else small
+
+
+def _expanded(small: Compressed, fit: Fit) -> Fit:
+    """Return a fit of the core, with its rivals, as one of the whole tensor."""
+    record = fit.search
+    record = record and record._replace(others=tuple(map(small.expand_fit, record.others)))
+    return small.expand_fit(fit)._replace(search=record)
 
 
 def _wide_core(problem: Problem, run: Run) -> Compressed:
     return compress(problem, 2 * problem.rank + _OVERSAMPLING, run, thorough=True)
-
-
-def _descended(problem: Problem, start: CP, steps: int, run: Run) -> Fit:
-    with threads_for(problem):
-        descent = descend(problem, start, run)
-        fit = run.finish(descent.name, problem, converge(descent, steps))
-        return without_redundant_terms(problem, fit, run)
 
 
 def threads_for(problem: Problem) -> AbstractContextManager[None]:
@@ -173,77 +163,63 @@ def threads_for(problem: Problem) -> AbstractContextManager[None]:
     return serial_blas(small and problem.rank < _SERIAL_RANK)
 
 
-def _is_crowded(problem: Problem) -> bool:
-    overcomplete = problem.rank > max(MANY_TERMS, 2 * max(problem.tensor.shape))
-    return overcomplete and _CROWDED < problem.parameters / problem.equations < 1
-
-
-def _starts_free(small: Compressed, whole: Problem) -> bool:
-    is_plain = not (whole.tensor.is_weighted or whole.tied_modes or _is_crowded(whole))
-    return small.free is not None and is_plain and alternates(whole)
-
-
-def _free_fit(small: Compressed, whole: Problem, run: Run) -> tuple[Compressed, Fit, bool, bool]:
-    """Fit a core without the constraints, which is far cheaper where a mode is long.
-
-    If that passes the residual test and all but obeys them, no feasible fit is better. Returns the
-    last compression, the fit made feasible, whether that is so, and whether the core was widened.
-    """
-    core = small.free
-    assert core is not None
-    with threads_for(core.problem):
-        fit, passed = _quick_fit(core, whole, run)
-    assert fit is not None
-    free, is_wide = core.expand(fit.cp), not passed and bool(core.problem.discarded)
-    if is_wide:
-        small = _wide_core(whole, run)
-        if small.free:
-            core = small.free
-            fit = _descended(core.problem, core.project(free), 2 * _WIDER_STEPS, run)
-            free, passed = (
-                core.expand(fit.cp),
-                judge(core.problem, fit, run, whole) == Judgement.PASSED,
-            )
-    cp = feasible(whole, free)
-    is_enough = passed and congruences(cp, free).diagonal().min() > _NEARLY_FEASIBLE
-    return small, fit._replace(cp=cp), bool(is_enough), is_wide
-
-
-def _quick_fit(
+def _first_fit(
     small: Compressed, whole: Problem, run: Run, start: CP | None = None
 ) -> tuple[Fit | None, bool]:
-    """Descend from a cheap start, and say whether the result passes the residual test."""
-    if _is_crowded(whole):
+    """Descend from a cheap start or a model of `whole`, and say whether the result passes."""
+    if is_crowded(whole):
         return None, False
-    problem, fits = small.problem, []
-    pencil = not problem.tensor.is_weighted and pencil_grouping(problem.tensor.shape, problem.rank)
-    steps, more = _QUICK_STEPS if problem.rank <= MANY_TERMS else _QUICK_STEPS_OF_MANY
-    is_raced = suits_race(problem)  # which costs about what more steps and more pencils would
-    more = _STEPS_BEFORE_RACE if is_raced else more
-    for _ in range(_PENCIL_STARTS if pencil and not (is_raced or start) else 1):
-        first = start or cheap_start(problem, run, small.free)
-        tol = SEARCH_TOLERANCE if alternates(problem) else FULL_TOLERANCE
-        descent = descend(problem, first, run, tol=tol, damping=1e-4)
-        fit = converge(descent.advance_while_falling(steps, 0.5), more)
-        fits.append(without_redundant_terms(problem, run.finish(descent.name, problem, fit), run))
-        grade = judge(problem, fits[-1], run, whole)
-        if grade == Judgement.PASSED:
-            return fits[-1], True
-        if grade == Judgement.PLAUSIBLE or run.expired:
-            break
-    return min(fits, key=lambda fit: problem.cost(fit.error, fit.cp)), False
+    problem = small.problem
+    with threads_for(problem):
+        if small.free and _starts_free(whole):
+            cp, is_enough = _free_fit(small.free, whole, run, start)
+            if not (is_enough or start):
+                return Fit(cp, problem.error_of(cp), Status.ITERATION_LIMIT), False
+            fit = _descended(problem, cp, run, is_patient=True)
+        else:
+            cp = small.project(start) if start else cheap_start(problem, run, small.free)
+            fit, is_enough = _descended(problem, cp, run, start is not None), False
+        return fit, is_enough or judge(problem, fit, run, whole) == Judgement.PASSED
+
+
+def _free_fit(core: Compressed, whole: Problem, run: Run, start: CP | None) -> tuple[CP, bool]:
+    """Fit a core without the constraints, and return that fit made feasible.
+
+    Also says whether it passes the residual test and all but obeys them: then none is better.
+    """
+    problem = core.problem
+    cp = core.project(start) if start else cheap_start(problem, run)
+    fit = _descended(problem, cp, run, start is not None)
+    cp = feasible(whole, free := core.expand(fit.cp))
+    return cp, have_met(cp, free) and judge(problem, fit, run, whole) == Judgement.PASSED
+
+
+def _starts_free(problem: Problem) -> bool:
+    """Whether to fit a core without the signs first, which is far cheaper where a mode is long."""
+    return alternates(problem) and not (problem.tensor.is_weighted or problem.tied_modes)
+
+
+def _descended(problem: Problem, start: CP, run: Run, is_patient: bool) -> Fit:
+    tol = SEARCH_TOLERANCE if alternates(problem) else FULL_TOLERANCE
+    descent = descend(problem, start, run, tol=tol, damping=1e-4)
+    if is_patient:
+        fit = race([descent])[0].fit
+    else:
+        fit = converge(descent.advance_while_falling(_QUICK_STEPS, 0.5), _QUICK_STEPS)
+    return without_redundant_terms(problem, run.finish(descent.name, problem, fit), run)
 
 
 def _polish(problem: Problem, small: Compressed, fit: Fit, run: Run) -> Fit:
     """Converge on the tensor itself."""
-    is_lost = fit.search and fit.search.is_doubtful and is_at_frontier(problem)
-    start, steps = small.expand(fit.cp), _LOST_STEPS if is_lost else MOST_STEPS
-    polished = descend_fully(problem, start, run, steps=steps, damping=1e-7, products=20)
-    if record := fit.search:
-        record = record._replace(
-            others=tuple(map(small.expand_fit, record.others)),
-            is_doubtful=record.is_doubtful and not is_exact(problem, polished),
-        )
+    start, _, _, record = _expanded(small, fit)
+    search_failed = record and record.is_doubtful and is_at_frontier(problem)
+    steps = _FAILED_STEPS if search_failed else MOST_STEPS
+    is_near = fit.status == Status.CONVERGED and not small.is_imputed
+    polished = descend_fully(
+        problem, start, run, steps=steps, damping=1e-7, products=20, has_its_zeros=is_near
+    )
+    if record and is_exact(problem, polished):
+        record = record._replace(is_doubtful=False)
     return run.finish("polish", problem, polished._replace(search=record))
 
 

@@ -70,7 +70,10 @@ def compress(problem: Problem, size: int, run: Run, *, thorough: bool) -> Compre
     futile = tensor.array is not None and 2 * kept > tensor.observed
     if futile or (problem.groups and tensor.is_weighted):
         return Compressed(problem)
-    compression = tensor.compress(size, run.rng, symmetric=problem.symmetric, thorough=thorough)
+    if thorough and tensor.norm is not None:
+        compression = tensor.remembered_compression(size, problem.symmetric)
+    else:
+        compression = tensor.compress(size, run.rng, symmetric=problem.symmetric, thorough=thorough)
     if compression is None:
         return Compressed(problem)
     for group in problem.groups:

@@ -20,21 +20,16 @@ from polyad.algebra.namespace import (
 from polyad.algebra.products import column_norms
 from polyad.solvers.base import Constraint, Operator, Problem
 from polyad.solvers.layout import Layout
+from polyad.solvers.sweep_rules import LEAST_ENTRY
 
 _REVIVED = 0.01
 """A term that should be negative keeps this share of its weight: at zero it could never return."""
-
-_LEAST_ENTRY = 1e-12
-"""Alternating updates keep entries above this, since a column of zeros could never return."""
 
 _AT_ZERO = 1e-9
 """Sweeps leave entries just above 0. A Gauss-Newton step takes one under this for 0."""
 
 _PASSES = 2
 """Passes over the columns in one update of a factor. More hardly help the sweep that follows."""
-
-_MANY_ROWS, _COLUMN_PASSES = 500, 8
-"""From this many rows on, so many passes over all of them cost less than solving for each."""
 
 _ON_THE_BOUND = 1 - 1e-6
 """A vector whose length is this share of the bound has been put there, but for rounding."""
@@ -73,18 +68,20 @@ class Nonnegative(Constraint):
         """Solve for each row. On a device, improve them one column at a time (HALS)."""
         xp = namespace(start)
         if xp is np:
-            from polyad.solvers.kernels import constraints as kernels  # loads Numba
+            from polyad.solvers.kernels import rows as kernels  # loads Numba
 
-            arrays = _for_kernel(normal, product, start)
-            if len(arrays[0]) == 1 and len(start) > _MANY_ROWS:
-                rows = kernels.nonnegative_columns(*arrays, _COLUMN_PASSES, _LEAST_ENTRY)
-            else:
-                rows = kernels.nonnegative_rows(*arrays, _PASSES, _LEAST_ENTRY)
-            return rows.reshape(start.shape)
+            (n, rank), lower = start.shape, np.tri(start.shape[1], dtype=bool)
+            normal, product, rows = (
+                np.array(a.T, float, order="C")
+                for a in (normal.reshape(-1, rank, rank)[:, lower], product, start)
+            )
+            scratch = np.empty(kernels.scratch_shape(rank))
+            kernels.improve_nonnegative(normal, normal.shape[1], product, rows, n, scratch)
+            return rows.T
         diagonal = xp.linalg.diagonal(normal)
         normal, target = normal / diagonal[..., None], (product / diagonal).T
         columns = xp.asarray(start.T + 0.0)
-        floor = _LEAST_ENTRY * xp.ones_like(target[0, :])
+        floor = LEAST_ENTRY * xp.ones_like(target[0, :])
         for r in list(range(columns.shape[0])) * _PASSES:
             row = normal[..., r, :]
             image = row @ columns if row.ndim == 1 else xp.vecdot(row.T, columns, axis=-2)
@@ -113,19 +110,13 @@ class Unimodal(Constraint):
     def refit_factor(
         self, normal: Array, product: Array, start: Array, passes: int = _PASSES
     ) -> Array:
-        from polyad.solvers.kernels.constraints import unimodal_columns  # loads Numba
+        from polyad.solvers.kernels.unimodal import unimodal_columns  # loads Numba
 
-        columns = unimodal_columns(*_for_kernel(normal, product, start), passes, _LEAST_ENTRY)
-        return like(columns, start)
-
-
-def _for_kernel(normal: Array, product: Array, start: Array) -> tuple[Array, Array, Array]:
-    """Return `(1 or n, R, R)` normal matrices and two `(n, R)` arrays, as one kernel takes them."""
-    normal, product, start = (
-        np.ascontiguousarray(to_host(a), float) for a in (normal, product, start)
-    )
-    rank = start.shape[-1]
-    return normal.reshape(-1, rank, rank), product.reshape(-1, rank), start.reshape(-1, rank)
+        normal = normal[None, ...] if normal.ndim == 2 else normal
+        matrices, products, rows = (
+            np.ascontiguousarray(to_host(a), float) for a in (normal, product, start)
+        )
+        return like(unimodal_columns(matrices, products, rows, passes, LEAST_ENTRY), start)
 
 
 @dataclass(frozen=True)

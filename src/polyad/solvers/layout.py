@@ -8,7 +8,7 @@ from polyad.algebra.cp import CP, from_factors, normalized
 from polyad.algebra.namespace import Array, like, namespace, phases
 from polyad.algebra.products import column_norms, pad_rows
 
-_LEAST_LENGTH = 1e-30
+LEAST_LENGTH = 1e-30
 """Added to the length of a column, so that one that is all zero can be divided by it."""
 
 
@@ -84,5 +84,5 @@ class Layout:
 
 def balancing_scales(lengths: Array) -> Array:
     """Return the multipliers that bring `(order, R)` lengths to each term's geometric mean."""
-    lengths = lengths + _LEAST_LENGTH
+    lengths = lengths + LEAST_LENGTH
     return namespace(lengths).prod(lengths ** (1 / lengths.shape[0]), axis=0) / lengths

@@ -42,6 +42,7 @@ class Loss(ABC):
     is_least_squares: ClassVar[bool] = False
     is_reweighted: ClassVar[bool] = False
     """Whether it is minimised by least squares with weights that are renewed at each step."""
+    is_poisson: ClassVar[bool] = False
 
     @abstractmethod
     def deviance(self, values: HostArray, model: HostArray) -> HostArray:
@@ -92,6 +93,7 @@ class Poisson(Loss):
 
     name: ClassVar[str] = "poisson"
     degree = 1
+    is_poisson = True
 
     def deviance(self, values: HostArray, model: HostArray) -> HostArray:
         tiny = np.finfo(float).smallest_normal

@@ -15,6 +15,7 @@ from polyad.algebra.namespace import (
     conj,
     epsilon,
     eye,
+    in_c_order,
     inner,
     like,
     namespace,
@@ -22,12 +23,16 @@ from polyad.algebra.namespace import (
     zeros,
 )
 from polyad.algebra.products import hadamard, random_factors
+from polyad.tensors.small import SmallCore
 from polyad.tensors.weights import UnitWeights, Weights
 
 CORE_LIMIT = 2**24
 """The most entries that are formed for a tensor that was not given as an array."""
 
 _NO_SLICES = "a moment or a CP model has no samples to leave out; pass the measured tensor"
+
+_SIZE_STEP = 8
+"""Remembered compressions have a multiple of this many directions, so each serves a few ranks."""
 
 _PROBES = 64
 """Random contractions from which an unknown norm is estimated, to about a tenth."""
@@ -56,6 +61,20 @@ class Compression(NamedTuple):
     """The squared norm that the core leaves out, where that is not the difference of the two."""
     is_imputed: bool = False
     """Whether so many gaps were filled that the core may hold a term which the tensor lacks."""
+
+    def truncated(self, size: int) -> "Compression":
+        """Keep the first `size` directions of each mode that has a basis."""
+        counts = [
+            n if b is None else min(n, size)
+            for n, b in zip(self.core.shape, self.bases, strict=True)
+        ]
+        core = in_c_order(self.core[tuple(map(slice, counts))])
+        bases = [b if b is None else b[:, :n] for b, n in zip(self.bases, counts, strict=True)]
+        if self.discarded is None:
+            return self._replace(core=core, bases=bases)
+        weights = 1.0 if self.weights is None else self.weights
+        lost = inner(self.core, self.core * weights) - inner(core, core * weights)
+        return self._replace(core=core, bases=bases, discarded=self.discarded + max(lost, 0.0))
 
 
 class Tensor(ABC):
@@ -107,6 +126,11 @@ class Tensor(ABC):
         """The entries, if they are all known, count alike, and are held in memory."""
         return None
 
+    @cached_property
+    def small_core(self) -> SmallCore | None:
+        """A copy for the compiled sweeps, if the entries are real and NumPy's. Ask a small one."""
+        return None
+
     @property
     def work(self) -> int:
         """Roughly how many multiplications one column of an MTTKRP takes, at the speed of BLAS."""
@@ -156,6 +180,28 @@ class Tensor(ABC):
         self, size: int, rng: np.random.Generator, *, symmetric: bool, thorough: bool
     ) -> Compression | None:
         """Keep at most `size` directions of each mode. None where that does not pay or apply."""
+        return None
+
+    @cached_property
+    def _compressions(self) -> dict[tuple[int, bool], Compression | None]:
+        return {}
+
+    def remembered_compression(self, size: int, symmetric: bool) -> Compression | None:
+        """Compress thoroughly, once for all the sizes that round up to the same one.
+
+        The answer does not depend on what was asked before, so threads may ask in any order. A
+        subset from `take` compresses its own entries: on the whole tensor's core it would lack
+        most of the noise by which subsets differ, and error bars would be far too short.
+        """
+        for width in (math.ceil(size / _SIZE_STEP) * _SIZE_STEP, size):
+            known, key = self._compressions, (width, symmetric)
+            if key not in known:
+                if sum(math.prod(c.core.shape) for c in [*known.values()] if c) > self.observed:
+                    known = self._compressions = {}
+                rng = np.random.default_rng(self.shape)
+                known[key] = self.compress(width, rng, symmetric=symmetric, thorough=True)
+            if found := known[key]:
+                return found.truncated(size)
         return None
 
     def left_out_by(self, core: "Tensor") -> float:

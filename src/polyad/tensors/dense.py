@@ -23,6 +23,7 @@ from polyad.algebra.namespace import (
 from polyad.algebra.products import khatri_rao
 from polyad.tensors.base import Compression, EntryLoss, Residual, Tensor
 from polyad.tensors.compression import compress_array
+from polyad.tensors.small import SmallCore, small_core
 
 BLOCK = 2**19
 """Entries of a temporary array that is small enough to ignore, and to stay in cache."""
@@ -77,6 +78,10 @@ class DenseTensor(Tensor):
     @property
     def array(self) -> Array:
         return self.data
+
+    @cached_property
+    def small_core(self) -> SmallCore | None:
+        return small_core(self.data)
 
     @cached_property
     def rounding(self) -> float:

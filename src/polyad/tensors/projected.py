@@ -3,9 +3,11 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from polyad.algebra.caching import cached_property
 from polyad.algebra.cp import CP
 from polyad.algebra.namespace import Array, conj, inner
 from polyad.tensors.base import Tensor
+from polyad.tensors.small import SmallCore, with_bases
 from polyad.tensors.weights import Weights
 
 Bases = Sequence[Array | None]
@@ -44,6 +46,10 @@ class ProjectedTensor(Tensor):
     @property
     def work(self) -> int:
         return self.core.work + sum(math.prod(b.shape) for b in self.bases if b is not None)
+
+    @cached_property
+    def small_core(self) -> SmallCore | None:
+        return self.core.small_core and with_bases(self.core.small_core, self.bases)
 
     def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
         product = self.core.mttkrp(into_bases(factors, self.bases), mode)

@@ -26,6 +26,7 @@ from polyad.tensors.base import Compression, EntryLoss, Tensor, spread_sample
 from polyad.tensors.compression import mode_basis, mode_product
 from polyad.tensors.dense import DenseTensor, array_slice_losses
 from polyad.tensors.imputation import GappySlabs, compress_with_gaps
+from polyad.tensors.small import SmallCore, small_core
 from polyad.tensors.weights import UnitWeights, Weights, WeightsWithGaps
 
 _FEW_GAPS = 0.03
@@ -139,6 +140,10 @@ class WeightedArray(WeightedTensor):
     @property
     def array(self) -> Array | None:
         return None if self.is_weighted else self.values
+
+    @cached_property
+    def small_core(self) -> SmallCore | None:
+        return small_core(self.values, self.entry_weights)
 
     def folds(
         self, count: int, rng: np.random.Generator, groups: Sequence[Sequence[int]]

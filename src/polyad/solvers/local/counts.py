@@ -35,17 +35,8 @@ _PUSH_STEP, _MOST_PUSH = 0.2, 0.97
 _LEAST_ENTRY = 1e-8
 """A start's zeros are lifted to this share of their column's mean, since EM multiplies."""
 
-_EXTRA, _LEAST_EXTRA = 0.5, 2
-"""The share and the least number of extra terms. Each local optimum has merged two true ones."""
-
-_OPENING_STEPS, _REGROWING_STEPS = 10, 5
-"""Steps in which random terms find their places: alone, and beside a fitted model."""
-
 _SEED_SHARE = 0.3
 """An extra term beside a fitted model starts with this share of an average term's events."""
-
-_MERGED_SHARE = 1 / 3
-"""The share of the surplus terms that are merged between two steps."""
 
 _SHORTLIST = 3
 """The exact cost of a merge is computed for this many pairs for each term."""
@@ -161,20 +152,7 @@ def random_rates(problem: Problem, count: int, run: Run) -> CP:
     return feasible(problem, normalized(CP(np.full(count, problem.mean / count), factors)))
 
 
-def grow_and_merge(problem: Problem, run: Run, start: CP | None = None) -> CP:
-    """Fit too many terms, then merge the most alike until `problem.rank` are left."""
-    extra = math.ceil(_EXTRA * problem.rank) + _LEAST_EXTRA
-    if start is None:
-        cp, steps = random_rates(problem, problem.rank + extra, run), _OPENING_STEPS
-    else:
-        cp, steps = _with_split_terms(problem, start, extra, run), _REGROWING_STEPS
-    while cp.rank > problem.rank:
-        cp = CountDescent(problem, cp, run, 0.0).advance(steps).model
-        cp, steps = merge_terms(cp, math.ceil(_MERGED_SHARE * (cp.rank - problem.rank))), 1
-    return feasible(problem, cp)
-
-
-def _with_split_terms(problem: Problem, cp: CP, count: int, run: Run) -> CP:
+def split_terms(problem: Problem, cp: CP, count: int, run: Run) -> CP:
     """Add terms that are each a fitted term, roughened, so that it can split in two."""
     events = cp.weights * math.prod(factor.sum(axis=0) for factor in cp.factors)
     parents = run.rng.choice(cp.rank, count, p=events / events.sum())

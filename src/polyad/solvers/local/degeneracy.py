@@ -18,7 +18,7 @@ DIVERGED = 0.01
 _NEAR = 0.6
 """Terms with a congruence above this, of either sign, are weighed as a group."""
 
-_ROUND = 8
+ROUND = 8
 """Steps between checks, each of which costs about half a step."""
 
 _LEAST_GAIN, _GROWING_GAIN, _GROWING = 3e-7, 1e-4, 0.99
@@ -72,9 +72,9 @@ def converge(descent: Iteration, steps: int) -> Fit:
     """Descend until convergence, or until terms that cancel go on growing for next to no gain."""
     problem, share = descent.problem, math.nan
     may_diverge = not (problem.bound or problem.ridge)
-    for done in range(0, steps, _ROUND):
+    for done in range(0, steps, ROUND):
         before = descent.rough_error
-        if descent.advance(min(_ROUND, steps - done)).converged or descent.run.expired:
+        if descent.advance(min(ROUND, steps - done)).converged or descent.run.expired:
             break
         gain = 1 - descent.rough_error / (before or 1.0)
         earlier, share = share, cancellation(problem, descent.model)

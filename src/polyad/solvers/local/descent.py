@@ -5,7 +5,7 @@ import numpy as np
 from polyad.algebra.cp import CP
 from polyad.algebra.namespace import namespace
 from polyad.solvers.base import Fit, Problem, Run, Status
-from polyad.solvers.local.alternation import AlternatingDescent
+from polyad.solvers.local.compiled import sweeps
 from polyad.solvers.local.counts import CountDescent
 from polyad.solvers.local.degeneracy import converge
 from polyad.solvers.local.iteration import Iteration
@@ -51,7 +51,6 @@ def descend(
     ridge: float = 0.0,
     damping: float = 1e-3,
     products: int = 12,
-    vanishing: float = 0.0,
 ) -> Iteration:
     """Begin a descent of moderate accuracy from a feasible start. The options are `Descent`'s."""
     if problem.loss.is_reweighted:
@@ -62,20 +61,11 @@ def descend(
             )
 
         return ReweightedDescent(problem, start, run, on_squares, tol, damping)
-    if not problem.loss.is_least_squares:
+    if problem.loss.is_poisson:
         return CountDescent(problem, start, run, max(tol, _COUNT_TOLERANCE))
     if alternates(problem):
-        return AlternatingDescent(problem, start, run, tol=tol, ridge=ridge)
-    return Descent(
-        problem,
-        start,
-        run,
-        tol=tol,
-        ridge=ridge,
-        damping=damping,
-        products=products,
-        vanishing=vanishing,
-    )
+        return sweeps(problem, start, run, tol=tol, ridge=ridge)
+    return Descent(problem, start, run, tol=tol, ridge=ridge, damping=damping, products=products)
 
 
 def descend_fully(
@@ -88,13 +78,14 @@ def descend_fully(
     damping: float = 1e-3,
     products: int = 12,
     logged: bool = False,
+    has_its_zeros: bool = False,
 ) -> Fit:
     """Converge to full accuracy. Where sweeps find the zeros, Gauss-Newton steps finish.
 
-    If `logged`, each method that runs is a stage.
+    If `logged`, each method that runs is a stage. A start that `has_its_zeros` needs few sweeps.
     """
 
-    def converged(descent: Iteration) -> Fit:
+    def converged(descent: Iteration, steps: int = steps) -> Fit:
         fit = converge(descent, steps)
         return run.finish(descent.name, problem, fit) if logged else fit
 
@@ -103,7 +94,9 @@ def descend_fully(
     if alternates(problem):
         finishes = all(constraint.has_tangent for constraint in problem.constraints)
         rough = max(tol, SEARCH_TOLERANCE) if finishes else tol
-        fit = converged(AlternatingDescent(problem, start, run, tol=rough))
+        fit = converged(
+            sweeps(problem, start, run, tol=rough), 1 if finishes and has_its_zeros else steps
+        )
         if not finishes or fit.status == Status.TIME_LIMIT:
             return fit
         start = fit.cp

@@ -65,7 +65,7 @@ class Iteration(ABC):
     def fit(self) -> Fit:
         """Return the current model with an accurate error."""
         cp, tensor = self.model, self.problem.tensor
-        reliable = tensor.norm is not None and self.loss > _RESOLVED * self._floor
+        reliable = tensor.norm is not None and _RESOLVED * self._floor < self.loss < math.inf
         error = self.rough_error if reliable else tensor.distance(cp)
         return Fit(cp, error, self._status)
 

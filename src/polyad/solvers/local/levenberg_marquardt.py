@@ -4,8 +4,7 @@ import functools
 import math
 
 from polyad.algebra.cp import CP
-from polyad.algebra.namespace import Array, cast, inner
-from polyad.algebra.products import column_norms
+from polyad.algebra.namespace import Array, inner
 from polyad.solvers.base import CALL_COST, Fit, Operator, Problem, Run
 from polyad.solvers.local.iteration import Iteration
 from polyad.solvers.local.linearization import Step, linearize
@@ -51,8 +50,7 @@ class Descent(Iteration):
 
     It has converged once the gain still to come is under `tol` times the loss. `ridge` is added to
     the problem's own. `products` is the number of conjugate-gradient steps, which grows by itself
-    unless a ridge is added. A term whose length falls under `vanishing` times the longest becomes
-    zero, and stays so.
+    unless a ridge is added.
     """
 
     name = "gauss_newton"
@@ -67,11 +65,9 @@ class Descent(Iteration):
         ridge: float = 0.0,
         damping: float = 1e-3,
         products: int = 12,
-        vanishing: float = 0.0,
     ) -> None:
         self.problem, self.run, self.tol = problem, run, tol
         self.ridge, self._is_rough = ridge + problem.ridge, ridge > 0
-        self.vanishing = vanishing
         self.damping, self.products = damping, products
         self.layout = problem.layout(start)
         self.point = self._first_point = self._retract(self.layout.start)
@@ -133,7 +129,7 @@ class Descent(Iteration):
         step = self._proposal(rhs, restrict)
         self.run.work += step.work + 3 * self.problem.tensor.work * rhs.shape[2] + 8 * CALL_COST
         predicted = step.predicted + 0.5 * self.damping * inner(step.move, step.move)
-        trial = self._without_vanishing(self._retract(self.point + step.move))
+        trial = self._retract(self.point + step.move)
         relief = (
             0.5 * self.ridge * inner(self.point - trial, self.point + trial) if self.ridge else 0
         )
@@ -187,13 +183,6 @@ class Descent(Iteration):
             return self._secants.step(self._solve, rhs, self._solved_at)
         step = self._secants.step(self._solve, restrict(rhs), self.point)
         return step._replace(move=restrict(step.move))
-
-    def _without_vanishing(self, point: Array) -> Array:
-        """Zero the dying terms. Their products would be subnormal, and ten times as slow."""
-        if not self.vanishing:
-            return point
-        lengths = column_norms(point[0, ...])
-        return point * cast(lengths >= self.vanishing * self.layout.xp.max(lengths), point.dtype)
 
     def _is_last(self, predicted: float) -> bool:
         """Whether what remains after this step is negligible, going by the rate so far."""

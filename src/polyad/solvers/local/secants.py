@@ -8,13 +8,11 @@ from collections import deque
 
 from polyad.algebra.namespace import Array, inner, namespace
 from polyad.algebra.products import column_norms
+from polyad.solvers.layout import LEAST_LENGTH
 from polyad.solvers.local.linearization import Solve, Step
 
 _MEMORY = 6
 """Few directions are slow, and older steps describe the loss at another place."""
-
-_LEAST_LENGTH = 1e-30
-"""Added to a squared length, so that a term that is all zero can be divided by it."""
 
 
 class Secants:
@@ -56,6 +54,6 @@ def _without_rescaling(target: Array, point: Array) -> Array:
     xp = namespace(point)
     along = xp.vecdot(point, target, axis=-2)
     excess = (along - xp.sum(along, axis=0) / point.shape[0]) / (
-        column_norms(point) ** 2 + _LEAST_LENGTH
+        column_norms(point) ** 2 + LEAST_LENGTH
     )
     return target - point * excess[:, None, :]

@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from polyad.algebra.cp import CP, placed_like
+from polyad.algebra.cp import CP, select_terms
 from polyad.algebra.namespace import to_host
 from polyad.solvers.base import Fit, Problem, Run
 from polyad.solvers.local.descent import descend, descend_fully
-from polyad.solvers.search.grow_and_prune import in_single_precision, surviving_terms
 from polyad.solvers.search.judge import is_exact
 from polyad.solvers.search.starts import cheap_start
 from polyad.solvers.terms import has_spare_parameters, multilinear_rank
@@ -16,8 +15,8 @@ from polyad.solvers.terms import has_spare_parameters, multilinear_rank
 _NEARLY_EXACT = 1e-5
 """A relative error from which a few more steps make a fit exact."""
 
-_RIDGES, _SINGLE_RIDGE = (0.02, 3e-4), 0.01
-"""The second keeps weak terms that the first would kill. Only the first allows single precision."""
+_RIDGES = (0.02, 3e-4)
+"""The second keeps weak terms that the first would kill."""
 
 _SLIDING_ROUNDS, _AT_REST = 20, 1e-4
 """Terms slide together for at most this many rounds, until their size falls by less than this."""
@@ -47,15 +46,17 @@ def without_redundant_terms(problem: Problem, fit: Fit, run: Run) -> Fit:
 
 def _thinned(problem: Problem, cp: CP, ridge: float, run: Run) -> CP:
     """Slide along the exact fits under a ridge, which merges terms where it can."""
-    rough = in_single_precision(problem) if ridge > _SINGLE_RIDGE else problem
-    cp = placed_like(cp, rough.tensor.prototype)
-    descent = descend(rough, cp, run, tol=1e-8, ridge=ridge, damping=ridge, products=8)
+    descent = descend(problem, cp, run, tol=1e-8, ridge=ridge, damping=ridge, products=8)
     size = _size(descent.advance(2).model)
     for _ in range(_SLIDING_ROUNDS):
         before, size = size, _size(descent.advance(3).model)
         if before - size < _AT_REST * before:
             break
-    return surviving_terms(problem, placed_like(descent.model, problem.tensor.prototype), ridge)
+    cp, order = descent.model, problem.tensor.order
+    lengths = (np.abs(to_host(cp.weights)) / problem.unit) ** (1 / order)
+    # This is half the least length at which the ridge and the data can balance on a term.
+    least = min(0.5 * ridge ** (1 / max(order - 2, 1)), lengths.max())
+    return select_terms(cp, np.flatnonzero(lengths >= least))
 
 
 def _size(cp: CP) -> float:

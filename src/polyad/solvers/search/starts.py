@@ -11,7 +11,8 @@ from polyad.solvers.algebraic.subspace_iteration import subspace_terms, suits_su
 from polyad.solvers.base import Problem, Run
 from polyad.solvers.compressed import Compressed
 from polyad.solvers.constraints import feasible
-from polyad.solvers.local.alternation import Alternation
+from polyad.solvers.local.alternation import ArraySweeps
+from polyad.solvers.local.compiled import sweeps
 from polyad.solvers.local.counts import random_rates
 from polyad.solvers.local.descent import FULL_TOLERANCE, descend
 from polyad.solvers.terms import congruences, distinct_terms, residual_terms, reweighted
@@ -25,15 +26,11 @@ _DISTINCT = 0.3
 _SMALL_WEIGHT = 0.125
 """The weight of a random term, as a share of a typical one: half its length at order 3."""
 
-_FIRST_RIDGE, _FADING, _RANDOM_SWEEPS = 0.05, 0.8, 60
-"""Sweeps from a random start: the ridge, its ratio from one to the next, and the most of them."""
+_FIRST_RIDGE, _FADING = 0.15, 0.8
+"""Sweeps from a random start: the ridge, and its ratio from one to the next."""
 
-_FADED, _FLAT, _CLOSE = 1e-4, 1e-3, 1e-4
-"""They end when the ridge is under the first and a sweep gains less than the second, or when the
-relative squared error is under the third. From there Newton steps are quicker."""
-
-_TIDYING_SWEEPS, _CLIPPED_SWEEPS = 3, 10
-"""Sweeps that take the roughness from a start, and that recover from the clipping of its signs."""
+_TIDYING_SWEEPS = 3
+"""Sweeps that take the roughness from a start."""
 
 _FAR = 0.5
 """A given start with a relative error above this is taken to have the wrong weights."""
@@ -56,20 +53,23 @@ def cheap_start(problem: Problem, run: Run, core: Compressed | None = None) -> C
 
     It is found without the constraints: on `core`, if that is given.
     """
-    if not (problem.loss.is_least_squares or problem.loss.is_reweighted):
+    if problem.loss.is_poisson:
         return random_rates(problem, problem.rank, run)
     problem = problem.as_least_squares()
     name, cp = _free_start(core.problem if core else problem, run)
-    cp = core.expand(cp) if core else cp
+    cp = obeying(problem, core.expand(cp) if core else cp)
+    if problem.nonnegative and not problem.symmetric:
+        cp = feasible(problem, sweeps(for_sweeps(problem), cp, run).advance(2).model)
+    run.record(name, problem.relative(problem.tensor.distance(cp)))
+    return cp
+
+
+def obeying(problem: Problem, cp: CP) -> CP:
+    """Return a feasible model near one that was fitted without the symmetry or constraints."""
     if problem.symmetric:
         cp = reweighted(problem, [normalized(cp).factors[0]] * problem.tensor.order)
     cp = feasible(problem, cp)
-    if problem.groups:
-        cp = feasible(problem, reweighted(problem, cp.factors))
-    if problem.nonnegative and not problem.symmetric:
-        cp = feasible(problem, _alternate(problem, cp, run, _CLIPPED_SWEEPS))
-    run.record(name, problem.relative(problem.tensor.distance(cp)))
-    return cp
+    return feasible(problem, reweighted(problem, cp.factors)) if problem.groups else cp
 
 
 def _free_start(problem: Problem, run: Run) -> tuple[str, CP]:
@@ -80,9 +80,9 @@ def _free_start(problem: Problem, run: Run) -> tuple[str, CP]:
     if tensor.array is not None and suits_subspace(problem):
         return "subspace", greedy_terms(problem, run, subspace_terms(problem, tensor, run))
     if tensor.array is not None and (found := pencil_start(tensor, free.rank, run.rng, _PENCILS)):
-        return "jennrich", _alternate(free, found, run, _TIDYING_SWEEPS)
+        return "jennrich", _tidied(free, found, run)
     start = random_start(free, free.rank, run)
-    return "als", _alternate(free, start, run, _RANDOM_SWEEPS, _FIRST_RIDGE)
+    return "als", sweeps(free, start, run).fade(_FIRST_RIDGE, _FADING).model
 
 
 def given_start(problem: Problem, init: CP, run: Run) -> CP:
@@ -95,23 +95,20 @@ def given_start(problem: Problem, init: CP, run: Run) -> CP:
         return cp
     scaled = feasible(problem, reweighted(problem, cp.factors))
     if not problem.symmetric and len(problem.fixed_modes) < problem.tensor.order:
-        scaled = feasible(problem, _alternate(problem, scaled, run, _TIDYING_SWEEPS))
+        scaled = feasible(problem, _tidied(problem, scaled, run))
     better = problem.cost(problem.tensor.distance(scaled), scaled) < problem.cost(error, cp)
     return scaled if better else cp
 
 
-def _alternate(problem: Problem, start: CP, run: Run, sweeps: int, ridge: float = 0.0) -> CP:
-    """Sweep under a fading ridge, with those constraints that sweeps can keep."""
+def for_sweeps(problem: Problem) -> Problem:
+    """Return the problem with those constraints that sweeps can keep."""
     kept = tuple(constraint for constraint in problem.constraints if constraint.alternates)
-    alternation = Alternation(replace(problem, constraints=kept), start, run)
-    for sweep in range(sweeps):
-        before, faded = alternation.loss, ridge * _FADING**sweep
-        # Random terms overlap the tensor so little that a ridge from the outset would kill them.
-        alternation.sweep(*((problem.ridge, faded) if sweep > 1 or not ridge else ()))
-        flat = faded < _FADED and abs(before - alternation.loss) < _FLAT * before
-        if run.expired or flat or alternation.loss < _CLOSE * problem.rank:
-            break
-    return alternation.model_of(alternation.current)
+    return replace(problem, symmetric=False, constraints=kept)
+
+
+def _tidied(problem: Problem, start: CP, run: Run) -> CP:
+    """Sweep a few times: too few to be worth loading Numba, which an easy fit never needs."""
+    return ArraySweeps(for_sweeps(problem), start, run, sweeps=_TIDYING_SWEEPS).advance(1).model
 
 
 def greedy_terms(problem: Problem, run: Run, cp: CP | None = None) -> CP:

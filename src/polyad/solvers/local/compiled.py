@@ -1,0 +1,100 @@
+"""Sweeps on a small core, where an array operation would cost more to issue than to do."""
+
+from typing import Any, Self, cast
+
+import numpy as np
+
+from polyad.algebra.cp import CP
+from polyad.algebra.namespace import Array, HostArray
+from polyad.solvers.base import CALL_COST, Problem, Run
+from polyad.solvers.local.alternation import ArraySweeps, Sweeps
+
+_LOOP_COST = 5
+"""A compiled loop takes as long for a term and an entry as BLAS does for so many products."""
+
+_MOST_WORK = 60 * CALL_COST
+"""Beyond this work in a sweep, BLAS gains more than the calls to it cost."""
+
+_STEPS_A_CALL = 50
+"""The kernel returns after this many steps, so that the clock and Ctrl-C are heeded."""
+
+
+def compiled_work(problem: Problem, rank: int) -> float:
+    """Return the work of a compiled sweep: contractions of values and weights, and the solves."""
+    tensor, pairs = problem.tensor, rank * (rank + 1) // 2
+    by_row = tensor.is_weighted or problem.constraints  # each row has a system of its own
+    solves = pairs * (4 * sum(tensor.shape) + rank * (sum(tensor.shape) // 6 if by_row else 2))
+    return _LOOP_COST * (rank * tensor.work + pairs * tensor.weights.work + solves)
+
+
+def compiles(problem: Problem, rank: int) -> bool:
+    """Whether the kernel can serve a problem with so many terms, and is the quicker."""
+    is_served = not problem.symmetric and all(c.name == "nonnegative" for c in problem.constraints)
+    is_small = compiled_work(problem, rank) <= _MOST_WORK
+    return is_served and is_small and problem.tensor.small_core is not None
+
+
+def sweeps(problem: Problem, start: CP, run: Run, *, tol: float = 0, ridge: float = 0) -> Sweeps:
+    """Begin alternating least squares, in the quicker form."""
+    kind = CompiledSweeps if compiles(problem, start.rank) else ArraySweeps
+    return kind(problem, start, run, tol=tol, ridge=ridge)
+
+
+class CompiledSweeps(Sweeps):
+    """Sweeps for real NumPy tensors, free or nonnegative, that release the GIL."""
+
+    def _begin(self, factors: list[Array]) -> None:
+        from polyad.solvers.kernels.rows import scratch_shape  # loads Numba
+        from polyad.solvers.kernels.sweeps import Arrays, Progress, descend
+
+        if not cast(Any, descend).signatures:
+            self.run.say("loading compiled loops; the first run compiles them, in some seconds")
+        core, shape = self.problem.tensor.small_core, self.problem.tensor.shape
+        assert core is not None
+        order, rank, longest = len(shape), factors[0].shape[1], max(shape)
+        pairs, count = rank * (rank + 1) // 2, core.weights.shape.max()
+        fitted, pushed, best = copies = np.zeros((3, order, rank, longest))
+        for mode, factor in enumerate(factors):
+            copies[:, mode, :, : len(factor)] = factor.T
+        self.best = [factor[:, :n].T for factor, n in zip(best, shape, strict=True)]
+        self._arrays = Arrays(
+            fitted,
+            pushed,
+            best,
+            small=np.empty_like(fitted),
+            pairs=np.empty((order, pairs, count)),
+            partial_values=np.empty((rank, core.values.width)),
+            partial_weights=np.empty((pairs, core.weights.width)),
+            rows=np.empty((3, rank, longest)),
+            normal=np.empty((2, pairs, count)),
+            scratch=np.empty(scratch_shape(rank)),
+            lengths=np.array(shape, np.int64),
+            is_nonnegative=np.array([j in self.problem.nonnegative for j in range(order)]),
+        )
+        self._core, self._progress = core, Progress()
+
+    def advance(self, steps: int) -> Self:
+        for done in range(0, steps, _STEPS_A_CALL):
+            if not self.converged:
+                self._sweep(np.zeros(min(steps - done, _STEPS_A_CALL) * self.sweeps))
+        return self
+
+    def _sweep(self, fading: HostArray) -> None:
+        from polyad.solvers.kernels.sweeps import descend
+
+        if self.run.expired or not len(fading):
+            return
+        problem, limits = self.problem, (float(self.tol), self._floor)
+        scales = 1 / (problem.unit * problem.fraction), 1 / problem.fraction, float(problem.rank)
+        self._progress, done = descend(
+            self._core,
+            self._arrays,
+            self._progress,
+            fading,
+            self.ridge,
+            self.sweeps,
+            limits,
+            scales,
+        )
+        self.loss, self.converged = 0.5 * self._progress.loss, self._progress.calm == 2
+        self.run.work += done * compiled_work(problem, self.best[0].shape[1]) + 2 * CALL_COST
