@@ -73,7 +73,7 @@ class Likelihoods:
 
     tables: HostArray
     index: HostArray
-    offsets: HostArray | None = None
+    offsets: HostArray | float = 0.0
 
     FLOOR: ClassVar[float] = -200.0
     """The least relative log-density, so that products with transitions stay normal numbers. It is

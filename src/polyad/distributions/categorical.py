@@ -11,7 +11,6 @@ from polyad.data.answers import codes_of, one_hot
 from polyad.distributions.base import Densities, Distribution, Family, Likelihoods
 from polyad.moments.sums import column_slices
 from polyad.runtime.blocks import Rows
-from polyad.runtime.kernels import kernel
 
 PSEUDOCOUNT = 1e-12
 """Added to each count, as a share of its component's, so that no probability is quite zero."""
@@ -176,10 +175,8 @@ class _LookUp(Densities):
         return Likelihoods(self.slopes, features)
 
     def sums(self, features: HostArray, posteriors: HostArray) -> HostArray:
-        totals = np.zeros(self.slopes.shape)
-        for chain, total in zip(posteriors, totals, strict=True):
-            _add_rows(features, np.ascontiguousarray(chain.T), total)
-        return np.concatenate([totals.sum(axis=1, keepdims=True), totals[:, :-1]], axis=1).mT
+        """The `posteriors` are already summed by code, as the chain's recursions leave them."""
+        return np.concatenate([posteriors.sum(axis=-1, keepdims=True), posteriors[..., :-1]], -1)
 
 
 def _with_gap(probabilities: HostArray) -> HostArray:
@@ -189,14 +186,6 @@ def _with_gap(probabilities: HostArray) -> HostArray:
     )
     table[..., :-1, :] = probabilities.mT
     return table
-
-
-@kernel(fastmath=False)
-def _add_rows(index: HostArray, rows: HostArray, totals: HostArray) -> None:
-    """Add each row to the row of `totals` that `index` names."""
-    for t in range(len(index)):
-        for j in range(rows.shape[1]):
-            totals[index[t], j] += rows[t, j]
 
 
 def draw_categories(labels: HostArray, table: HostArray, rng: np.random.Generator) -> HostArray:

@@ -69,12 +69,12 @@ class Climber(ABC):
         rounds: Sequence[tuple[int, int]],
         tol: float,
         slack: float = math.inf,
-        target: float = -math.inf,
+        target: float | None = None,
     ) -> Climb:
         """Climb in rounds of `(steps, survivors)`, and return all starts, the best first.
 
-        A start also stops if its last pace would leave it over `slack` behind the leader, or
-        behind a `target`. The `starts` are overwritten.
+        A start also stops if its last pace would leave it over `slack` behind the leader. With a
+        `target`, that is the leader, and the race ends once it is passed. `starts` is overwritten.
         """
         if len(starts) == len(rounds) == 1:
             return self.climb(starts, rounds[0][0], tol)
@@ -86,7 +86,8 @@ class Climber(ABC):
             taken, left = taken + result.steps, left - steps
             pace = np.minimum(np.abs(result.scores - scores[active]) / steps, 1e100)
             states[active], scores[active], converged[active] = result[:3]
-            has_hope = result.scores + left * pace + slack >= max(scores.max(), target)
+            leader = scores.max() if target is None else target
+            has_hope = (result.scores + left * pace + slack >= leader) & (scores.max() <= leader)
             is_ahead = np.argsort(np.argsort(-result.scores, kind="stable")) < max(survivors, 1)
             if not len(active := active[has_hope & is_ahead & ~result.converged]):
                 break

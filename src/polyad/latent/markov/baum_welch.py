@@ -14,6 +14,7 @@ from polyad.data.sequences import CHUNK, Sequences
 from polyad.distributions.base import Family, shares, statistics
 from polyad.latent.climbing import Climber
 from polyad.latent.markov import kernels
+from polyad.latent.markov.smoothing import Steps, smooth
 from polyad.latent.quasi_newton import Point, maximize
 from polyad.runtime.threads import map_threads, serial_blas
 
@@ -108,7 +109,7 @@ class BaumWelch(Climber):
         found = (
             map_threads(self._pass, groups) if self.data.rows.in_memory else map(self._pass, groups)
         )
-        following, scores = map(np.concatenate, zip(*found, strict=True))
+        following, scores = map(np.concatenate, [*zip(*found, strict=True)][:2])
         return following / self.data.steps, scores / self.data.steps
 
     def path(self, stats: HostArray) -> HostArray:
@@ -123,36 +124,16 @@ class BaumWelch(Climber):
 
     def stretch_scores(self, stats: HostArray, length: int) -> HostArray:
         """Return a row for each stretch of steps: where it begins, and its mean log-likelihood."""
-        family, emissions, bounds = self.family, parts(stats)[2], self.data.boundaries
-        densities, matrix = family.densities(emissions[None]), transition_matrix(stats)
-        start, resume = start_probabilities(stats, self.data.steps), shares(emissions)
 
-        def on_block(place: slice, block: HostArray) -> list[HostArray]:
-            found, scales = densities.likelihoods(densities.read(block)), np.empty(len(block))
-            unkept = np.empty((0, len(start)))
-            kernels.forward(
-                found.tables[0],
-                found.index,
-                bounds.first(place),
-                start,
-                resume,
-                matrix,
-                unkept,
-                scales,
-            )
-            scores = np.log(scales) + family.deviation(emissions, block)
-            scores += 0 if found.offsets is None else found.offsets[0]
+        def means(place: slice, block: HostArray, scores: HostArray) -> list[HostArray]:
+            scores = scores + self.family.deviation(parts(stats)[2], block)
             begins = np.arange(0, len(block), length)
+            sizes = np.diff(begins, append=len(block))
             return [
-                np.column_stack(
-                    [
-                        place.start + begins,
-                        np.add.reduceat(scores, begins) / np.diff(begins, append=len(block)),
-                    ]
-                )
+                np.column_stack([place.start + begins, np.add.reduceat(scores, begins) / sizes])
             ]
 
-        return np.concatenate(self.data.rows.total_by_place(on_block, CHUNK))
+        return np.concatenate(self._pass(stats[None], means)[2])
 
     def _at(self, state: HostArray) -> Point:
         """Make a pass from one powered chain.
@@ -171,7 +152,8 @@ class BaumWelch(Climber):
         gradient = (natural[1] - natural[0]) / _NUDGE * np.where(is_root, 2 * state, 1)
         return Point(state, float(scores[0]), move, gradient)
 
-    def _pass(self, stats: HostArray) -> tuple[HostArray, HostArray]:
+    def _pass(self, stats: HostArray, watch: Any = None) -> tuple[HostArray, HostArray, Any]:
+        """Return the sums, the scores, and what `watch` makes of the steps' log-likelihoods."""
         emissions, bounds = parts(stats)[2], self.data.boundaries
         densities, matrices = self.family.densities(emissions), transition_matrix(stats)
         starts, resumes = start_probabilities(stats, self.data.steps), shares(emissions)
@@ -179,25 +161,20 @@ class BaumWelch(Climber):
         def on_block(place: slice, block: HostArray) -> tuple[Any, ...]:
             features, first = densities.read(block), bounds.first(place)
             found = densities.likelihoods(features)
-            filtered, posteriors, ahead = np.empty((3, len(starts), len(block), starts.shape[1]))
-            scores = kernels.smooth(
-                found.tables,
-                found.index,
-                first,
-                starts,
-                resumes,
-                matrices,
-                filtered,
-                posteriors,
-                ahead,
-            )
-            scores += 0 if found.offsets is None else found.offsets.sum(axis=1)
-            begun, moves = posteriors[:, first].sum(axis=1), matrices * (filtered.mT @ ahead)
-            sums = [begun[..., None], moves, densities.sums(features, posteriors.mT)]
-            ends = first[0], posteriors[:, 0] / resumes, filtered[:, -1].copy()
-            return np.concatenate(sums, axis=-1), scores, [ends]
+            posteriors, counts = np.zeros(found.tables.shape), np.zeros(matrices.shape)
+            edges = np.zeros((len(starts), 3, starts.shape[1]))
+            scales = np.empty((len(starts), len(block)))
+            chains = found.tables, starts, resumes, matrices, posteriors, counts, edges, scales
+            for table, *own in zip(*chains, strict=True):
+                smooth(Steps(table, found.index, first, *own))
+            logs = np.log(scales) + found.offsets
+            emitted = densities.sums(features, posteriors.mT)
+            sums = [edges[:, 2, :, None], matrices * counts, emitted]
+            ends = first[0], edges[:, 0] / resumes, edges[:, 1]
+            seen = watch and watch(place, block, logs[0])
+            return np.concatenate(sums, axis=-1), logs.sum(axis=1), [ends], seen
 
-        sums, scores, ends = self.data.rows.total_by_place(on_block, CHUNK)
+        sums, scores, ends, seen = self.data.rows.total_by_place(on_block, CHUNK)
         # Blocks run side by side, each from the states' shares. Here they are joined again.
         for (_, _, last), (begins, evidence, _) in itertools.pairwise(ends):
             if not begins:
@@ -205,4 +182,4 @@ class BaumWelch(Climber):
                 total = joint.sum(axis=(1, 2))
                 parts(sums)[1][...] += joint / total[:, None, None]
                 scores += np.log(total)
-        return sums, scores
+        return sums, scores, seen

@@ -1,10 +1,7 @@
 """The recursions along a Markov chain. They are serial and release the GIL.
 
 Step t has the likelihoods `table[index[t]]`, one for each state. A sequence begins wherever
-`first` is set, from `start`; a block that begins inside a sequence begins from `resume`.
-
-A fit keeps every transition possible, so `forward` and `backward` may scale plain probabilities.
-Given chains may have zeros, and `predictions` and `viterbi` work in logarithms.
+`first` is set, from `start`. Given chains may have zeros, so these work in logarithms.
 """
 
 import math
@@ -13,109 +10,6 @@ import numpy as np
 
 from polyad.algebra.namespace import HostArray
 from polyad.runtime.kernels import kernel
-
-
-@kernel()
-def forward(
-    table: HostArray,
-    index: HostArray,
-    first: HostArray,
-    start: HostArray,
-    resume: HostArray,
-    transitions: HostArray,
-    filtered: HostArray,
-    scales: HostArray,
-) -> float:
-    """Return the log-likelihood.
-
-    Unless they are empty, `filtered[t]` gets P(state | past) and `scales[t]` the step's likelihood.
-    """
-    k, total, product = len(start), 0.0, 1.0
-    prior = resume.copy()
-    joint = np.empty(k)
-    reverse = transitions.T.copy()
-    kept, scaled = len(filtered) == len(index), len(scales) == len(index)
-    for t in range(len(index)):
-        if first[t]:
-            prior[:] = start
-        symbol, scale = index[t], 1e-300
-        for j in range(k):
-            joint[j] = prior[j] * table[symbol, j]
-            scale += joint[j]
-        if scaled:
-            scales[t] = scale
-        product *= scale
-        if not 1e-7 < product < 1e7:  # a logarithm at every step would double the time
-            total, product = total + math.log(product), 1.0
-        scale = 1 / scale
-        for j in range(k):
-            inflow = 0.0
-            for i in range(k):
-                inflow += joint[i] * reverse[j, i]
-            prior[j] = inflow * scale
-            if kept:
-                filtered[t, j] = joint[j] * scale
-    return total + math.log(product)
-
-
-@kernel()
-def backward(
-    table: HostArray,
-    index: HostArray,
-    first: HostArray,
-    transitions: HostArray,
-    filtered: HostArray,
-    ahead: HostArray,
-) -> None:
-    """Turn `filtered` into posteriors, in place, with what the transition counts need in `ahead`.
-
-    Those counts are `transitions * (filtered.T @ ahead)`, for `filtered` as it was.
-    """
-    k = len(transitions)
-    future, seen = np.ones(k), np.empty(k)
-    for t in range(len(index) - 1, -1, -1):
-        if t + 1 == len(index) or first[t + 1]:
-            ahead[t], future[:] = 0.0, 1.0
-            continue
-        symbol, scale = index[t + 1], 1e-300
-        for j in range(k):
-            seen[j] = table[symbol, j] * future[j]
-        for i in range(k):
-            outflow = 0.0
-            for j in range(k):
-                outflow += transitions[i, j] * seen[j]
-            future[i] = outflow
-            scale += filtered[t, i] * outflow
-        scale = 1 / scale
-        for j in range(k):
-            future[j] *= scale
-            ahead[t, j] = seen[j] * scale
-            filtered[t, j] *= future[j]
-
-
-@kernel()
-def smooth(
-    tables: HostArray,
-    index: HostArray,
-    first: HostArray,
-    starts: HostArray,
-    resumes: HostArray,
-    transitions: HostArray,
-    filtered: HostArray,
-    posteriors: HostArray,
-    ahead: HostArray,
-) -> HostArray:
-    """Run `forward` and `backward` for each of several chains, and return their scores."""
-    scores = np.empty(len(starts))
-    for c in range(len(starts)):
-        scores[c] = forward(
-            tables[c], index, first, starts[c], resumes[c], transitions[c], filtered[c], scores[:0]
-        )
-        source, target = filtered[c].ravel(), posteriors[c].ravel()
-        for i in range(len(source)):
-            target[i] = source[i]
-        backward(tables[c], index, first, transitions[c], posteriors[c], ahead[c])
-    return scores
 
 
 @kernel(fastmath=False)

@@ -33,7 +33,7 @@ def restarted(
         starts = random_starts(em, len(known), count, _LEANING, rng)
         starts = em.flat(starts) if isinstance(em, RegressionEM) else starts
         rounds = [(_ROUND_STEPS, count)] * _MOST_ROUNDS
-        found = em.race(starts, rounds, tol, SAME_OPTIMUM / rows, scores.max())
+        found = em.race(starts, rounds, tol, SAME_OPTIMUM / rows)
         ends, scores = np.vstack([ends, found.states]), np.r_[scores, found.scores]
         count = min(tried := len(ends) - 1, most - tried)
     return ends, scores * rows
