@@ -33,7 +33,8 @@ def read_symbols(X: Any, symbols: HostArray | None, unknown: str, lengths: Any =
         parts = values.total(lambda block: [(distinct(block), scale_of(block))], _BLOCK)
         found, scales = zip(*parts, strict=True)
         symbols = union(found, scales)
-    rows = values.map(partial(encode, categories=symbols, name="X", unknown=unknown))
+    known: Any = symbols
+    rows = values.map(partial(encode, categories=known, name="X", unknown=unknown))
     bounds = bounds_of(rows.count, lengths)
     rows = rows if is_streamed else Rows(rows.collect(np.asarray, _BLOCK))
     has_gaps = bool(rows.total(lambda codes: int(codes.min() == MISSING), _BLOCK))

@@ -76,6 +76,11 @@ class Sequences(Data):
         return np.diff(self.bounds)
 
     @property
+    def row_weights(self) -> HostArray:
+        """A 1 for each step."""
+        return np.ones(self.steps)
+
+    @property
     def boundaries(self) -> Boundaries:
         """The bounds alone."""
         return Boundaries(self.bounds)

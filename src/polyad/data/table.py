@@ -8,6 +8,7 @@ import numpy as np
 
 from polyad.algebra.caching import cached_property
 from polyad.algebra.namespace import HostArray, to_host
+from polyad.data.categories import MISSING
 from polyad.runtime.blocks import Rows, stack_rows
 
 COUNTING_BLOCK = 2**14
@@ -146,6 +147,16 @@ class Table(Data):
     def _recounted(self, counts: HostArray) -> Self:
         positions = np.flatnonzero(counts)
         return self.select(positions, counts[positions].astype(float))
+
+
+def amounts(block: Any) -> HostArray:
+    """Return the number of words, answers or values in each row."""
+    if hasattr(block, "indptr"):
+        return np.asarray(block.sum(axis=1))
+    block = to_host(block).reshape(block.shape[0], -1)
+    return np.asarray(
+        (block != MISSING if block.dtype.kind == "i" else block == block).sum(axis=1), float
+    )
 
 
 def _threshold(weights: HostArray, size: int) -> float:

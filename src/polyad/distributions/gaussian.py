@@ -200,7 +200,7 @@ class Factored:
         least = _NEGLIGIBLE * posteriors.sum(axis=0)
         for j, weights in enumerate(posteriors):
             held = np.flatnonzero(weights > least)
-            rows, spread, own = x[held], 0.0, weights[held]
+            rows, spread, own = x[held], np.zeros(()), weights[held]
             if has_gaps:
                 centred, _, spread = self._completed(rows, missing[held], j, own)
                 rows = centred + self.means[j]

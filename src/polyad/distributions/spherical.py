@@ -60,8 +60,14 @@ class SphericalFamily(GaussianFamily):
             forward, backward = whitening(known[np.ix_(columns.kept, columns.kept)])
             unit = math.sqrt(np.trace(forward.T @ columns.inner @ forward) / len(forward)) or 1.0
             variance = unit**-2
-        maps = {"forward": np.asarray(forward / unit), "backward": np.asarray(backward * unit)}
-        return cls(**vars(general), **maps, is_shared=is_shared, known=known, variance=variance)
+        return cls(
+            **vars(general),
+            forward=np.asarray(forward / unit),
+            backward=np.asarray(backward * unit),
+            is_shared=is_shared,
+            known=known,
+            variance=variance,
+        )
 
     def standard_rows(self, rows: Rows) -> Rows:
         """Return the rows in the working coordinates, without their squares."""

@@ -12,8 +12,10 @@ from scipy.spatial.distance import cdist
 
 from polyad.algebra.cp import CP
 from polyad.algebra.namespace import HostArray
-from polyad.data.table import Data
+from polyad.algebra.products import unit_columns
+from polyad.data.table import COUNTING_BLOCK, Data, amounts
 from polyad.runtime.limits import MAX_RANK
+from polyad.trust.study import Check
 
 _SAMPLES_A_COMPONENT = 50
 _FEWEST_SAMPLES = 20_000
@@ -109,6 +111,15 @@ class Model(ABC):
         """Return the distance from each component (a row) to each one of `other`."""
         own = self.coordinates(self)
         return np.asarray(cdist(own, own if other is self else self.coordinates(other)))
+
+    def memberships(self, data: Any) -> HostArray:
+        """Return each sample's `(n, k)` shares of the components."""
+        raise NotImplementedError
+
+    def congruences(self, other: Self, data: Any) -> HostArray:
+        """Return the cosine of each component (a row) with each of `other`, by their samples."""
+        roots = np.sqrt(data.row_weights)[:, None]
+        return cosines(roots * self.memberships(data), roots * other.memberships(data))
 
     def log_likelihoods(self, data: Any) -> HostArray:
         """Return each row's log-likelihood, given the rows before it."""
@@ -262,6 +273,9 @@ class Method(ABC):
     init: HostArray | None = None
     on_ties: bool = False
 
+    held_out_measure: ClassVar[str] = "log-likelihood of a sample"
+    """What `held_out_score` returns, in words."""
+
     @abstractmethod
     def fit(self, data: Any, k: int, run: Fitting) -> Fitted:
         """Search for the best model of k components."""
@@ -331,10 +345,32 @@ class Method(ABC):
         """Yield warnings about a model whose number of components was chosen."""
         return ()
 
+    def held_out_score(self, model: Any, data: Any) -> float:
+        """Return how well a model fits data that it has not seen."""
+        return float(model.log_likelihood(data) / data.count)
+
+    def influence(self, model: Any, data: Any) -> tuple[HostArray, HostArray, HostArray]:
+        """Return each sample's loss, the number of values behind it, and its leverage.
+
+        A leverage is the weight of the sample in the mean of its own components.
+        """
+        shares = model.memberships(data)
+        leverage = shares**2 @ (1 / (data.row_weights @ shares + 1e-300))
+        return -model.log_likelihoods(data), data.rows.collect(amounts, COUNTING_BLOCK), leverage
+
+    @abstractmethod
+    def checks(self, model: Any, data: Any, rng: np.random.Generator) -> Iterable[Check]:
+        """Yield the checks of whether a model suits data that is in memory."""
+
     def faults(self, model: Any) -> Iterable[str]:
         """Yield what keeps this method from identifying the model."""
         faults: Iterable[str] = model.faults()
         return faults
+
+
+def cosines(first: HostArray, second: HostArray) -> HostArray:
+    """Return the cosine of each column of one matrix with each of another."""
+    return np.asarray(unit_columns(first)[0].T @ unit_columns(second)[0])
 
 
 def closest_pair(distances: HostArray) -> tuple[float, list[int]]:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 from scipy.special import stdtrit
 
 from polyad.algebra.caching import cached_property
@@ -16,7 +15,12 @@ from polyad.algebra.products import unit_columns
 from polyad.certificates.robustness import UNCOVERED, uncovered_components
 from polyad.latent.base import Fitted, Fitting, Method, Model, closest_pair
 from polyad.latent.selection import for_trials
-from polyad.runtime.threads import map_threads
+from polyad.latent.study import LatentStudy
+from polyad.solvers.base import Run
+from polyad.trust.refits import Refit, refits
+from polyad.trust.rivals import rivals_among
+from polyad.trust.runs import each
+from polyad.trust.study import Part
 
 REFITS = 24
 """Their spread is good to 15%, and Student's t allows for the rest."""
@@ -31,8 +35,6 @@ _CLEAR = 8.0
 """Components that are this many radii apart, and as far from vanishing, need no further test."""
 _NOISE_GAIN = 1.25
 """The nats that a search of noise gains for each parameter: over twice what a χ² would say."""
-_TIED_NATS = 2.0
-"""An optimum within this of the best lies in the 95% likelihood region of even one parameter."""
 _SAME_COMPONENT = 0.2
 """A rival shares a component if its own lies within this share of the way to the next one."""
 _SEARCHES = 3
@@ -49,21 +51,11 @@ class Spread(NamedTuple):
     is_simulated: bool
 
 
-class Rival(NamedTuple):
-    """Another optimum, its log-likelihood on the sample, and the components that it lacks."""
+class Optima(NamedTuple):
+    """The fields of a `LatentStudy` that refits give."""
 
-    model: Model
-    score: float
-    lacks: tuple[int, ...]
-
-
-class _Part(NamedTuple):
-    """The fits to a part of the sample: from the whole fit, and from scratch if that is another."""
-
-    warm: Model
-    cold: Model | None
-    scale: float
-    """Turns a move of this fit into an error of the fit to the whole sample."""
+    reach: HostArray
+    optima: list[Model]
 
 
 class Bootstrap:
@@ -72,7 +64,7 @@ class Bootstrap:
     The sample may be smaller than the data. Spreads are then scaled by the root of the ratio.
     """
 
-    def __init__(self, method: Method, fitted: Fitted, run: Fitting) -> None:
+    def __init__(self, method: Method, fitted: Fitted, run: Run) -> None:
         model: Model = fitted.model
         self.fitted, self.run = fitted, run
         size = max(round(min(model.count, model.replicate_size)), 2)
@@ -80,8 +72,12 @@ class Bootstrap:
         self.scale = math.sqrt(self.sample.variance_share(model.count))
         patient = method.with_tolerance(_REFIT_GAIN, self.sample.count)
         self.method = replace(patient, tol=min(patient.tol, method.tol))
-        self.cold = for_trials(method, self.sample.count)
-        self.centre = self._refit(self.sample, model)
+        self.study = LatentStudy(method, self.sample, patient=self.method, scale=self.scale)
+        self.centre = self.study.refit(model, run)
+        self.replicates = each(self._replicate, range(REFITS), run, "error bars: refit", True)
+        self.study = replace(
+            self.study, reach=np.maximum(self.radii / self.scale, _SAME_COMPONENT * self.gaps)
+        )
 
     def spread(self) -> Spread:
         """Return the bars, and the first reason to doubt each component that has one."""
@@ -98,19 +94,6 @@ class Bootstrap:
         return Spread(model.widened(bars), unstable, self.fitted.sample is None)
 
     @cached_property
-    def replicates(self) -> list[Model]:
-        """The refits, each from the fit to the whole sample."""
-
-        def replicate(number: int) -> Model:
-            self.run.say(f"error bars: refit {number + 1} of {REFITS}")
-            run = Fitting(generators[number])
-            model: Model = self.method.refit(self.sample.resample(run.rng), self.centre, run).model
-            return model
-
-        generators = self.run.rng.spawn(REFITS)
-        return map_threads(replicate, range(REFITS))
-
-    @cached_property
     def radii(self) -> HostArray:
         """How far each component may be from the true one, in the units of `Model.distances`."""
         return self._radii([np.diag(self.centre.distances(other)) for other in self.replicates])
@@ -122,7 +105,7 @@ class Bootstrap:
         return np.asarray((distances + np.diag(np.full(len(distances), np.inf))).min(axis=1))
 
     @cached_property
-    def parts(self) -> list[_Part]:
+    def parts(self) -> list[Refit[Model]]:
         """Fits to four quarters of the sample or, if those would be too small, to four halves.
 
         A refit stays in its basin, so it never meets the optimum that new data might prefer. A
@@ -133,73 +116,59 @@ class Bootstrap:
         if not is_comparable or not 1 < centre.n_components < sample.count / _FEWEST_SAMPLES / 2:
             return []
         self.run.say("error bars: looking for other optima")
-        halves, generators = sample.halves(rng), rng.spawn(4)
-        if sample.count >= 4 * _SAMPLES_A_PARAMETER * centre.n_parameters:
-            parts, scale = [part for half in halves for part in half.halves(rng)], 3**-0.5
+        parts = list(sample.halves(rng))
+        if self._has_quarters:
+            parts = [quarter for half in parts for quarter in half.halves(rng)]
         else:
-            parts, scale = [*halves, *sample.halves(rng)], 1.0
-
-        def fit(number: int) -> _Part:
-            part, run = parts[number], Fitting(generators[number])
-            warm = self.method.refit(part, centre, run).model
-            cold = self.cold.fit(part, centre.n_components, run.inner())
-            is_other = not cold.unstable and self._lacking(warm, cold.model)
-            # An optimum that only fits the noise of this part loses on the rest.
-            is_rival = is_other and fits_as_well(cold.model, warm, sample, self.scale)
-            return _Part(warm, cold.model if is_rival else None, scale)
-
-        self.radii, self.gaps  # noqa: B018 (found here, since the threads share them)
-        return map_threads(fit, range(len(parts)))
+            parts += sample.halves(rng)
+        studies = [replace(self.study, sample=part, whole=sample) for part in parts]
+        count = len(parts)
+        return refits(self.study, lambda j: Part(studies[j], centre), count, count, self.run)
 
     @cached_property
-    def near_optima(self) -> list[Model]:
+    def optima(self) -> Optima:
         """The optima that fit about as well: those of the search, and those of new searches."""
-        k, run = self.centre.n_components, Fitting(self.run.rng)
-        if k == 1:
-            return []
-        starts = [*self.fitted.rivals, *(part.cold for part in self.parts if part.cold)]
-        if not self.parts:
-            self.run.say("error bars: looking for other optima")
-            resamples = (self.sample.resample(run.rng) for _ in range(_SEARCHES))
-            starts += [self.cold.fit(resample, k, run.inner()).model for resample in resamples]
+        k, run = self.centre.n_components, self.run
+        starts = [*self.fitted.rivals, *(part.rival.fit for part in self.parts if part.rival)]
+        if k > 1 and not self.parts:
+            starts += each(self._searched, range(_SEARCHES), run, "error bars: search", True)
         fits = [self.method.refit(self.sample, start, Fitting(run.rng)) for start in starts]
-        sound = [fit.model for fit in fits if not fit.unstable]
-        return [
-            model for model in sound if fits_as_well(model, self.centre, self.sample, self.scale)
-        ]
+        sound = [fit.model for fit in fits if k > 1 and not fit.unstable]
+        near = [model for model in sound if self.study.fits_as_well(model, self.centre)]
+        return Optima(self.study.reach, near)
 
-    def rivals(self) -> list[Rival]:
-        """Return the near optima that lack some component, each once."""
-        found: list[Rival] = []
-        for model in self.near_optima:
-            lacks = self._lacking(self.centre, model)
-            if lacks and all(self._lacking(known.model, model) for known in found):
-                score = model.log_likelihood(self.sample) if model.has_likelihood else math.nan
-                found.append(Rival(model, score, lacks))
-        return found
+    @property
+    def _has_quarters(self) -> bool:
+        return bool(self.sample.count >= 4 * _SAMPLES_A_PARAMETER * self.centre.n_parameters)
 
-    def _refit(self, data: Any, start: Model) -> Model:
-        model: Model = self.method.refit(data, start, Fitting(self.run.rng)).model
+    def _replicate(self, _: int, run: Run) -> Model:
+        return replace(self.study, sample=self.sample.resample(run.rng)).refit(self.centre, run)
+
+    def _searched(self, _: int, run: Run) -> Model:
+        study = replace(self.study, sample=self.sample.resample(run.rng))
+        model: Model = study.trial(self.centre.n_components, run).model
         return model
 
     def _half_width(self, *values: Any) -> Any:
         return stdtrit(REFITS - 1, 0.975) * self.scale * np.std(values, axis=0, ddof=1)
 
     def _spread_of_parts(self, centre: HostArray, *cold: HostArray) -> HostArray:
-        spread = self.parts[0].scale * np.sqrt(np.mean((np.array(cold) - centre) ** 2, axis=0))
+        scale = 3**-0.5 if self._has_quarters else 1.0  # to an error of the fit to the whole sample
+        spread = scale * np.sqrt(np.mean((np.array(cold) - centre) ** 2, axis=0))
         return np.asarray(stdtrit(REFITS - 1, 0.975) * self.scale * spread)
 
     def _across_optima(self) -> Iterator[dict[str, Any]]:
         """Yield bars that reach the other optima, of the whole sample and of its parts."""
         matched, own = self.centre.matched, self.centre.matched(self.centre)
-        for other in self.near_optima:
+        for other in self.optima.optima:
             yield _each(lambda a, b: np.abs(a - b), own, matched(other))
-        for warm, cold, _ in self.parts:
-            if cold:
-                yield _each(lambda a, b: self.scale * np.abs(a - b), matched(warm), matched(cold))
-        if any(part.cold for part in self.parts):
-            best = [matched(part.cold or part.warm) for part in self.parts]
-            yield _each(self._spread_of_parts, own, *best)
+        pairs = [
+            (matched(warm), matched(rival.fit if rival else warm)) for warm, rival in self.parts
+        ]
+        if any(part.rival for part in self.parts):
+            for pair in pairs:
+                yield _each(lambda a, b: self.scale * np.abs(a - b), *pair)
+            yield _each(self._spread_of_parts, own, *(best for _, best in pairs))
 
     def _radii(self, lengths: Any) -> HostArray:
         radii = np.mean(lengths, axis=0) + _LENGTH_DEVIATIONS * np.std(lengths, axis=0, ddof=1)
@@ -226,7 +195,7 @@ class Bootstrap:
             "other samples would give a clearly different direction",
         )
         yield model.inseparable(self.sample), "used together so often that other mixes would do too"
-        for rival in self.rivals():
+        for rival in rivals_among(self.study, self.centre, self.optima.optima, self.run):
             yield rival.lacks, "another optimum fits about as well, and differs there"
         yield self._uncovered(), UNCOVERED
 
@@ -251,7 +220,8 @@ class Bootstrap:
         if is_labelled or not (self.centre.has_likelihood and self.centre.has_free_size):
             return False
         self.run.say("error bars: trying one component fewer")
-        method, run = replace(self.cold, refine=True, init=None), Fitting(self.run.rng)
+        trials, run = for_trials(self.study.method, self.sample.count), Fitting(self.run.rng)
+        method = replace(trials, refine=True, init=None)
         more = method.refit(self.sample, self.centre, run).model
         fewer = method.fit(self.sample, more.n_components - 1, run).model
         extra = max(more.n_measured - fewer.n_measured, 1)
@@ -259,21 +229,6 @@ class Bootstrap:
         # Data drawn from the fit has what the fit made of the noise, and noise of its own too.
         by_chance = _NOISE_GAIN * extra * (1 + (self.fitted.sample is None))
         return bool(gain / self.sample.design_effect <= by_chance + 3 * math.sqrt(extra))
-
-    def _lacking(self, model: Model, other: Model) -> tuple[int, ...]:
-        distances = model.distances(other)
-        matched = distances[linear_sum_assignment(distances)]
-        reach = np.maximum(self.radii / self.scale, _SAME_COMPONENT * self.gaps)
-        return tuple(np.flatnonzero(matched > reach).tolist())
-
-
-def fits_as_well(other: Model, model: Model, data: Any, scale: float = 1.0) -> bool:
-    """Vuong's test, for 1 / `scale`² times the data. Without a likelihood, any optimum counts."""
-    if not other.has_likelihood:
-        return True
-    losses = model.log_likelihoods(data) - other.log_likelihoods(data)
-    total, deviation = data.total_and_deviation(losses)
-    return bool(total <= (1.96 * deviation + _TIED_NATS * scale) * scale)
 
 
 def longer(some: dict[str, Any], bars: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""How well a topic's words go together, and whether other documents give the topic again."""
+"""How well a topic's words go together, whether it comes again, and whether words repeat."""
 
 from typing import Any
 
@@ -10,8 +10,9 @@ from polyad.algebra.products import unit_columns
 from polyad.data.documents import Corpus
 from polyad.data.table import COUNTING_BLOCK
 from polyad.latent.base import Fitting, Method
-from polyad.latent.topics import Topical
+from polyad.latent.checks import worst
 from polyad.runtime.threads import map_threads
+from polyad.trust.study import Check
 
 
 def coherence(top: HostArray, corpus: Corpus) -> HostArray:
@@ -37,7 +38,7 @@ def coherence(top: HostArray, corpus: Corpus) -> HostArray:
     return np.asarray(np.select([both == 0, both == 1], [-1.0, 0.0], scores).mean(axis=1))
 
 
-def stability(method: Method, model: Topical, corpus: Corpus, run: Fitting) -> HostArray:
+def stability(method: Method, model: Any, corpus: Corpus, run: Fitting) -> HostArray:
     """Return each topic's least cosine with its match in fresh fits to two halves of the corpus.
 
     The mean of the topics is taken out first, since common words make any two topics look alike.
@@ -54,3 +55,24 @@ def stability(method: Method, model: Topical, corpus: Corpus, run: Fitting) -> H
         return np.asarray(table[linear_sum_assignment(table, maximize=True)])
 
     return np.asarray(np.min(map_threads(cosines, range(2)), axis=0))
+
+
+def repeated_words(model: Any, data: Any, rng: np.random.Generator) -> Check:
+    """Compare how often two words of a document are the same with how often the model says."""
+
+    def repeats(block: Any) -> HostArray:
+        lengths = block.sum(axis=1)
+        same = (block * block).sum(axis=1) - lengths
+        return np.asarray((same / np.maximum(lengths * (lengths - 1), 1))[lengths >= 2])
+
+    given, drawn = (
+        np.append(corpus.rows.collect(repeats, COUNTING_BLOCK), 0.0)
+        for corpus in (data, model.simulate(data.rows.count, rng))
+    )
+    unit = drawn.mean() + 1e-300
+    error = np.sqrt(given.var() / len(given) + drawn.var() / len(drawn)) / unit
+    meaning = (
+        "By what share words repeat within a document more often than the topics explain. If it is "
+        "large, likelihoods overstate the evidence, and favour too many topics."
+    )
+    return worst("repeated words", [(given.mean() / unit - 1, error)], meaning)

@@ -21,9 +21,11 @@ from polyad.latent.spectral import words
 from polyad.latent.spectral.batches import KEPT_WHOLE, Framed
 from polyad.latent.spectral.orders import provable_order, symmetric_order
 from polyad.latent.spectral.views import BYTES_AN_ENTRY
+from polyad.latent.topic_quality import repeated_words
 from polyad.runtime.blocks import Rows, add
 from polyad.runtime.limits import require_memory
 from polyad.runtime.threads import serial_blas
+from polyad.trust.study import Check
 
 _LARGEST_START = 3e7
 """A moment with more entries takes longer to decompose than the likelihood takes without it."""
@@ -117,6 +119,9 @@ class TopicalMethod(Method):
         self, data: Corpus, counts: Sequence[int], run: Fitting
     ) -> tuple[int, list[dict[str, Any]]]:
         return topic_choice.among(topic_choice.Trials(self, data, run, self.least_gain), counts)
+
+    def checks(self, model: Any, data: Any, rng: np.random.Generator) -> Iterable[Check]:
+        return [repeated_words(model, data, rng)]
 
     def moments(self, corpus: Corpus, k: int, run: Fitting) -> words.WordMoments | None:
         """Return the moments, or None where a refinement has to do without them."""

@@ -7,6 +7,7 @@ import pandas as pd
 
 from polyad.algebra.namespace import HostArray
 from polyad.latent.base import Fitted, Method
+from polyad.latent.resampling import Optima
 from polyad.models.base import LatentModel
 from polyad.runtime.summaries import Summary
 
@@ -80,6 +81,11 @@ def measure_errors(estimator: Any) -> bool:
     """Work out the error bars while the data is at hand. Return whether that was still to do."""
     is_due = isinstance(estimator, LatentModel) and estimator._sample and not estimator._spread
     return bool(is_due and estimator.certificate_.error_bars)
+
+
+def known_optima(estimator: LatentModel) -> Optima | None:
+    """Return what the certificate's refits have seen of other optima, if they had the data."""
+    return estimator._optima if estimator._sample and estimator.certificate_ else None
 
 
 def error_tables(estimator: LatentModel) -> dict[str, pd.DataFrame]:

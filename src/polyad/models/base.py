@@ -31,10 +31,11 @@ from polyad.runtime.arguments import (
 from polyad.runtime.progress import reporter
 from polyad.runtime.summaries import Summary, by_reason
 from polyad.runtime.warnings import PolyadWarning, warn
+from polyad.solvers.base import Run
 from polyad.trust.runs import start_run
 
 _NAMED_COLUMNS = 10
-_FINDINGS = ("_certificate", "_spread", "_errors", "_rivals")
+_FINDINGS = ("_certificate", "_spread", "_errors", "_rivals", "_optima")
 """What was found about the parameters, and no longer holds once one of them is assigned."""
 
 
@@ -75,6 +76,7 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
     # These are not saved. The sample is the user's own rows.
     _sample: Any = None
     _rivals: Any = ()
+    _optima: Any = None
     _certificate: Certificate | None = None
     _candidates: Candidates | None = None
     """The numbers of components that "auto" is held to, during `select_components`."""
@@ -140,8 +142,10 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
             fitted, method = self._fitted(), self._refitting_method()
             if self._spread is None and math.isfinite(fitted.model.count):
                 with reporter(self.progress, type(self).__name__) as report:
-                    run = Fitting(np.random.default_rng(0), report)
-                    self._spread = Bootstrap(method, fitted, run).spread()
+                    bootstrap = Bootstrap(
+                        method, fitted, Run(np.random.default_rng(0), report=report)
+                    )
+                    self._spread, self._optima = bootstrap.spread(), bootstrap.optima
             certificate = certify_model(method, fitted, self._spread)
             bars = certificate.error_bars
             if bars and not vars(self).get("converged_", True):

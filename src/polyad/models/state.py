@@ -49,7 +49,7 @@ def declared(kind: type) -> dict[str, Saved]:
 
 def saved_state(estimator: Any) -> dict[str, Any]:
     """Return what a file holds of an estimator besides its options, by key."""
-    options, keys = estimator.get_params(deep=False), declared(type(estimator))
+    options, keys = estimator.get_params(deep=False), declared(estimator.__class__)
     return {
         keys[name].key if name in keys else name: value
         for name, value in vars(estimator).items()

@@ -11,6 +11,7 @@ from polyad.certificates.assessment import assess
 from polyad.certificates.evidence import Verdict, has_independent_columns
 from polyad.data.documents import Corpus
 from polyad.distributions.words import Words
+from polyad.latent.base import cosines
 from polyad.latent.lda.collapsed import completion
 from polyad.latent.lda.kernels import infer_shares
 from polyad.latent.topics import Topical
@@ -78,6 +79,12 @@ class DirichletTopics(Topical):
 
     def log_likelihoods(self, data: Corpus) -> HostArray:
         return self.infer(data)[0]
+
+    def memberships(self, data: Corpus) -> HostArray:
+        return self.infer(data)[1]
+
+    def congruences(self, other: Self, data: Corpus) -> HostArray:
+        return cosines(self.words.topics.T, other.words.topics.T)
 
     def predictions(self, shown: Any, hidden: Any) -> HostArray:
         return completion(shown, hidden, self.alpha, self.words.topics)

@@ -1,5 +1,6 @@
 """A hidden Markov model with Gaussian emissions."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,10 +15,12 @@ from polyad.distributions.base import Family
 from polyad.distributions.gaussian import CovarianceType, Gaussians
 from polyad.distributions.gaussian_families import GaussianFamily, gaussian_family
 from polyad.distributions.spherical import SphericalFamily, with_squares
+from polyad.latent.checks import gaussian_checks
 from polyad.latent.markov.baum_welch import parts
 from polyad.latent.markov.method import Extent, probabilities
 from polyad.latent.markov.vectors import VectorChain, VectorsMethod
 from polyad.runtime.blocks import Rows
+from polyad.trust.study import Check
 
 _FARTHEST_MEAN = 30.0
 """In deviations of the data. The moment of a noise term can put a state anywhere."""
@@ -59,6 +62,9 @@ class GaussianChainMethod(VectorsMethod):
         return GaussianChain(
             *probabilities(stats, steps), emission, *extent[:2], self.window, count=extent.count
         )
+
+    def checks(self, model: Any, data: Any, rng: np.random.Generator) -> Iterable[Check]:
+        return *super().checks(model, data, rng), *gaussian_checks(model, data, rng)
 
     def plausible(self, family: GaussianFamily, features: HostArray, rough: bool) -> HostArray:
         least, size = _ROUGH_VARIANCE if rough else _LEAST_VARIANCE, family.size

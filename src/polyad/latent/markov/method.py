@@ -1,6 +1,7 @@
 """How any hidden Markov model is fitted: a search on an excerpt, then Baum-Welch on all steps."""
 
 from abc import abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -19,11 +20,13 @@ from polyad.latent.markov.baum_welch import (
     start_probabilities,
     transition_matrix,
 )
+from polyad.latent.markov.checks import autocorrelation, dwell_times
 from polyad.latent.markov.model import Chain
 from polyad.latent.markov.moves import with_missed_state
 from polyad.latent.markov.regimes import slow_chain, with_split_state
 from polyad.latent.merging import collapsed_components, findings, has_spare
 from polyad.runtime.threads import serial_blas
+from polyad.trust.study import Check
 
 _STEPS_A_PARAMETER = 2000
 """The tolerance is for each of at most this many steps. So a fit ends as near its maximum, beside
@@ -172,6 +175,11 @@ class ChainMethod(Method):
         stats, steps, converged = engine.maximize(stats, self.max_iter, tol)
         run.stages.append(FitStage("Baum-Welch", converged, steps))
         return stats
+
+    def checks(self, model: Any, data: Any, rng: np.random.Generator) -> Iterable[Check]:
+        yield autocorrelation(model, data)
+        if model.n_components > 1:
+            yield from dwell_times(model, data, rng)
 
     def most_components(self, data: Any) -> int:
         return _MOST_STATES

@@ -118,6 +118,9 @@ class Chain(Model):
             logs += later[::-1]
         return np.asarray(softmax(logs, axis=1))
 
+    def memberships(self, data: Sequences) -> HostArray:
+        return self.state_probabilities(data, True)
+
     def decode(self, data: Sequences) -> tuple[float, HostArray]:
         """Return the log-probability of the likeliest path of states, and the path."""
         path, start, moves = np.empty(data.steps, np.int64), log(self.startprob), log(self.transmat)

@@ -1,5 +1,6 @@
 """A hidden Markov model with Poisson emissions."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +10,11 @@ from polyad.algebra.namespace import HostArray
 from polyad.data.columns import Columns, without_covariance
 from polyad.data.sequences import Sequences
 from polyad.distributions.poisson import PoissonFamily, Poissons
+from polyad.latent.checks import means_and_errors, residuals_by_component, worst
 from polyad.latent.markov.baum_welch import parts
 from polyad.latent.markov.method import Extent, probabilities
 from polyad.latent.markov.vectors import VectorChain, VectorsMethod
+from polyad.trust.study import Check
 
 _ROUGH_RATE, _LEAST_RATE = 0.05, 1e-3
 """Of a column's mean rate: the least that a start has, and the least that moments can measure.
@@ -53,6 +56,16 @@ class PoissonChainMethod(VectorsMethod):
         return PoissonChain(
             *probabilities(stats, steps), emission, *extent[:2], self.window, count=extent.count
         )
+
+    def checks(self, model: Any, data: Any, rng: np.random.Generator) -> Iterable[Check]:
+        yield from super().checks(model, data, rng)
+        if groups := residuals_by_component(model, data, rng):
+            meaning = (
+                "The variance of a state's counts over their mean, less 1. If it is large, the "
+                "rate varies within a state, and extra states will be spent on that."
+            )
+            excesses = [means_and_errors(r**2 - 1, w, np.sqrt(2)) for r, w in groups]
+            yield worst("dispersion", excesses, meaning)
 
     def plausible(self, family: PoissonFamily, features: HostArray, rough: bool) -> HostArray:
         least = (_ROUGH_RATE if rough else _LEAST_RATE) * np.abs(features).mean(axis=0)

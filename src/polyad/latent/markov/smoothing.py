@@ -69,9 +69,8 @@ def smooth(steps: Steps) -> None:
             _backward(steps, seen, filtered, scales, length, True)
             steps.scales[:] = scales.T.ravel()[:size]
             return
-    filtered, ahead = np.empty((2, size, k))
-    _one_run(steps, filtered, ahead)
-    steps.counts[...] += filtered.T @ ahead
+    _one_run(steps, past := np.empty((size, k)), ahead := np.empty((size, k)))
+    steps.counts[...] += past.T @ ahead
 
 
 @kernel()

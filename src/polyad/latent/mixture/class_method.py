@@ -18,6 +18,7 @@ from polyad.latent.base import Fitted, Fitting, enough_support
 from polyad.latent.certification import certify_model
 from polyad.latent.climbing import distinct_optima
 from polyad.latent.merging import collapsed_components
+from polyad.latent.mixture.class_checks import class_checks
 from polyad.latent.mixture.class_em import ItemsEM
 from polyad.latent.mixture.class_errors import sandwich_errors
 from polyad.latent.mixture.class_fit import deviance, explains_pairs, separation
@@ -32,6 +33,7 @@ from polyad.latent.spectral.items import estimate_classes
 from polyad.moments.sums import column_slices
 from polyad.runtime.limits import MAX_RANK, require_memory
 from polyad.runtime.threads import serial_blas
+from polyad.trust.study import Check
 
 _START_ROWS, _START_ROWS_A_CLASS, _START_CATEGORIES = 50_000, 30, 2000
 """The most rows of a moment start, the fewest for each class, and the most categories in all."""
@@ -151,13 +153,12 @@ class ClassesMethod(MixtureMethod):
     def _with_restarts(self, fitted: Fitted, data: Answers, most: int, run: Fitting) -> Fitted:
         """Climb from the search's optimum and from random starts, with the covariates if any."""
         run.say("trying random starts")
+        fewest = min(_FEWEST_STARTS if self.is_trial else _RANDOM_STARTS, most)
         sample = data.subsample(_RANDOM_START_ROWS, run.rng)
         known = _with_covariates(fitted.model, data)
         em = self._climber(sample, known)
         with serial_blas():
-            ends, scores = restarted(
-                em, _state(em, known), min(_RANDOM_STARTS, most), most, run.rng
-            )
+            ends, scores = restarted(em, _state(em, known), fewest, most, run.rng)
         best, *others = distinct_optima(scores, SAME_OPTIMUM)
         is_best = scores > scores[best] - SAME_OPTIMUM
         is_whole = sample.rows.count == data.rows.count
@@ -203,6 +204,9 @@ class ClassesMethod(MixtureMethod):
                 "people, so some odds ratios are 0 or infinite, and their values and errors mean "
                 "nothing. Join rare categories, or use fewer classes."
             )
+
+    def checks(self, model: Any, data: Any, rng: np.random.Generator) -> Iterable[Check]:
+        return class_checks(model, data, rng)
 
     def criteria(self, fitted: Fitted, data: Answers) -> dict[str, Any]:
         model, row = fitted.model, super().criteria(fitted, data)

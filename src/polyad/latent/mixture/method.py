@@ -1,6 +1,7 @@
 """How any mixture is fitted: a start, a search on a subsample, then EM on all rows."""
 
 from abc import abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from polyad.algebra.namespace import Array, HostArray, to_host
 from polyad.data.table import Table
 from polyad.distributions.base import Family, is_sparse, shares, statistics
 from polyad.latent.base import FitStage, Fitted, Fitting, Method
+from polyad.latent.checks import gaussian_checks
 from polyad.latent.climbing import HOST
 from polyad.latent.merging import collapsed_components, findings, merge_costs
 from polyad.latent.mixture.em import EM
@@ -18,6 +20,7 @@ from polyad.latent.mixture.model import Mixture
 from polyad.latent.mixture.search import MixtureSearch
 from polyad.latent.mixture.starts import at_means, broadened, matching, nearest_sums
 from polyad.runtime.threads import serial_blas
+from polyad.trust.study import Check
 
 _STOPPED = "EM, stopped by held-out labels"
 
@@ -125,6 +128,9 @@ class MixtureMethod(Method):
         """Return the result of `fit`. A subclass may add what it has to say of it."""
         model = self.mixture(shares(stats), family.distribution(stats), data)
         return run.fitted(model, **findings(family, stats, data.count))
+
+    def checks(self, model: Any, data: Any, rng: np.random.Generator) -> Iterable[Check]:
+        return gaussian_checks(model, data, rng)
 
     def ordered(self, family: Family, stats: HostArray, known: HostArray | None) -> HostArray:
         """Order the components as the known ones are, or else by falling weight."""

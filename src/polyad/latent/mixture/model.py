@@ -55,6 +55,9 @@ class Mixture(Model):
         """Return the `(n, k)` probabilities of the components."""
         return self.apply(data.rows, lambda posterior, _: posterior)
 
+    def memberships(self, data: Table) -> HostArray:
+        return to_host(self.posteriors(data))
+
     def log_likelihoods(self, data: Table) -> HostArray:
         return to_host(self.apply(data.rows, lambda _, scores: scores))
 

@@ -14,6 +14,7 @@ from scipy.spatial.distance import cdist
 from polyad.algebra.namespace import HostArray, to_host
 from polyad.data.samples import Samples
 from polyad.latent.base import Fitted, Fitting, Method
+from polyad.latent.checks import drawn_components
 from polyad.latent.kmeans import kmeans
 from polyad.latent.mixture.gaussian import GaussianMethod
 from polyad.latent.mixture.spherical import SphericalMethod, SphericalMixture
@@ -115,9 +116,7 @@ def _elongation(model: SphericalMixture, sample: Samples, rng: np.random.Generat
 
     It takes the directions of the residuals alone, so heavy tails do not count as a shape.
     """
-    # Labels are drawn, not the likeliest, since a cut between two clusters would flatten both.
-    chances = model.posteriors(sample).cumsum(axis=1)[:, :-1]
-    labels = (chances < rng.random((len(chances), 1))).sum(axis=1)
+    labels = drawn_components(model, sample, rng)
     residuals = model.emission.residuals(sample.rows.source, labels)
     units = residuals / (np.linalg.norm(residuals, axis=1, keepdims=True) + 1e-300)
     groups = [units[labels == j] for j in np.flatnonzero(np.bincount(labels) > 2)]

@@ -12,11 +12,13 @@ from scipy.sparse.csgraph import connected_components
 from polyad.algebra.namespace import HostArray
 from polyad.data.ratings import Ratings
 from polyad.latent.base import FitStage, Fitted, Fitting, Method
+from polyad.latent.checks import drawn_components, worst
 from polyad.latent.mixture.em import normalized
 from polyad.latent.raters.model import Raters, expectation, three_groups
 from polyad.latent.raters.pooling import Counts, Pooling
 from polyad.latent.spectral.views import estimate_views, view_moment
 from polyad.runtime.blocks import Rows
+from polyad.trust.study import Check
 
 _MOST_LABELS, _TASKS_A_CELL = 30, 10
 """The moments give a start up to this many labels, with this many tasks for each pair of them."""
@@ -84,6 +86,26 @@ class RaterMethod(Method):
                 "component, so its name may not suit it. It may be no true label, but an answer "
                 "such as 'cannot tell': make those answers gaps."
             )
+
+    def checks(self, model: Any, data: Any, rng: np.random.Generator) -> Iterable[Check]:
+        truth = drawn_components(model, data, rng)
+        entries = data.counts.tocoo()
+        (workers, given), true = np.divmod(entries.col, data.n_labels), truth[entries.row]
+        chance = model.confusion[workers, true, true]
+        residuals = ((given == true) - chance) / np.sqrt(chance * (1 - chance) + 1e-300)
+        sizes, sums, squares = (
+            np.bincount(entries.row, entries.data * residuals**power) for power in range(3)
+        )
+        products, pairs = sums**2 - squares, sizes * (sizes - 1)
+        if pairs.any():
+            correlation = products.sum() / pairs.sum()
+            error = np.linalg.norm(products - correlation * pairs) / pairs.sum()
+            meaning = (
+                "The correlation between two workers' errors on one task. If it is large, some "
+                "tasks are harder or workers copy each other, and the labels are less sure than "
+                "they seem."
+            )
+            yield worst("shared errors", [(max(correlation, 0.0), error)], meaning)
 
     def _em(self, data: Ratings, posteriors: HostArray, pooling: Pooling, steps: int) -> _Optimum:
         """Judge each task by all others, until the posteriors settle (collapsed inference)."""

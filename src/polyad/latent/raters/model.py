@@ -9,7 +9,7 @@ import numpy as np
 from polyad.algebra.cp import CP
 from polyad.algebra.namespace import HostArray
 from polyad.data.ratings import Ratings, ratings_of
-from polyad.latent.base import Model, off_the_boundary
+from polyad.latent.base import Model, cosines, off_the_boundary
 from polyad.latent.certification import NORMAL_QUANTILE
 from polyad.latent.mixture.em import normalized
 from polyad.latent.raters.pooling import Pooling
@@ -104,6 +104,15 @@ class Raters(Model):
     def posteriors(self, data: Ratings) -> HostArray:
         """Return the `(tasks, k)` probabilities of the true labels."""
         return expectation(self.weights, self.confusion, data)[0]
+
+    def memberships(self, data: Ratings) -> HostArray:
+        return self.posteriors(data)
+
+    def congruences(self, other: Self, data: Ratings) -> HostArray:
+        """A class is how the crowd answers it. Single tasks depend on workers with few answers."""
+        own, others = self.coordinates(self), self.coordinates(other)
+        mean = self.weights @ own
+        return cosines((own - mean).T, (others - mean).T) if len(own) > 1 else np.ones((1, 1))
 
     def log_likelihoods(self, data: Ratings) -> HostArray:
         return expectation(self.weights, self.confusion, data)[1]

@@ -1,6 +1,7 @@
 """What ICA and sparse coding share: mixing directions from the fourth cumulant."""
 
 from abc import abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -17,7 +18,9 @@ from polyad.data.columns import (
     with_covariance,
 )
 from polyad.data.samples import Samples
+from polyad.data.table import COUNTING_BLOCK
 from polyad.latent.base import Fitted, Fitting, Method
+from polyad.latent.checks import MATTERS
 from polyad.latent.sources.directions import FORMED, Directions, arrangement, count_directions
 from polyad.latent.sources.model import Sources
 from polyad.latent.sources.outliers import without_outliers
@@ -31,6 +34,7 @@ from polyad.solvers import Rank1
 from polyad.solvers.base import Problem, Run, solve
 from polyad.solvers.search.starts import greedy_terms
 from polyad.tensors.dense import DenseTensor
+from polyad.trust.study import Check
 
 _ALL_DIRECTIONS, _SPARE = 32, 8
 """Of more columns than the first, only k principal directions and the second are kept."""
@@ -40,6 +44,8 @@ _CHOICE_ROWS = 1_000_000
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SourcesMethod(Method):
     """`tol` is the mean squared move of the directions."""
+
+    held_out_measure = "relative error of the cumulant"
 
     def refined(
         self, data: Samples, columns: Columns, directions: Directions, run: Fitting
@@ -102,6 +108,27 @@ class SourcesMethod(Method):
         found = _decomposed(blank, columns, k, run, self.init, searching=True)
         return run.fitted(self.model(found, _fields(found, columns, self.init), columns, None, run))
 
+    def held_out_score(self, model: Sources, data: Samples) -> float:
+        found = _in_cumulant(model, without_outliers(data, model.n_components))
+        return float(found.misfit() / (found.cumulant.norm or 1.0)) if found else np.nan
+
+    def influence(self, model: Sources, data: Samples) -> tuple[HostArray, HostArray, HostArray]:
+        """The loss is the log of the loudness. The leverage is the share of the fourth moment."""
+        energy = _energies(model, data)
+        return np.log1p(energy), np.ones(len(energy)), energy**2 / (energy @ energy + 1e-300)
+
+    def checks(self, model: Sources, data: Samples, rng: np.random.Generator) -> Iterable[Check]:
+        data = without_outliers(data, model.n_components)
+        if not (found := _in_cumulant(model, data)):
+            return
+        noise = np.mean(_energies(model, data) ** 4) / data.count  # a bound on the sampling error
+        left = float(np.sqrt(max(found.misfit() ** 2 - noise, 0)) / (found.cumulant.norm or 1.0))
+        meaning = (
+            "The share of the fourth cumulant that the sources leave, beyond its sampling error. "
+            "If it is large, there are more sources, or they are not independent."
+        )
+        yield Check("structure left", left, np.nan, left < MATTERS["cumulant"], meaning)
+
     def _fit(
         self, data: Samples, columns: Columns, k: int, run: Fitting, start: Any, searching: bool
     ) -> Fitted:
@@ -125,6 +152,24 @@ def blank_directions(
     implicit = Cumulant(rows)
     tensor = DenseTensor(to_host(implicit.formed())) if forward.shape[1] <= FORMED else implicit
     return Directions(np.empty(0), tensor, forward, backward, data.count), rows
+
+
+def _in_cumulant(model: Sources, data: Samples) -> Directions | None:
+    """Return the model's directions with the cumulant of some data, unless that is too large."""
+    if model.dimension > FORMED:
+        return None
+    columns = data.columns(kept=model.kept)
+    blank = blank_directions(data, columns, *whitening(columns.inner, model.dimension))[0]
+    return blank._replace(vectors=unit_columns(blank.forward.T @ model.mixing[model.kept])[0])
+
+
+def _energies(model: Sources, data: Samples) -> HostArray:
+    """Return each row's squared length, in the leading white coordinates of the data."""
+    columns = data.columns(kept=model.kept)
+    rows = white_rows(data, columns, whitening(columns.inner, model.dimension)[0])
+    return np.asarray(
+        rows.collect(lambda x: np.square(to_host(x), dtype=float).sum(1), COUNTING_BLOCK)
+    )
 
 
 def _white_frame(columns: Columns, k: int) -> tuple[HostArray, HostArray]:

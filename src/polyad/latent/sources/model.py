@@ -102,6 +102,9 @@ class Sources(Model):
         own, others = self.coordinates(self), self.coordinates(other)
         return np.asarray(np.minimum(cdist(own, others), cdist(own, -others)))
 
+    def congruences(self, other: Self, data: Samples) -> HostArray:
+        return np.asarray(np.abs(self.coordinates(self) @ self.coordinates(other).T))
+
     def sample(self, count: int, rng: np.random.Generator) -> tuple[HostArray, HostArray]:
         """Return `(count, d)` samples and their `(count, k)` coefficients."""
         sources = self.draw_sources(count, rng)

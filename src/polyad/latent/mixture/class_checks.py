@@ -1,31 +1,61 @@
-"""Checks that latent classes explain how items relate to covariates and to continuous items."""
+"""Checks that latent classes explain how items relate to each other and to covariates."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import chdtrc, ndtr
 
 from polyad.algebra.namespace import HostArray
 from polyad.data.answers import Answers, codes_of, one_hot
 from polyad.distributions.mixed import MixedItems
+from polyad.latent.checks import LEVEL, drawn_components, gaussian_checks
+from polyad.latent.mixture.class_fit import pair_misfits
 from polyad.latent.mixture.classes import Classes
 from polyad.trust.study import Check
 
-_LEVEL = 0.01
 _MATTERS = 0.05
-"""The least correlation that matters, as for two categorical items."""
-_MOST_CATEGORIES = 400
-"""Only this many categories are tested."""
+"""The least correlation that matters, or for two categorical items the least Cramér's V."""
+_MOST_PAIRED, _MOST_CATEGORIES = 1500, 400
+"""The categories that are tested against each other, and against other columns."""
 
 
-def dependence_checks(model: Classes, data: Answers, rng: np.random.Generator) -> Iterator[Check]:
+def class_checks(model: Classes, data: Answers, rng: np.random.Generator) -> Iterator[Check]:
+    """Yield the checks that suit the kinds of the columns."""
+    levels = model.emission.levels
+    if len(levels := levels[: np.searchsorted(np.cumsum(levels), _MOST_PAIRED, "right")]) > 1:
+        yield _bivariate_residuals(model, data, levels)
+    yield from _dependence_checks(model, data, rng)
+    if model.n_measurements:
+        yield from gaussian_checks(model, data, rng)
+
+
+def _bivariate_residuals(model: Classes, data: Answers, levels: list[int]) -> Check:
+    """Compare each two items' table with the one that their classes give, by Pearson's χ²."""
+    (chi2, df, effects), pairs = pair_misfits(model, data, levels), np.triu_indices(len(levels), 1)
+    p_values = np.minimum(chdtrc(df, chi2) * len(df), 1)
+    fails = (p_values < LEVEL) & (effects > _MATTERS)
+    worst = int((chi2 / df * (fails if fails.any() else 1)).argmax())
+    first, second = (model.names[items[worst]] for items in pairs)
+    meaning = (
+        f"The largest χ² for each degree of freedom between two items, that of {first} and "
+        f"{second}. {fails.sum()} of {len(df)} pairs are related within the classes. If any are, "
+        "add a class, or join or drop such items."
+    )
+    return Check(
+        "bivariate residuals",
+        float((chi2 / df)[worst]),
+        float(p_values[worst]),
+        not fails.any(),
+        meaning,
+    )
+
+
+def _dependence_checks(model: Classes, data: Answers, rng: np.random.Generator) -> Iterator[Check]:
     """Correlate what is left of the answers within a class with the other columns."""
     if not data.n_measurements and not data.n_covariates:
         return
     block, emission, levels = data.rows.source, model.emission, data.levels
-    # Classes are drawn, not the likeliest, since a cut between two would relate everything.
-    below = model.posteriors(data).cumsum(axis=1)[:, :-1] < rng.random((len(block), 1))
-    classes, codes = below.sum(axis=1), codes_of(block, len(levels))
+    classes, codes = drawn_components(model, data, rng), codes_of(block, len(levels))
     item = np.repeat(np.arange(len(levels)), levels)[:_MOST_CATEGORIES]
     given = one_hot(codes[:, : item.max(initial=-1) + 1], levels[: item.max(initial=-1) + 1])
     residuals = (given[:, : len(item)] - emission.chances[classes, : len(item)]) * (
@@ -62,7 +92,7 @@ def _related(
     independent = np.outer(weights @ x**2, weights @ y**2) * data.design_effect / weights.sum()
     errors = np.sqrt(np.maximum(variances, independent)) + 1e-300
     p_values = np.minimum(2 * ndtr(-np.abs(products) / errors) * products.size, 1)
-    fails = (p_values < _LEVEL) & (np.abs(effects) > _MATTERS)
+    fails = (p_values < LEVEL) & (np.abs(effects) > _MATTERS)
     worst = (np.abs(products) / errors * (fails if fails.any() else 1)).argmax()
     i, j = np.unravel_index(worst, products.shape)
     meaning = (
