@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 from polyad.algebra.namespace import HostArray
 from polyad.data.table import Data
 from polyad.latent.base import Fitted, Fitting, Method, Model
+from polyad.trust.sizes import Criterion, choose_size
 
 _TRIAL_GAIN = 0.01
 """A trial ends when a step gains fewer nats than this, which could not change the choice."""
 _TRIAL_STEPS = 150
 """Superfluous components converge slowly, and by then have gained nearly all that they will."""
-_RISES = 2
-"""The BIC must rise this many times in a row, since one search may have ended in a poor optimum."""
 _EXCEEDANCES = 10
 """A bootstrap test ends once this many draws have beaten the data. Its p-value is then good to
 30%, and too large for more draws to change the conclusion (Besag and Clifford, 1991)."""
@@ -81,7 +80,8 @@ def _fit_given(method: Method, data: Data, k: int, run: Fitting) -> Fitted:
 def _choose(method: Method, data: Data, run: Fitting) -> Selection:
     seed = int(run.rng.integers(2**63))
     chosen = method.choose(data, run)
-    k, rows = chosen or least_bic(method, data, run, seed)
+    most = min(max(int(data.count) // 2, 1), method.most_components(data))
+    k, rows = chosen or choose_size(_LeastBIC(method, data, run, seed), most)
     fitted = method.fit(data, k, run.inner([seed, k]))  # the trial again, taken to its end
     if not chosen:  # so that the table shows the fit that is published
         rows = [method.criteria(fitted, data) if row["n_components"] == k else row for row in rows]
@@ -161,27 +161,22 @@ def for_trials(method: Method, count: float) -> Method:
     )
 
 
-def least_bic(
-    method: Method, data: Data, run: Fitting, seed: int, most: int | None = None
-) -> tuple[int, list[dict[str, Any]]]:
-    """Raise k by half at a time until the BIC keeps rising, then bisect about the best."""
-    trials, rows = for_trials(method, data.count), {}
+class _LeastBIC(Criterion):
+    def __init__(self, method: Method, data: Data, run: Fitting, seed: int) -> None:
+        self.method, self.data, self.run, self.seed = (
+            for_trials(method, data.count),
+            data,
+            run,
+            seed,
+        )
+        self.rows: dict[int, dict[str, Any]] = {}
+        self.scores = {}
 
-    def bic(k: int) -> float:
-        if k not in rows:
-            rows[k] = method.criteria(trials.fit(data, k, run.inner([seed, k])), data)
-            run.say(f"{k} components: BIC {rows[k]['bic']:.1f}")
-        return _deciding_bic(rows[k])
+    def add(self, k: int) -> None:
+        fitted = self.method.fit(self.data, k, self.run.inner([self.seed, k]))
+        self.rows[k] = self.method.criteria(fitted, self.data)
+        self.scores[k] = -_deciding_bic(self.rows[k])
+        self.run.say(f"{k} components: BIC {self.rows[k]['bic']:.1f}")
 
-    k, rises = 1, 0
-    most = min(max(int(data.count) // 2, 1), most or method.most_components(data))
-    while k <= most and rises < _RISES:
-        rises = rises + 1 if bic(k) > min(map(bic, rows)) else 0
-        k += max(k // 2, 1)
-    while True:
-        best = min(rows, key=bic)
-        below = max((j for j in rows if j < best), default=best - 1)
-        above = min((j for j in rows if j > best), default=most + 1)
-        if above - below <= 2:
-            return best, [rows[j] for j in sorted(rows)]
-        bic((best + above) // 2 if above - best > best - below else (best + below + 1) // 2)
+    def row(self, k: int) -> dict[str, Any]:
+        return self.rows[k]

@@ -99,6 +99,9 @@ class WordSums(NamedTuple):
 class TopicalMethod(Method):
     """A method that begins with the moments of the words."""
 
+    most_shown: float = math.inf
+    """A trial of more topics does without the moments, which would cost most of its time."""
+
     least_gain: ClassVar[float] = 0.0
     """The held-out nats a word that more topics must gain, however significant less would be."""
 
@@ -112,13 +115,12 @@ class TopicalMethod(Method):
         return int(np.clip(data.count // _DOCUMENTS_A_TOPIC, 1, super().most_components(data)))
 
     def choose(self, data: Corpus, run: Fitting) -> tuple[int, list[dict[str, Any]]]:
-        trials = topic_choice.Trials(self, data, run, self.least_gain)
-        return topic_choice.search(trials, self.most_components(data))
+        return topic_choice.search(self, data, run)
 
     def choose_among(
         self, data: Corpus, counts: Sequence[int], run: Fitting
     ) -> tuple[int, list[dict[str, Any]]]:
-        return topic_choice.among(topic_choice.Trials(self, data, run, self.least_gain), counts)
+        return topic_choice.among(self, data, counts, run)
 
     def checks(self, model: Any, data: Any, rng: np.random.Generator) -> Iterable[Check]:
         return [repeated_words(model, data, rng)]
@@ -128,7 +130,8 @@ class TopicalMethod(Method):
         size = len(corpus.words.totals)
         order, rows = symmetric_order(size, k), corpus.rows
         length = supported_length(corpus.words.typical_lengths, corpus.count)
-        if self.refine and (length < order or min(k, size) ** order > _LARGEST_START):
+        is_costly = k > self.most_shown or min(k, size) ** order > _LARGEST_START
+        if self.refine and (length < order or is_costly):
             return None
         _require_memory(size, k)
         if self.refine and rows.count > (most := _START_DOCUMENTS + _START_DOCUMENTS_A_TOPIC * k):

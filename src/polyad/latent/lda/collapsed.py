@@ -8,7 +8,7 @@ import numpy as np
 
 from polyad.algebra.namespace import HostArray
 from polyad.data.documents import Corpus
-from polyad.latent.lda.collapsed_kernels import infer, sweep
+from polyad.latent.lda.collapsed_kernels import advance, infer, sweep
 from polyad.latent.spectral.words import CONCENTRATIONS, block_size
 from polyad.runtime.blocks import Rows, add_all
 from polyad.runtime.threads import map_threads
@@ -50,6 +50,8 @@ class Assignments:
     ----------
     in_topics : array of shape (words, k)
         The expected count of each word in each topic.
+    totals : array of shape (k,)
+        Those of all words.
     """
 
     def __init__(self, counts: Any, alpha: HostArray, topics: HostArray) -> None:
@@ -62,7 +64,8 @@ class Assignments:
 
         self.parts, tables = zip(*map_threads(begin, list(_parts(counts))), strict=True)
         self.in_topics: HostArray = add_all(tables)
-        self._changes, self._sweeps = np.zeros_like(narrow), 0
+        self.totals, self._ahead = self.in_topics.sum(axis=0, dtype=float), self.in_topics.copy()
+        self._changes, self._sweeps = np.zeros((len(tables), *narrow.shape), np.float32), 0
 
     def sweep(self, alpha: HostArray) -> tuple[float, float]:
         """Update every word. Return how far the topics moved, and the α₀ that the words imply.
@@ -70,27 +73,22 @@ class Assignments:
         Two words of a document have one topic with chance (1 + α₀ Σ p²) / (1 + α₀), for mean shares
         p. Maximising the likelihood that the updates themselves give would drive α₀ to 0.
         """
-        totals = self.in_topics.sum(axis=0, dtype=float)
-        scales = (1 / (totals + WORD_PRIOR * len(self.in_topics))).astype(np.float32)
+        scales = (1 / (self.totals + WORD_PRIOR * len(self.in_topics))).astype(np.float32)
         fixed = WORD_PRIOR, scales, alpha.astype(np.float32)
 
-        momentum = min(self._sweeps / (self._sweeps + 3), _MOMENTUM)
-        ahead = np.maximum(self.in_topics, 0)
-        ahead += momentum * self._changes * ahead / (ahead + _STEADY_COUNT)
-
-        def on_part(part: Part) -> tuple[HostArray, float, float]:
-            changes, (block, in_documents, kept) = np.zeros_like(self.in_topics), part
+        def on_part(number: int) -> tuple[float, float]:
+            block, in_documents, kept = self.parts[number]
             nonzeros = block.indptr, block.indices, block.data
-            return changes, *sweep(*nonzeros, *fixed, in_documents, ahead, kept, changes)
+            return sweep(*nonzeros, *fixed, in_documents, self._ahead, kept, self._changes[number])
 
-        changes, alike, pairs = add_all(map_threads(on_part, self.parts))
-        self.in_topics += changes
-        self._changes, self._sweeps = changes, self._sweeps + 1
-        totals += changes.sum(axis=0, dtype=float)
+        alike, pairs = add_all(map_threads(on_part, range(len(self.parts))))
+        self._sweeps += 1
+        pace = min(self._sweeps / (self._sweeps + 3), _MOMENTUM), _STEADY_COUNT
+        totals, moved = advance(self._changes, *pace, self.in_topics, self._ahead)
+        self.totals = totals
         by_chance = totals @ totals / totals.sum() ** 2
         implied = (pairs - alike) / max(alike - by_chance * pairs, 1e-9) if pairs else alpha.sum()
-        moved = np.abs(changes).sum(dtype=float) / (2 * totals.sum())
-        return float(moved), float(np.clip(implied, *CONCENTRATIONS))
+        return float(moved / (2 * totals.sum())), float(np.clip(implied, *CONCENTRATIONS))
 
 
 def affordable(corpus: Corpus, k: int, rng: np.random.Generator) -> Any:

@@ -15,6 +15,24 @@ from polyad.runtime.kernels import kernel
 UNIT = 65535
 """Responsibilities are kept as 16-bit multiples of one over this."""
 
+_CACHED = 2**21
+"""A table with no more entries stays in cache."""
+
+
+@kernel()
+def _fetch(table: HostArray, words: HostArray, begin: int, end: int) -> float:
+    """Read a value from each cache line of some words' rows, and return a tiny positive number.
+
+    These loads wait for memory side by side, and those of an update would wait one after another.
+    """
+    total = np.float32(0)
+    for p in range(begin, end if table.size > _CACHED else begin):
+        word = np.uint32(words[p])
+        for j in range(0, table.shape[1], 16):
+            total += table[word, j]
+        total += table[word, table.shape[1] - 1]
+    return np.float32(1e-30 if total > 0 else 2e-30)  # type: ignore[return-value]
+
 
 @kernel()
 def infer(
@@ -39,13 +57,14 @@ def infer(
     for d in range(len(starts) - 1):
         first = starts[d] if len(kept) == len(words) else 0
         kept[first : first + starts[d + 1] - starts[d]] = 0
-        own[:] = 0.0
+        own[:], span = 0.0, (words, starts[d], starts[d + 1])
+        tiny = _fetch(topics, *span) + _fetch(in_topics, *span)
         for number in range(steps):
             # The first step ignores the document, or its first words would decide for the rest.
             heed = np.float32(number > 0)
             for p in range(starts[d], starts[d + 1]):
                 word, row = np.uint32(words[p]), np.uint64(first + p - starts[d])
-                count, total = np.float32(counts[p]) * step, np.float32(1e-30)
+                count, total = np.float32(counts[p]) * step, tiny
                 one = min(count, step)
                 for j in range(k):
                     others = max(own[j] - one * np.float32(kept[row, j]), zero)
@@ -91,11 +110,13 @@ def sweep(
     alike = pairs = 0.0
     for d in range(len(starts) - 1):
         length = with_itself = squares = 0.0
+        span = words, starts[d], starts[d + 1]
+        tiny = _fetch(in_topics, *span) + _fetch(changes, *span)
         for j in range(k):
             own[j] = in_documents[d, j]
         for p in range(starts[d], starts[d + 1]):
             word, row = np.uint32(words[p]), np.uint64(p)
-            count, total = np.float32(counts[p]) * step, np.float32(1e-30)
+            count, total = np.float32(counts[p]) * step, tiny
             one = min(count, step)
             for j in range(k):
                 itself = one * np.float32(kept[row, j])
@@ -118,3 +139,31 @@ def sweep(
         if length > 1:
             alike, pairs = alike + (squares - with_itself) / length, pairs + length - 1
     return alike, pairs
+
+
+@kernel()
+def advance(
+    changes: HostArray, momentum: float, steady: float, in_topics: HostArray, ahead: HostArray
+) -> tuple[HostArray, float]:
+    """Add the parts' `(parts, words, k)` changes to `in_topics`, and clear them.
+
+    `ahead` gets the counts after a `momentum` times that change more, or less of it for counts
+    under `steady`. Return each topic's count, and the sum of the sizes of the changes.
+    """
+    parts, words, k = changes.shape
+    zero, pace, small = np.float32(0), np.float32(momentum), np.float32(steady)
+    change, totals, moved = np.empty(k, np.float32), np.zeros(k), 0.0
+    for word in range(words):
+        for j in range(k):
+            change[j] = zero
+        for part in range(parts):
+            for j in range(k):
+                change[j] += changes[part, word, j]
+                changes[part, word, j] = zero
+        for j in range(k):
+            in_topics[word, j] += change[j]
+            count = max(in_topics[word, j], zero)
+            ahead[word, j] = count + pace * change[j] * count / (count + small)
+            totals[j] += in_topics[word, j]
+            moved += abs(change[j])
+    return totals, moved

@@ -26,6 +26,9 @@ _SETTLING_SWEEPS, _FEWEST_SWEEPS = 2, 4
 """α₀ is kept through the first sweeps, in which documents still look more mixed than they are."""
 _PATIENT_SWEEPS = 20
 """From here on a short step ends the sweeps. On real text the steps never shrink fast."""
+_TRIAL_SWEEPS = 12
+"""In a search for the number of topics. Later sweeps gain about as much for every number."""
+
 _MOST_WHOLE_PASSES = 5
 """Passes over a corpus that is too large for sweeps. Those on a sample have found the basin."""
 _PRECISE_MOMENTS = 500
@@ -148,12 +151,12 @@ class DirichletMethod(TopicalMethod):
     ) -> HostArray:
         """Sweep until the topics settle, and return α."""
         change = math.inf
-        for steps in range(1, self.max_iter + 1):
+        most = min(self.max_iter, _TRIAL_SWEEPS) if self.most_shown < math.inf else self.max_iter
+        for steps in range(1, most + 1):
             before, (change, implied) = change, assignments.sweep(alpha)
             run.say(f"refining: the topics moved by {change:.4f}")
             is_free = self.alpha0 is None and len(alpha) > 1 and steps > _SETTLING_SWEEPS
-            sizes = assignments.in_topics.sum(axis=0, dtype=float)
-            alpha = _dirichlet(implied if is_free else alpha.sum(), sizes)
+            alpha = _dirichlet(implied if is_free else alpha.sum(), assignments.totals)
             # Short steps that hardly shrink have far to go: they add up as a geometric series.
             is_near = change**2 <= 2 * self.tol * (before - change) or steps >= _PATIENT_SWEEPS
             if change < self.tol and steps >= _FEWEST_SWEEPS and is_near:

@@ -1,0 +1,70 @@
+"""Choose a number of components by a criterion, from as few fits as will do."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+
+class Criterion(ABC):
+    """Scores numbers of components. `scores` has a number for each one tried; higher is better."""
+
+    scores: dict[int, float]
+
+    @abstractmethod
+    def add(self, k: int) -> None:
+        """Fit and score k components."""
+
+    @abstractmethod
+    def row(self, k: int) -> dict[str, Any]:
+        """Return the row of a number that was tried, in the table of the choice."""
+
+    def is_worse(self, k: int, other: int) -> bool:
+        """Whether k does clearly worse than another number."""
+        return self.scores[k] < self.scores[other]
+
+    def patience(self, k: int) -> int:
+        """Return how many numbers in a row may gain nothing. One may have had a poor optimum."""
+        return 2
+
+    def may_hide_better(self, low: int, high: int) -> bool:
+        """Whether a number between two that were tried could be the one to choose."""
+        return high - low > 1
+
+    @property
+    def best(self) -> int:
+        """The number with the highest score so far."""
+        return max(self.scores, key=self.scores.__getitem__)
+
+    @property
+    def choice(self) -> int:
+        """The least number so far that does about as well as the best."""
+        return min(k for k in self.scores if not self.is_worse(k, self.best))
+
+    def outcome(self) -> tuple[int, list[dict[str, Any]]]:
+        """Return the choice and its table."""
+        return self.choice, [self.row(k) for k in sorted(self.scores)]
+
+
+def choose_size(
+    criterion: Criterion, most: int, guess: int = 1
+) -> tuple[int, list[dict[str, Any]]]:
+    """Raise k from a guess by half at a time while that gains, then bisect about the choice."""
+    for k in sorted({1, guess}):
+        criterion.add(k)
+    misses = 0
+    while k < most and misses < criterion.patience(k):
+        before, k = criterion.best, min(k + max(k // 2, 1), most)
+        criterion.add(k)
+        misses = 0 if criterion.is_worse(before, k) else misses + 1
+    if criterion.choice == guess > 2:  # where the model holds, the guess is usually right
+        criterion.add(guess - 1)
+    while True:
+        chosen = criterion.choice
+        below = max((k for k in criterion.scores if k < chosen), default=chosen)
+        above = min((k for k in criterion.scores if k > chosen), default=chosen)
+        gaps = [
+            gap for gap in ((below, chosen), (chosen, above)) if criterion.may_hide_better(*gap)
+        ]
+        if not gaps:
+            return criterion.outcome()
+        low, high = max(gaps, key=lambda gap: gap[1] - gap[0])
+        criterion.add((low + high + (high == chosen)) // 2)
