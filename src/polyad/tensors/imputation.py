@@ -1,4 +1,4 @@
-"""Compress a tensor with many scattered gaps, by imputing them from its leading directions."""
+"""Compress a tensor with scattered gaps, by imputing them from its leading directions."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -25,7 +25,7 @@ _OWN_DIRECTION = 0.5
 _MOST_PASSES, _SETTLED = 30, 0.9
 """From there the passes end when one leaves this share of the error that the one before it left."""
 
-_LEAST_SHRINKING = 3
+_LEAST_SHRINKING = 2
 """The core is held in memory, so it must be this many times smaller than the tensor."""
 
 _NO_DIRECTION = 1e-9
@@ -38,7 +38,8 @@ class GappySlabs(NamedTuple):
     shape: tuple[int, ...]
     observed: int
     pattern: HostArray
-    """One slice, which flags the entries that any slice has observed."""
+    """One slice of weights, with 0 where no slice is observed. The slabs hold the values times
+    their roots."""
     flags: Callable[[slice], HostArray]
     """Gives the boolean mask of a slab."""
     total: Callable[[Callable[[slice, HostArray], Any]], Any]
@@ -56,9 +57,10 @@ def compress_with_gaps(
         return None
     basis, core, discarded = _leading_part(slabs, size, rng, has_gaps=share > 0)
     whole = DenseTensor(core.reshape(-1, *pattern.shape))
-    if not pattern.all():
-        bases = [basis, *[None] * pattern.ndim]
-        return Compression(whole.data, bases, pattern[None].astype(float), discarded, share > 0)
+    if not (pattern == 1).all():
+        bases, weights = [basis, *[None] * pattern.ndim], pattern[None].astype(float)
+        core = whole.data / np.sqrt(np.where(weights > 0, weights, 1))
+        return Compression(core, bases, weights, discarded, share > 0)
     small, bases, *_ = whole.compress(size, rng, symmetric=False, thorough=thorough)
     discarded += whole.left_out_by(DenseTensor(small))
     return Compression(small, [basis @ bases[0], *bases[1:]], None, discarded, share > 0)
@@ -92,7 +94,7 @@ def _imputing_pass(
     Returns the new basis and core, and the squared norm that they leave out of what was filled.
     """
     flags = slabs.flags
-    fresh = rng.standard_normal((width - len(core), core.shape[1])) * slabs.pattern.ravel()
+    fresh = rng.standard_normal((width - len(core), core.shape[1])) * (slabs.pattern.ravel() > 0)
     directions = _orthonormal(np.vstack([core, fresh]))
 
     def on_slab(rows: slice, slab: HostArray) -> tuple[Any, ...]:

@@ -35,9 +35,6 @@ _FEW_GAPS = 0.03
 _MOST_GAPS = 0.25
 """If this share of the gaps are whole fibres, fibres are lost as such and not by chance."""
 
-_IMPUTATIONS = 8
-"""Rounds of filling a few gaps from the leading directions. Each cuts the error severalfold."""
-
 _WORTH_IMPUTING, _SLAB = 2**19, 2**18
 """From the first number of entries on many gaps are imputed too, in slabs of the second."""
 
@@ -237,62 +234,43 @@ class WeightedArray(WeightedTensor):
         """Shorten the mode along which the weights repeat. Gaps outside the pattern are imputed."""
         if not self.is_weighted:
             return self._weighted_values.compress(size, rng, symmetric=symmetric, thorough=thorough)
-        found = self._nearly_complete() or self._pattern
-        if found is None and not symmetric:
-            return self._compress_with_many_gaps(size, rng, thorough)
-        if found is None or symmetric or self.shape[found[0]] < 2 * size:
+        if symmetric:
             return None
-        xp, (mode, pattern, gaps) = self.xp, found
+        if self._pattern is None or self._pattern[2]:
+            return self._compress_with_gaps(size, rng, thorough)
+        xp, (mode, pattern, _) = self.xp, self._pattern
+        if self.shape[mode] < 2 * size:
+            return None
         pattern = xp.expand_dims(pattern, axis=mode)
         scaled = self.values * xp.sqrt(pattern)
-        is_guessed = False
-        if gaps:
-            lost = pattern != self._full_weights
-            _impute(scaled, np.nonzero(lost), mode, size, rng)
-            is_guessed = _has_mostly_gaps(lost, mode, int(np.count_nonzero(pattern)))
-        if xp.all(pattern == 1):  # the tensor is now complete, so every mode can be shortened
-            whole = DenseTensor(scaled)
-            core, bases, *_ = whole.compress(size, rng, symmetric=False, thorough=thorough)
-            return Compression(core, bases, None, whole.left_out_by(DenseTensor(core)), is_guessed)
         basis = mode_basis(scaled, mode, size, rng)
         core = mode_product(scaled, basis, mode)
         discarded = DenseTensor(scaled).left_out_by(DenseTensor(core))
         bases = [basis if j == mode else None for j in range(self.order)]
         core = core / xp.sqrt(xp.where(pattern > 0, pattern, xp.ones_like(pattern)))
-        return Compression(core, bases, pattern, discarded, is_guessed)
+        return Compression(core, bases, pattern, discarded)
 
-    def _compress_with_many_gaps(
+    def _compress_with_gaps(
         self, size: int, rng: np.random.Generator, thorough: bool
     ) -> Compression | None:
-        is_double = self.xp is np and self.values.dtype == np.float64
-        is_mask = self.weights.total == self.observed
-        if not (is_double and is_mask and self.values.size >= _WORTH_IMPUTING):
+        """Impute a few gaps beside a pattern, or in a large tensor any number."""
+        is_large = self.weights.total == self.observed and math.prod(self.shape) >= _WORTH_IMPUTING
+        if not (self.xp is np and self.values.dtype == np.float64 and (self._pattern or is_large)):
             return None
-        mode = int(np.argmax(self.shape))
-        values, flags = (
-            np.ascontiguousarray(np.moveaxis(array, mode, 0))
-            for array in (self.values, self._full_weights > 0)
-        )
-        total = partial(Rows(values).total_by_place, block=max(_SLAB // values[0].size, size))
-        seen = np.asarray(flags.any(axis=0))
-        slabs = GappySlabs(values.shape, self.observed, seen, flags.__getitem__, total)
+        mode = self._pattern[0] if self._pattern else int(np.argmax(self.shape))
+        values, weights = (np.moveaxis(a, mode, 0) for a in (self.values, self._full_weights))
+        pattern, flags = weights.max(axis=0), np.ascontiguousarray(weights > 0)
+        scaled = Rows(np.multiply(values, np.sqrt(pattern), order="C"))
+        total = partial(scaled.total_by_place, block=max(_SLAB // pattern.size, size))
+        slabs = GappySlabs(values.shape, self.observed, pattern, flags.__getitem__, total)
         if (found := compress_with_gaps(slabs, size, rng, thorough)) is None:
             return None
-        core, (first, *bases), pattern = found[:3]
+        core, (first, *bases), shared = found[:3]
         bases.insert(mode, first)
-        pattern = None if pattern is None else np.moveaxis(pattern, 0, mode)
+        shared = None if shared is None else np.moveaxis(shared, 0, mode)
         core = in_c_order(np.moveaxis(core, 0, mode))
-        return found._replace(core=core, bases=bases, weights=pattern)
-
-    def _nearly_complete(self) -> tuple[int, Array, int] | None:
-        """Return as `_pattern` a slice of ones along the longest mode, if gaps are few and all."""
-        size, mode = math.prod(self.shape), int(np.argmax(self.shape))
-        gaps, is_mask = size - self.observed, self.weights.total == self.observed
-        if not (is_mask and self.xp is np and size >= WORTH_A_PATTERN and gaps < _FEW_GAPS * size):
-            return None
-        if (self._full_weights == 0).all(axis=mode).any():  # such a fibre cannot be imputed
-            return None
-        return mode, np.ones(self.shape[:mode] + self.shape[mode + 1 :]), gaps
+        is_imputed = not self._pattern or _has_mostly_gaps(flags, pattern > 0)
+        return Compression(core, bases, shared, found.discarded, is_imputed)
 
     def change_under(self, axes: Sequence[int]) -> float:
         xp, weights = self.xp, self._full_weights
@@ -338,26 +316,10 @@ def median_weight(tensor: Tensor) -> float:
     return float(np.median(weights[weights > 0]))
 
 
-def _impute(
-    data: Array, gaps: tuple[Array, ...], mode: int, size: int, rng: np.random.Generator
-) -> None:
-    """Fill the gaps of a NumPy array, in place, from the leading directions of one mode.
-
-    The directions are admitted gradually, since the weaker ones would fit the empty gaps too.
-    """
-    others = tuple(index for j, index in enumerate(gaps) if j != mode)
-    for count in np.linspace(1, size, _IMPUTATIONS).round().astype(int):
-        basis = mode_basis(data, mode, count, rng)
-        core = np.moveaxis(mode_product(data, basis, mode), mode, -1)
-        data[gaps] = (core[others] * basis[gaps[mode]]).sum(axis=1)
-
-
-def _has_mostly_gaps(lost: HostArray, mode: int, slice_size: int) -> bool:
-    """Whether a fibre or a slice along a mode has lost most of its entries: too many to impute."""
-    in_slices = lost.sum(axis=tuple(j for j in range(lost.ndim) if j != mode))
-    return bool(
-        2 * lost.sum(axis=mode).max() > lost.shape[mode] or 2 * in_slices.max() > slice_size
-    )
+def _has_mostly_gaps(flags: HostArray, pattern: HostArray) -> bool:
+    """Whether a slice of the first mode, or a fibre along it, lacks most of what `pattern` has."""
+    in_slices, in_fibres = flags.reshape(len(flags), -1).sum(axis=1), flags.sum(axis=0)[pattern]
+    return bool(2 * in_slices.min() < pattern.sum() or 2 * in_fibres.min() < len(flags))
 
 
 def observed_slices(mask: Array, symmetric: bool) -> list[Array]:
