@@ -160,6 +160,11 @@ class Problem:
         return next((c.modes for c in self.constraints if c.name == "nonnegative"), ())
 
     @property
+    def has_tangents(self) -> bool:
+        """Whether Gauss-Newton steps can keep every constraint."""
+        return all(constraint.has_tangent for constraint in self.constraints)
+
+    @property
     def groups(self) -> list[tuple[int, ...]]:
         """The groups of modes that share a factor, where the model is not wholly symmetric."""
         return [c.modes for c in self.constraints if c.ties_modes]

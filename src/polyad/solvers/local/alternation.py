@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from polyad.algebra.cp import CP, from_factors
-from polyad.algebra.namespace import Array, HostArray, conj, eye, inner, namespace
+from polyad.algebra.namespace import Array, HostArray, conj, eye, inner, namespace, to_host
 from polyad.algebra.products import column_norms, definite_inverse, grams, hadamard
 from polyad.solvers.base import CALL_COST, Problem, Run
 from polyad.solvers.layout import LEAST_LENGTH, balancing_scales
@@ -21,8 +21,9 @@ from polyad.solvers.sweep_rules import (
 )
 from polyad.tensors.weights import rows_times
 
-FADED = 3e-5
-"""A ridge under this no longer steers a descent, nor keeps its systems well conditioned."""
+_FADING, _FADED = 0.91, 3e-5
+"""A ridge's ratio from one sweep to the next: at 0.87 a third more of the starts go astray. Under
+the second number it no longer steers a descent, nor keeps its systems well conditioned."""
 
 _IDLE_PULL, _SWEEPS_A_LOOK = 0.01, 10
 """Nor does one under this share of the relative error, which is looked at every so many sweeps."""
@@ -79,15 +80,26 @@ class Sweeps(Iteration):
         self._sweep(np.full(count, ridge))
         return self
 
-    def fade(self, first: float, ratio: float) -> Self:
-        """Sweep under a ridge that falls by `ratio` each time, until it no longer matters."""
-        ridges = first * ratio ** np.arange(np.log(FADED / first) / np.log(ratio))
-        for done in range(0, len(ridges), _SWEEPS_A_LOOK):
-            self._sweep(ridges[done : done + _SWEEPS_A_LOOK])
-            pull = ridges[done] * ratio**_SWEEPS_A_LOOK * self.problem.null_error
-            if pull < _IDLE_PULL * self.rough_error:
+    def fade(self, first: float, *, is_brief: bool = False) -> Self:
+        """Sweep under a ridge that falls each time, until it no longer matters.
+
+        If `is_brief`, stop once there are enough terms and the ridge causes most of the error.
+        From there Newton steps are quicker, though the best optimum may yet be another.
+        """
+        ridges = first * _FADING ** np.arange(np.log(_FADED / first) / np.log(_FADING))
+        for part in np.array_split(ridges, len(ridges) // _SWEEPS_A_LOOK):
+            self._sweep(part)
+            ridge, error = float(part[-1]), self.rough_error / self.problem.null_error
+            if ridge < _IDLE_PULL * error or (
+                is_brief and error < 2 * ridge and self._is_full(ridge)
+            ):
                 break
         return self
+
+    def _is_full(self, ridge: float) -> bool:
+        """Whether the problem's number of terms are well above the length of dead ones."""
+        least = 2 * shortest_vector(self.ridge + ridge, len(self.best))
+        return bool(np.sum(to_host(column_norms(self.best[-1])) > least) >= self.problem.rank)
 
     def _step(self) -> None:
         self._sweep(np.zeros(self.sweeps))
@@ -136,7 +148,8 @@ class ArraySweeps(Sweeps):
             self._fitted[mode], self._pushed[mode] = new, pushed
             self._grams[mode] = pushed.T @ conj(pushed)
         current = [*self._pushed[:-1], new]
-        loss = problem.rank + inner(rows_times(new, normal) - 2 * product, new)
+        total = ((tensor.norm or tensor.magnitude) / problem.unit) ** 2 / problem.fraction
+        loss = total + inner(rows_times(new, normal) - 2 * product, new)
         objective = loss + (self.ridge and self.ridge * sum(inner(f, f) for f in current))
         if objective < self._least + self._floor or fading:
             self.best, self.loss, self._least = current, 0.5 * loss, objective
@@ -170,7 +183,7 @@ class ArraySweeps(Sweeps):
             return self._constraints[mode].refit_factor(normal, product, self._pushed[mode])
         if normal.ndim == 3:
             return xp.linalg.solve(normal.mT, product[..., None])[..., 0]
-        if ridge > FADED:
+        if ridge > _FADED:
             return product @ definite_inverse(normal)
         if product.shape[0] > 2 * product.shape[1]:
             return product @ xp.linalg.inv(normal)

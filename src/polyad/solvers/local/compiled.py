@@ -23,8 +23,9 @@ def compiled_work(problem: Problem, rank: int) -> float:
     """Return the work of a compiled sweep: contractions of values and weights, and the solves."""
     tensor, pairs = problem.tensor, rank * (rank + 1) // 2
     by_row = tensor.is_weighted or problem.constraints  # each row has a system of its own
-    solves = pairs * (4 * sum(tensor.shape) + rank * (sum(tensor.shape) // 6 if by_row else 2))
-    return _LOOP_COST * (rank * tensor.work + pairs * tensor.weights.work + solves)
+    rows = sum(tensor.shape)
+    solves = pairs * (4 * rows + rank * (rows // 12 if by_row else 2))  # in short, slow loops
+    return _LOOP_COST * (rank * tensor.work + pairs * tensor.weights.work + 4 * solves)
 
 
 def compiles(problem: Problem, rank: int) -> bool:

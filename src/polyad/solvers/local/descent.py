@@ -35,7 +35,7 @@ _REWEIGHTED_PRODUCTS = 20
 def alternates(problem: Problem) -> bool:
     """Whether sweeps are the better method: they change many signs at once, and a step only few."""
     constraints = problem.constraints
-    if not all(constraint.has_tangent for constraint in constraints):
+    if not problem.has_tangents:
         return True
     signs = set(problem.nonnegative) - set(problem.fixed_modes)
     possible = not problem.symmetric and all(constraint.alternates for constraint in constraints)
@@ -92,7 +92,7 @@ def descend_fully(
     if not problem.loss.is_least_squares:
         return converged(descend(problem, start, run, tol=tol, damping=damping))
     if alternates(problem):
-        finishes = all(constraint.has_tangent for constraint in problem.constraints)
+        finishes = problem.has_tangents
         rough = max(tol, SEARCH_TOLERANCE) if finishes else tol
         fit = converged(
             sweeps(problem, start, run, tol=rough), 1 if finishes and has_its_zeros else steps

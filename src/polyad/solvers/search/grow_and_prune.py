@@ -15,11 +15,8 @@ from polyad.solvers.base import Problem, Run
 from polyad.solvers.constraints import feasible
 from polyad.solvers.local.compiled import compiles, sweeps
 from polyad.solvers.local.counts import CountDescent, merge_terms, random_rates, split_terms
-from polyad.solvers.search.starts import for_sweeps, obeying, random_start
+from polyad.solvers.search.starts import for_sweeps, random_start
 from polyad.solvers.terms import prune, residual_terms
-
-FADING = 0.92
-"""The ridge's ratio from one sweep to the next. At 0.87 a third more of the starts go astray."""
 
 _EXTRA, _EXTRA_FOR_COUNTS, _LEAST_EXTRA = 0.2, 0.5, 2
 """The share of extra terms, and their least number: one is too easily spent on patching another.
@@ -35,7 +32,7 @@ _DEAD_SHARE = 1e-4
 def grow_and_prune(
     problem: Problem, run: Run, ridge: float, hold: int = 0, start: CP | None = None
 ) -> CP:
-    """Return `problem.rank` terms that are ready to be polished, from random ones or from `start`.
+    """Return `problem.rank` terms, from random ones or from `start`. They need `obeying`.
 
     The ridge stays for `hold` sweeps before it fades.
     """
@@ -48,8 +45,8 @@ def grow_and_prune(
         rough = free if compiles(free, width) else in_single_precision(free)
         held = sweeps(rough, placed_like(cp, rough.tensor.prototype), run).hold(ridge, hold)
         cp = placed_like(held.model, free.tensor.prototype)
-    cp = sweeps(free, cp, run).fade(ridge, FADING).model
-    return obeying(problem, prune(free, cp, problem.rank))
+    cp = sweeps(free, cp, run).fade(ridge, is_brief=hold > 0).model
+    return prune(free, cp, problem.rank)
 
 
 def _grow_and_merge(problem: Problem, run: Run, start: CP | None) -> CP:
@@ -62,7 +59,7 @@ def _grow_and_merge(problem: Problem, run: Run, start: CP | None) -> CP:
     while cp.rank > problem.rank:
         cp = CountDescent(problem, cp, run, 0.0).advance(steps).model
         cp, steps = merge_terms(cp, math.ceil((cp.rank - problem.rank) / 3)), 1
-    return feasible(problem, cp)
+    return cp
 
 
 def in_single_precision(problem: Problem) -> Problem:

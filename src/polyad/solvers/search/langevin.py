@@ -11,7 +11,7 @@ from polyad.algebra.cp import CP
 from polyad.algebra.namespace import Array, like
 from polyad.algebra.products import column_norms
 from polyad.solvers.base import CALL_COST, Problem, Run
-from polyad.solvers.local.linearization import Linearization
+from polyad.solvers.local.linearization import linearize
 from polyad.solvers.search.grow_and_prune import in_single_precision
 from polyad.solvers.search.starts import random_start
 from polyad.solvers.terms import congruences
@@ -38,7 +38,7 @@ _LOCKED = 0.96
 
 
 class Langevin:
-    """Underdamped dynamics from random terms, for least squares on a complete, real tensor."""
+    """Underdamped dynamics from random terms, for least squares on a real tensor."""
 
     def __init__(self, problem: Problem, run: Run) -> None:
         self.problem, self.run = in_single_precision(problem), run
@@ -74,7 +74,7 @@ class Langevin:
 
     def _leap(self) -> float:
         """Take one leapfrog step, and return the loss before it."""
-        here = Linearization(self.problem, self.layout, self.point)
+        here = linearize(self.problem, self.layout, self.point)
         stretch = column_norms(self.point)[:, None, :] ** 2 - 1
         force = here.descent - (_RIDGE + _SPRING * stretch) * self.point
         self.velocity = self.velocity + self.step * force

@@ -8,6 +8,7 @@ from polyad.algebra.cp import CP, select_terms
 from polyad.algebra.namespace import to_host
 from polyad.solvers.base import Fit, Problem, Run
 from polyad.solvers.local.descent import descend, descend_fully
+from polyad.solvers.local.levenberg_marquardt import Descent
 from polyad.solvers.search.judge import is_exact
 from polyad.solvers.search.starts import cheap_start
 from polyad.solvers.terms import has_spare_parameters, multilinear_rank
@@ -46,7 +47,8 @@ def without_redundant_terms(problem: Problem, fit: Fit, run: Run) -> Fit:
 
 def _thinned(problem: Problem, cp: CP, ridge: float, run: Run) -> CP:
     """Slide along the exact fits under a ridge, which merges terms where it can."""
-    descent = descend(problem, cp, run, tol=1e-8, ridge=ridge, damping=ridge, products=8)
+    method = Descent if problem.has_tangents else descend  # sweeps slide slowly
+    descent = method(problem, cp, run, tol=1e-8, ridge=ridge, damping=ridge, products=8)
     size = _size(descent.advance(2).model)
     for _ in range(_SLIDING_ROUNDS):
         before, size = size, _size(descent.advance(3).model)

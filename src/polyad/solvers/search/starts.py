@@ -26,8 +26,8 @@ _DISTINCT = 0.3
 _SMALL_WEIGHT = 0.125
 """The weight of a random term, as a share of a typical one: half its length at order 3."""
 
-_FIRST_RIDGE, _FADING = 0.15, 0.8
-"""Sweeps from a random start: the ridge, and its ratio from one to the next."""
+FIRST_RIDGE = 0.1
+"""The ridge under which random terms open. It lets in only the stronger terms of the tensor."""
 
 _TIDYING_SWEEPS = 3
 """Sweeps that take the roughness from a start."""
@@ -66,6 +66,10 @@ def cheap_start(problem: Problem, run: Run, core: Compressed | None = None) -> C
 
 def obeying(problem: Problem, cp: CP) -> CP:
     """Return a feasible model near one that was fitted without the symmetry or constraints."""
+    if problem.loss.is_poisson:
+        return feasible(problem, cp)
+    if problem.tied_modes:
+        problem = problem.as_least_squares(cp)
     if problem.symmetric:
         cp = reweighted(problem, [normalized(cp).factors[0]] * problem.tensor.order)
     cp = feasible(problem, cp)
@@ -82,7 +86,7 @@ def _free_start(problem: Problem, run: Run) -> tuple[str, CP]:
     if tensor.array is not None and (found := pencil_start(tensor, free.rank, run.rng, _PENCILS)):
         return "jennrich", _tidied(free, found, run)
     start = random_start(free, free.rank, run)
-    return "als", sweeps(free, start, run).fade(_FIRST_RIDGE, _FADING).model
+    return "als", sweeps(free, start, run).fade(FIRST_RIDGE, is_brief=True).model
 
 
 def given_start(problem: Problem, init: CP, run: Run) -> CP:

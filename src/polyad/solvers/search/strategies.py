@@ -5,18 +5,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from polyad.algebra.cp import CP
+from polyad.algebra.cp import CP, normalized, placed_like
 from polyad.algebra.namespace import HostArray
 from polyad.runtime.threads import map_threads
 from polyad.solvers.base import CALL_COST, Fit, Problem, Run, Status
+from polyad.solvers.compressed import Compressed
+from polyad.solvers.constraints import feasible
+from polyad.solvers.local.alternation import Sweeps
 from polyad.solvers.local.compiled import compiled_work, compiles, sweeps
 from polyad.solvers.local.descent import SEARCH_TOLERANCE, descend
-from polyad.solvers.search.grow_and_prune import FADING, grow_and_prune
+from polyad.solvers.local.levenberg_marquardt import Descent
+from polyad.solvers.search.grow_and_prune import grow_and_prune
 from polyad.solvers.search.langevin import Langevin
 from polyad.solvers.search.loop import Search, Strategy
 from polyad.solvers.search.race import MANY_TERMS, Finish, is_crowded, race
 from polyad.solvers.search.redundant_terms import without_redundant_terms
-from polyad.solvers.search.starts import random_start
+from polyad.solvers.search.stand_ins import whitened, with_gaps_filled
+from polyad.solvers.search.starts import FIRST_RIDGE, obeying, random_start
 
 _STARTS = 12
 """With this many, an optimum that one start in five reaches is missed once in fifteen races."""
@@ -28,8 +33,8 @@ _WEAK_RIDGE, _STRONG_RIDGE = 0.003, 0.3
 """The first ridges of a race span this range. Terms that are alike or uneven need a strong one, and
 measured data often has its best optimum where only a weak one leads."""
 
-_RIDGE, _MILD_RIDGE = 0.1, 0.02
-"""The first ridge of a single start; and one under which a fit keeps its stronger terms."""
+_MILD_RIDGE = 0.02
+"""A ridge under which a fit keeps its stronger terms."""
 
 _HOLD = 100
 """Sweeps under a steady ridge in which crowded terms usually find their places."""
@@ -58,7 +63,8 @@ def suits_race(problem: Problem) -> bool:
 
 def is_at_frontier(problem: Problem) -> bool:
     """Whether there are so many terms that descents seldom find them, though they may be unique."""
-    return is_crowded(problem) and problem.rank > _FRONTIER * math.sqrt(problem.equations)
+    least = _FRONTIER * math.sqrt(problem.equations * problem.fraction)
+    return is_crowded(problem) and problem.rank > least
 
 
 def _descended(state: Search, start: CP) -> Finish:
@@ -66,12 +72,15 @@ def _descended(state: Search, start: CP) -> Finish:
     problem, run, best = state.problem, state.run, state.best
     finish = None
     if suits_race(problem):  # on a tiny core, hundreds of sweeps cost what one other step does
-        descent = sweeps(problem, start, run, tol=SEARCH_TOLERANCE)
-        descent.sweeps *= math.ceil(CALL_COST / compiled_work(problem, problem.rank) / 2)
-        (finish,) = race([descent], best)
+        short = sweeps(problem, start, run, tol=SEARCH_TOLERANCE)
+        short.sweeps *= math.ceil(CALL_COST / compiled_work(problem, problem.rank) / 2)
+        (finish,) = race([short], best)
         start = finish.fit.cp
     if not (finish and finish.is_optimum):
-        (finish,) = race([descend(problem, start, run, damping=1e-4)], best)
+        descent = descend(problem, start, run, damping=1e-4)
+        if isinstance(descent, Sweeps) and problem.rank > MANY_TERMS and problem.has_tangents:
+            descent = Descent(problem, descent.advance(1).model, run, tol=SEARCH_TOLERANCE)
+        (finish,) = race([descent], best)
     return finish._replace(fit=without_redundant_terms(problem, finish.fit, run))
 
 
@@ -81,7 +90,7 @@ def _raced(state: Search, ridges: HostArray, hold: int) -> list[Finish]:
     starts = [random_start(problem, problem.rank, run) for _ in ridges]
     descents = [sweeps(problem, cp, replace(run, work=0.0), tol=SEARCH_TOLERANCE) for cp in starts]
     pairs = list(zip(descents, ridges, strict=True))
-    map_threads(lambda pair: pair[0].hold(pair[1], hold).fade(pair[1], FADING), pairs)
+    map_threads(lambda pair: pair[0].hold(pair[1], hold).fade(pair[1]), pairs)
     winner, *others = race(descents)
     run.work += sum(descent.run.work for descent in descents)
     return [_descended(state, winner.fit.cp)._replace(starts=winner.starts), *others]
@@ -104,33 +113,47 @@ def _squares(state: Search) -> Problem:
     return problem if problem.loss.is_poisson else problem.as_least_squares(best and best.cp)
 
 
+def _grown(
+    state: Search, easier: Compressed, ridge: float, hold: int = 0, start: CP | None = None
+) -> Finish:
+    """Grow and prune on a stand-in for the problem, then descend on the problem itself."""
+    cp = grow_and_prune(easier.problem, state.run, ridge, hold, start)
+    return _descended(state, obeying(state.problem, normalized(easier.expand(cp))))
+
+
 def _grow(state: Search, earlier: int) -> list[Finish]:
     """Among many terms each attempt is more patient. Among few, each ridge reaches other basins."""
     if state.problem.rank > MANY_TERMS:
-        ridge, hold = _RIDGE, _HOLD * 2**earlier // (1 if is_crowded(state.whole) else 4)
+        ridge, hold = FIRST_RIDGE, _HOLD * 2**earlier // (1 if is_crowded(state.whole) else 4)
     else:
-        ridge, hold = (_RIDGE, _MILD_RIDGE, _WEAK_RIDGE)[earlier % 3], 0
-    return [_descended(state, grow_and_prune(_squares(state), state.run, ridge, hold))]
+        ridge, hold = (FIRST_RIDGE, _MILD_RIDGE, _WEAK_RIDGE)[earlier % 3], 0
+    stand_in = with_gaps_filled if earlier % 2 else whitened  # which gives up signs and bounds
+    return [_grown(state, stand_in(_squares(state)), ridge, hold)]
 
 
 def _regrow(state: Search, _: int) -> list[Finish]:
     assert state.best is not None
-    start = grow_and_prune(_squares(state), state.run, _MILD_RIDGE, start=state.best.cp)
-    return [_descended(state, start)]
+    return [_grown(state, with_gaps_filled(_squares(state)), _MILD_RIDGE, start=state.best.cp)]
+
+
+def _suits_langevin(state: Search) -> bool:
+    return state.whole.demands <= {"missing values", "nonnegative"} and is_at_frontier(state.whole)
 
 
 def _langevin(state: Search, earlier: int) -> list[Finish]:
     if not earlier:
-        state.kept["Langevin"] = Langevin(state.problem, state.run)
-    start = state.kept["Langevin"].settle(_LANGEVIN_ROUNDS * (1 + bool(earlier)))
-    finish = _descended(state, grow_and_prune(state.problem, state.run, _MILD_RIDGE, start=start))
-    return [finish._replace(starts=int(not earlier))]
+        easier = whitened(state.problem)
+        state.kept["Langevin"] = easier, Langevin(easier.problem, state.run)
+    easier, dynamics = state.kept["Langevin"]
+    start = feasible(easier.problem, dynamics.settle(_LANGEVIN_ROUNDS * (1 + bool(earlier))))
+    start = placed_like(start, easier.problem.tensor.prototype)
+    return [_grown(state, easier, FIRST_RIDGE, start=start)._replace(starts=int(not earlier))]
 
 
 STRATEGIES = (
     Strategy("race", lambda s: suits_race(s.problem), _race),
     Strategy("regrow", lambda s: s.best is not None and not s.is_mended, _regrow, mends=True),
-    Strategy("Langevin", lambda s: is_at_frontier(s.whole) and not s.problem.demands, _langevin),
+    Strategy("Langevin", _suits_langevin, _langevin),
     Strategy(
         "steady ridge", lambda s: s.has_ties and compiles(s.problem, s.problem.rank), _steady_ridge
     ),
