@@ -80,7 +80,7 @@ class Auto(Solver):
             return self._maximise_likelihood(problem, run)
         if _is_matrix(problem):
             return run.finish("svd", problem, _truncated_svd(problem))
-        small = compress(problem, problem.rank + _OVERSAMPLING, run, thorough=False)
+        small = _narrow_core(problem, run)
         fit, passed = _first_fit(small, problem, run)
         if small.problem.discarded and not (passed or run.expired):
             start, small = fit and small.expand(fit.cp), _wide_core(problem, run)
@@ -153,6 +153,10 @@ def _expanded(small: Compressed, fit: Fit) -> Fit:
     return small.expand_fit(fit)._replace(search=record)
 
 
+def _narrow_core(problem: Problem, run: Run) -> Compressed:
+    return compress(problem, problem.rank + _OVERSAMPLING, run, thorough=False)
+
+
 def _wide_core(problem: Problem, run: Run) -> Compressed:
     return compress(problem, 2 * problem.rank + _OVERSAMPLING, run, thorough=True)
 
@@ -214,7 +218,7 @@ def _polish(problem: Problem, small: Compressed, fit: Fit, run: Run) -> Fit:
     start, _, _, record = _expanded(small, fit)
     search_failed = record and record.is_doubtful and is_at_frontier(problem)
     steps = _FAILED_STEPS if search_failed else MOST_STEPS
-    is_near = fit.status == Status.CONVERGED and not small.is_imputed
+    is_near = not (small.is_whole or small.is_imputed)
     polished = descend_fully(
         problem, start, run, steps=steps, damping=1e-7, products=20, has_its_zeros=is_near
     )

@@ -21,9 +21,9 @@ SEARCH_TOLERANCE = 1e-7
 FULL_TOLERANCE = 1e-10
 """A gain of this share of the squared error moves the factors by far less than the noise does."""
 
-_LARGE, _LARGE_TOLERANCE = 1e5, 1e-8
-"""With this many entries, steps under signs are dear and converge slowly. This much more of the
-squared error is still only a few hundredths of what the noise in one parameter causes."""
+_LARGE = 1e5
+"""With this many entries, steps under signs are dear and converge slowly, so they stop at the
+tolerance of the search. What is left is less than the noise in one parameter causes."""
 
 _COUNT_TOLERANCE = 2e-7
 """EM converges linearly. A gain under this share is far inside the counting noise."""
@@ -100,5 +100,5 @@ def descend_fully(
         if not finishes or fit.status == Status.TIME_LIMIT:
             return fit
         start = fit.cp
-        tol = max(tol, _LARGE_TOLERANCE) if problem.equations > _LARGE else tol
+        tol = rough if problem.equations > _LARGE else tol
     return converged(Descent(problem, start, run, tol=tol, damping=damping, products=products))

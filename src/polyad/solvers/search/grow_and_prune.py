@@ -15,12 +15,12 @@ from polyad.solvers.base import Problem, Run
 from polyad.solvers.constraints import feasible
 from polyad.solvers.local.compiled import compiles, sweeps
 from polyad.solvers.local.counts import CountDescent, merge_terms, random_rates, split_terms
-from polyad.solvers.search.starts import for_sweeps, random_start
+from polyad.solvers.search.starts import LEAST_EXTRA, for_sweeps, random_start
 from polyad.solvers.terms import prune, residual_terms
 
-_EXTRA, _EXTRA_FOR_COUNTS, _LEAST_EXTRA = 0.2, 0.5, 2
-"""The share of extra terms, and their least number: one is too easily spent on patching another.
-Counts have no ridge to help, and each of their local optima has merged two true terms."""
+_EXTRA, _EXTRA_FOR_COUNTS = 0.2, 0.5
+"""The share of extra terms. Counts have no ridge to help, and each of their local optima has merged
+two true terms."""
 
 _COUNT_STEPS = 10
 """Steps of EM in which the terms of counts find their places."""
@@ -39,7 +39,7 @@ def grow_and_prune(
     if problem.loss.is_poisson:
         return _grow_and_merge(problem, run, start)
     free = for_sweeps(problem)
-    width = problem.rank + max(_LEAST_EXTRA, math.ceil(_EXTRA * problem.rank))
+    width = problem.rank + max(LEAST_EXTRA, math.ceil(_EXTRA * problem.rank))
     cp = random_start(free, width, run) if start is None else _filled(free, start, width, run)
     if hold:
         rough = free if compiles(free, width) else in_single_precision(free)
@@ -51,7 +51,7 @@ def grow_and_prune(
 
 def _grow_and_merge(problem: Problem, run: Run, start: CP | None) -> CP:
     """Merge the most alike terms, a third of the surplus between two steps."""
-    extra = math.ceil(_EXTRA_FOR_COUNTS * problem.rank) + _LEAST_EXTRA
+    extra = math.ceil(_EXTRA_FOR_COUNTS * problem.rank) + LEAST_EXTRA
     if start is None:
         cp, steps = random_rates(problem, problem.rank + extra, run), _COUNT_STEPS
     else:

@@ -15,7 +15,7 @@ from polyad.solvers.local.alternation import ArraySweeps
 from polyad.solvers.local.compiled import sweeps
 from polyad.solvers.local.counts import random_rates
 from polyad.solvers.local.descent import FULL_TOLERANCE, descend
-from polyad.solvers.terms import congruences, distinct_terms, residual_terms, reweighted
+from polyad.solvers.terms import congruences, distinct_terms, prune, residual_terms, reweighted
 
 _PENCILS = 3
 """About one noisy pencil in thirty leads a descent astray, at the cost of dozens of pencils."""
@@ -26,8 +26,11 @@ _DISTINCT = 0.3
 _SMALL_WEIGHT = 0.125
 """The weight of a random term, as a share of a typical one: half its length at order 3."""
 
-FIRST_RIDGE = 0.1
-"""The ridge under which random terms open. It lets in only the stronger terms of the tensor."""
+STRONG_RIDGE = 0.2
+"""Random terms open under this ridge, which lets in only the strongest terms of the tensor."""
+
+LEAST_EXTRA = 2
+"""Extra terms that give a descent a way round. One is too easily spent on patching another."""
 
 _TIDYING_SWEEPS = 3
 """Sweeps that take the roughness from a start."""
@@ -85,8 +88,8 @@ def _free_start(problem: Problem, run: Run) -> tuple[str, CP]:
         return "subspace", greedy_terms(problem, run, subspace_terms(problem, tensor, run))
     if tensor.array is not None and (found := pencil_start(tensor, free.rank, run.rng, _PENCILS)):
         return "jennrich", _tidied(free, found, run)
-    start = random_start(free, free.rank, run)
-    return "als", sweeps(free, start, run).fade(FIRST_RIDGE, is_brief=True).model
+    descent = sweeps(free, random_start(free, free.rank + LEAST_EXTRA, run), run)
+    return "als", prune(free, descent.fade(STRONG_RIDGE, is_brief=True).model, free.rank)
 
 
 def given_start(problem: Problem, init: CP, run: Run) -> CP:

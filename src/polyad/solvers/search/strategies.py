@@ -21,7 +21,7 @@ from polyad.solvers.search.loop import Search, Strategy
 from polyad.solvers.search.race import MANY_TERMS, Finish, is_crowded, race
 from polyad.solvers.search.redundant_terms import without_redundant_terms
 from polyad.solvers.search.stand_ins import whitened, with_gaps_filled
-from polyad.solvers.search.starts import FIRST_RIDGE, obeying, random_start
+from polyad.solvers.search.starts import STRONG_RIDGE, obeying, random_start
 
 _STARTS = 12
 """With this many, an optimum that one start in five reaches is missed once in fifteen races."""
@@ -29,12 +29,9 @@ _STARTS = 12
 _RACE_WORK = 1e8
 """The most work in one sweep of all the starts. A race makes about two hundred."""
 
-_WEAK_RIDGE, _STRONG_RIDGE = 0.003, 0.3
-"""The first ridges of a race span this range. Terms that are alike or uneven need a strong one, and
-measured data often has its best optimum where only a weak one leads."""
-
-_MILD_RIDGE = 0.02
-"""A ridge under which a fit keeps its stronger terms."""
+_RIDGE, _MILD_RIDGE, _WEAK_RIDGE = 0.1, 0.02, 0.003
+"""Crowded terms find their places under the first, and a fit keeps its stronger terms under the
+second. Measured data often has its best optimum where only the third leads."""
 
 _HOLD = 100
 """Sweeps under a steady ridge in which crowded terms usually find their places."""
@@ -98,7 +95,7 @@ def _raced(state: Search, ridges: HostArray, hold: int) -> list[Finish]:
 
 def _race(state: Search, _: int) -> list[Finish]:
     count = math.ceil(_STARTS * min(state.budget, 1))
-    return _raced(state, np.geomspace(_WEAK_RIDGE, _STRONG_RIDGE, count), 0)
+    return _raced(state, np.geomspace(_WEAK_RIDGE, STRONG_RIDGE, count), 0)
 
 
 def _steady_ridge(state: Search, _: int) -> list[Finish]:
@@ -124,9 +121,9 @@ def _grown(
 def _grow(state: Search, earlier: int) -> list[Finish]:
     """Among many terms each attempt is more patient. Among few, each ridge reaches other basins."""
     if state.problem.rank > MANY_TERMS:
-        ridge, hold = FIRST_RIDGE, _HOLD * 2**earlier // (1 if is_crowded(state.whole) else 4)
+        ridge, hold = _RIDGE, _HOLD * 2**earlier // (1 if is_crowded(state.whole) else 4)
     else:
-        ridge, hold = (FIRST_RIDGE, _MILD_RIDGE, _WEAK_RIDGE)[earlier % 3], 0
+        ridge, hold = (_RIDGE, _MILD_RIDGE, _WEAK_RIDGE)[earlier % 3], 0
     stand_in = with_gaps_filled if earlier % 2 else whitened  # which gives up signs and bounds
     return [_grown(state, stand_in(_squares(state)), ridge, hold)]
 
@@ -147,7 +144,7 @@ def _langevin(state: Search, earlier: int) -> list[Finish]:
     easier, dynamics = state.kept["Langevin"]
     start = feasible(easier.problem, dynamics.settle(_LANGEVIN_ROUNDS * (1 + bool(earlier))))
     start = placed_like(start, easier.problem.tensor.prototype)
-    return [_grown(state, easier, FIRST_RIDGE, start=start)._replace(starts=int(not earlier))]
+    return [_grown(state, easier, _RIDGE, start=start)._replace(starts=int(not earlier))]
 
 
 STRATEGIES = (
