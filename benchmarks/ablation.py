@@ -136,16 +136,17 @@ class Solved(Exception):
 
 def outcome(tensor, rank, options, seed):
     """Return the error, the number of terms and the work of the default solver."""
-    works, solve = [], auto.Auto._solve
+    works, solve = [(np.inf, rank, 0.0)], auto.Auto._solve
 
     def counted(solver, problem, run):
         before, fit = run.work, solve(solver, problem, run)
         works.append((problem.relative(fit.error), fit.cp.rank, run.work - before))
         raise Solved
 
-    with patch.object(auto.Auto, "_solve", counted), suppress(Solved):
+    # Without the only strategy that applies, the search asserts that it has no fit.
+    with patch.object(auto.Auto, "_solve", counted), suppress(Solved, AssertionError):
         polyad.decompose(tensor, rank, random_state=seed, **options)
-    return works[0]
+    return works[-1]
 
 
 def table(parts=PARTS, kinds=KINDS, draws=4):

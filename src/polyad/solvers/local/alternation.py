@@ -158,7 +158,7 @@ class ArraySweeps(Sweeps):
         self._push, self._ceiling = adapted_push(self._push, self._ceiling, has_risen)
         self._objective, rank = objective, new.shape[1]
         normals = tensor.weights.work * rank**2 if tensor.is_weighted else 0
-        self.run.work += 3 * tensor.work * rank + normals + 5 * CALL_COST
+        self.run.work += 3 * tensor.work * rank + normals + 9 * CALL_COST
 
     def _balance(self) -> None:
         """Give each term one length in every mode, which sweeps under a ridge approach slowly."""
