@@ -21,7 +21,6 @@ from benchmarks.sweep_tensors import columns, full
 from polyad.solvers import auto, compressed
 from polyad.solvers.local import compiled, levenberg_marquardt, linearization
 from polyad.solvers.search import grow_and_prune, starts, strategies
-from polyad.tensors.array_weights import DenseWeights
 
 
 def planted(shape, rank, kind="signed", spread=1, noise=0.0, gaps=0.0, spare=0, **options):
@@ -126,7 +125,6 @@ PARTS = {row.name: without(row.name) for row in strategies.STRATEGIES} | {
     "compiled sweeps": patch.object(compiled, "_MOST_WORK", 0),
     "secants": patch.object(levenberg_marquardt, "_SLOW", 0.0),
     "direct solves": patch.object(linearization, "_DIRECT_SIZE", 0),
-    "blocks": returning(DenseWeights, "suits_blocks", False),
 }
 
 

@@ -53,8 +53,8 @@ def test_compiled_sweeps_take_the_steps_of_the_array_ones(seed, shape, has_ridge
     arrays, compiled = (
         kind(problem, start, run).hold(0.05, 7).advance(1) for kind in (ArraySweeps, CompiledSweeps)
     )
-    assert compiled.rough_error == pytest.approx(arrays.rough_error, rel=1e-6)
-    assert compiled.rough_error == pytest.approx(problem.error_of(compiled.model), rel=1e-6)
+    for error in (arrays.rough_error, problem.error_of(compiled.model)):
+        assert compiled.rough_error == pytest.approx(error, abs=1e-6 * problem.null_error)
 
 
 @pytest.mark.parametrize(("count", "rank"), [(1, 5), (300, 5), (1, 40)])

@@ -7,13 +7,13 @@ from typing import ClassVar
 from polyad.algebra.cp import CP
 from polyad.algebra.namespace import cast, namespace
 from polyad.runtime.threads import serial_blas
-from polyad.solvers.base import Fit, Problem, Run, Solver, Status, solve
+from polyad.solvers.base import ROUNDINGS, WORTH_THREADS, Fit, Problem, Run, Solver, Status, solve
 from polyad.solvers.compressed import Compressed, compress
 from polyad.solvers.constraints import feasible
+from polyad.solvers.local.compiled import short_sweeps
 from polyad.solvers.local.degeneracy import converge
 from polyad.solvers.local.descent import (
     FULL_TOLERANCE,
-    MOST_STEPS,
     SEARCH_TOLERANCE,
     alternates,
     descend,
@@ -23,7 +23,7 @@ from polyad.solvers.search.judge import Judgement, is_exact, judge
 from polyad.solvers.search.race import have_met, is_crowded, race
 from polyad.solvers.search.redundant_terms import without_redundant_terms
 from polyad.solvers.search.starts import cheap_start, given_start
-from polyad.solvers.search.strategies import is_at_frontier, search, suits_race
+from polyad.solvers.search.strategies import is_at_frontier, search, suits_race, suits_sweeps
 
 _OVERSAMPLING = 4
 """Directions kept beyond the rank, which catch what noise has turned out of the leading ones."""
@@ -32,17 +32,14 @@ _QUICK_STEPS = 5
 """A first descent goes on while so many steps halve its error: a good start is either done in a few
 steps or visibly on its way."""
 
-_FAILED_STEPS = 32
-"""The polish where the search has failed at the frontier. Such a fit would crawl on for minutes."""
+_START_BUDGET = 0.5
+"""Under another loss, the budget's share for a least-squares start."""
 
-_START_BUDGET, _REWEIGHTED_STEPS = 0.5, 50
-"""Under another loss: the budget's share for a least-squares start, and the steps from there."""
+_STEP_SHARE = 0.01
+"""Sweeps converge linearly. Even where they crawl, a step gains this share of what is left."""
 
-_SERIAL_WORK, _SERIAL_RANK = 1e7, 250
-"""Below this work for a contraction, and this rank, BLAS threads cost more than they save."""
-
-_NEGLIGIBLE = 100
-"""A singular value within this many roundings of the largest is taken for zero."""
+_SERIAL_RANK = 250
+"""From this rank on, the products of `(R, R)` matrices are worth BLAS threads by themselves."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,7 +105,7 @@ class Auto(Solver):
         if problem.loss.is_reweighted:
             squares = replace(self, budget=_START_BUDGET * self.budget)
             start = squares._solve(problem.as_least_squares(), run).cp
-            first = converge(descend(problem, start, run), _REWEIGHTED_STEPS)
+            first = race([descend(problem, start, run)])[0].fit
             run.finish("reweight", problem, first)
         fit = search(problem, problem, first, run, self.budget)
         return _polish(problem, Compressed(problem), fit, run)
@@ -134,6 +131,11 @@ def refit_on_core(problem: Problem, start: CP, run: Run, tol: float, steps: int)
     with threads_for(problem):
         small = _faithful_core(problem, run) or Compressed(problem)
         start = small.project(start)
+        if suits_sweeps(small.problem):
+            fit = converge(short_sweeps(small.problem, start, run, _STEP_SHARE * tol), steps)
+            if fit.status != Status.ITERATION_LIMIT:
+                return small.expand_fit(fit)
+            start = fit.cp
         fit = descend_fully(small.problem, start, run, tol=tol, steps=steps, damping=1e-5)
         return small.expand_fit(fit)
 
@@ -163,7 +165,7 @@ def _wide_core(problem: Problem, run: Run) -> Compressed:
 
 def threads_for(problem: Problem) -> AbstractContextManager[None]:
     """Use one BLAS thread unless the products are large enough to share."""
-    small = problem.tensor.work * problem.rank < _SERIAL_WORK
+    small = problem.tensor.work * problem.rank < WORTH_THREADS
     return serial_blas(small and problem.rank < _SERIAL_RANK)
 
 
@@ -216,12 +218,13 @@ def _descended(problem: Problem, start: CP, run: Run, is_patient: bool) -> Fit:
 def _polish(problem: Problem, small: Compressed, fit: Fit, run: Run) -> Fit:
     """Converge on the tensor itself."""
     start, _, _, record = _expanded(small, fit)
-    search_failed = record and record.is_doubtful and is_at_frontier(problem)
-    steps = _FAILED_STEPS if search_failed else MOST_STEPS
-    is_near = not (small.is_whole or small.is_imputed)
-    polished = descend_fully(
-        problem, start, run, steps=steps, damping=1e-7, products=20, has_its_zeros=is_near
-    )
+    if record and record.is_doubtful and is_at_frontier(problem):  # it might crawl on for minutes
+        polished = race([descend(problem, start, run, tol=FULL_TOLERANCE)])[0].fit
+    else:
+        is_near = not (small.is_whole or small.is_imputed)
+        polished = descend_fully(
+            problem, start, run, damping=1e-7, products=20, has_its_zeros=is_near
+        )
     if record and is_exact(problem, polished):
         record = record._replace(is_doubtful=False)
     return run.finish("polish", problem, polished._replace(search=record))
@@ -238,7 +241,7 @@ def _truncated_svd(problem: Problem) -> Fit:
     first, second = sorted(sorted(range(tensor.order), key=lambda j: tensor.shape[j])[-2:])
     matrix = xp.reshape(tensor.array, (tensor.shape[first], tensor.shape[second]))
     left, values, right = xp.linalg.svd(matrix, full_matrices=False)
-    count = int(xp.count_nonzero(values > _NEGLIGIBLE * tensor.rounding * values[0]))
+    count = int(xp.count_nonzero(values > ROUNDINGS * tensor.rounding * values[0]))
     kept = min(problem.rank, count)
     factors = [xp.ones_like(left[:1, :kept])] * tensor.order
     factors[first], factors[second] = left[:, :kept], right[:kept, :].T

@@ -27,8 +27,14 @@ CALL_COST = 6e5
 SAFE_CURVATURE = 0.01
 """With no weight below this, the squares that stand in for the logistic loss hold far out."""
 
-_SYMMETRY_TOLERANCE, _SYMMETRY_ROUNDINGS = 1e-6, 100
-"""A tensor is symmetric up to six printed digits, or this many roundings of its entries."""
+ROUNDINGS = 100
+"""A quantity is taken for rounding error unless it is this many times the rounding of its parts."""
+
+WORTH_THREADS = 1e7
+"""Below this work for a contraction, threads cost more than they save."""
+
+_SYMMETRY_TOLERANCE = 1e-6
+"""A tensor is symmetric up to six printed digits."""
 
 
 class Status(StrEnum):
@@ -419,7 +425,7 @@ def symmetry_fault(tensor: Tensor, modes: Sequence[int] | None = None) -> str | 
     if len({tensor.shape[mode] for mode in modes}) > 1:
         return f"its modes differ in length: {tensor.shape}"
     asymmetry = tensor.asymmetry(modes)
-    if asymmetry > max(_SYMMETRY_TOLERANCE, _SYMMETRY_ROUNDINGS * tensor.precision):
+    if asymmetry > max(_SYMMETRY_TOLERANCE, ROUNDINGS * tensor.precision):
         return f"reordering its modes changes it by about {asymmetry:.2g} of its norm"
     return None
 

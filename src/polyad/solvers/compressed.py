@@ -7,14 +7,11 @@ from typing import NamedTuple
 from polyad.algebra.cp import CP
 from polyad.algebra.namespace import in_c_order
 from polyad.solvers.base import Fit, Problem, Run, Solver
-from polyad.tensors.base import Compression, Tensor
+from polyad.tensors.base import CORE_LIMIT, Compression, Tensor
 from polyad.tensors.compression import mode_product
 from polyad.tensors.dense import DenseTensor
 from polyad.tensors.projected import Bases, ProjectedTensor, into_bases, out_of_bases
 from polyad.tensors.weighted import WeightedArray
-
-_FORMED_ENTRIES, _FORMING_ENTRIES = 2**20, 2**24
-"""The most entries that are formed by contractions with unit vectors, and that those may hold."""
 
 
 class Compressed(NamedTuple):
@@ -55,8 +52,7 @@ def dense_core(
     tensor = compressed.problem.tensor
     shape, entries = tensor.shape, tensor.array
     if entries is None:
-        size, fibres = math.prod(shape), math.prod(shape[1:])
-        if size > _FORMED_ENTRIES or max(shape) * fibres > _FORMING_ENTRIES:
+        if max(shape) * math.prod(shape[1:]) > CORE_LIMIT:  # the unit vectors that form it
             raise solver._refuse(f"would have to form a tensor of shape {shape}")
         entries = tensor.entries()
     core = DenseTensor(in_c_order(entries), precision=tensor.precision)

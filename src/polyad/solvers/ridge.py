@@ -22,8 +22,8 @@ _MOST_FOLDS = 3
 _FIRST_PULL, _RATIO = 0.02, 2.0
 """The walk begins where the ridge takes this share off a typical term, and goes in such steps."""
 
-_MOST_STEPS_UP, _MOST_STEPS_DOWN = 5, 12
-"""Beyond these, a ridge leaves no term, or changes nothing."""
+_MOST_STEPS = 12
+"""Beyond so many steps up or down, a ridge leaves no term, or changes nothing."""
 
 _FLAT, _PATIENCE = 1e-3, 2
 """The walk turns after this many steps that gain less than this share of the held-out deviance."""
@@ -90,8 +90,8 @@ def held_out_ridge(problem: Problem, run: Run) -> float:
     with threads_for(problem):
         folds = [_Fold(problem, labels == fold, first, quiet) for fold in range(count)]
         curve = {first: sum(fold.deviance(first) for fold in folds)}
-        for ratio, steps in ((_RATIO, _MOST_STEPS_UP), (1 / _RATIO, _MOST_STEPS_DOWN)):
-            _walk(folds, first * ratio ** np.arange(1, steps + 1), curve, run)
+        for ratio in (_RATIO, 1 / _RATIO):
+            _walk(folds, first * ratio ** np.arange(1, _MOST_STEPS + 1), curve, run)
     in_fibres = labels.size < problem.entries.values.size
     slack = min(math.sqrt(2 / max(int(np.sum(labels < count)), 1)), _MOST_SLACK) if in_fibres else 0
     bar = (1 + slack) * min(curve.values())

@@ -20,17 +20,14 @@ from polyad.algebra.namespace import (
 )
 from polyad.algebra.products import grams, hadamard, unit_columns
 from polyad.runtime.threads import map_threads
-from polyad.solvers.base import CALL_COST, Problem, Run
+from polyad.solvers.base import CALL_COST, ROUNDINGS, WORTH_THREADS, Problem, Run
 from polyad.tensors.base import Tensor
 
-_BATCH = 256
+BATCH = 256
 """Starts that one thread advances together: enough for BLAS, and few enough for the cache."""
 
-_WORTH_THREADS = 1e7
-"""The multiplications of a contraction from which batches are shared among threads."""
-
-_JITTER = 100
-"""Roundings added to the diagonal of a Gram matrix, so that equal terms leave it invertible."""
+CLIMBS = 8
+"""The least number of starts from which a residual's strongest term is looked for."""
 
 _ZERO_EIGENVALUE = 1e-11
 """An eigenvalue of a Gram matrix under this share of the largest is rounding."""
@@ -48,9 +45,9 @@ def rank1_updates(
     Each column climbs on its own towards a best rank-one term; the weights are T(a, b, c).
     """
     xp, count = namespace(starts[0]), starts[0].shape[1]
-    large = count > _BATCH and tensor.work * count > _WORTH_THREADS
+    large = count > BATCH and tensor.work * count > WORTH_THREADS
     if large and xp is np and tensor.array is not None:
-        batches = [[s[:, i : i + _BATCH] for s in starts] for i in range(0, count, _BATCH)]
+        batches = [[s[:, i : i + BATCH] for s in starts] for i in range(0, count, BATCH)]
         runs = map_threads(
             lambda s: rank1_updates(tensor, s, steps, symmetric, nonnegative), batches
         )
@@ -98,7 +95,7 @@ def congruences(one: CP, other: CP) -> HostArray:
 
 def _inverse_gram(problem: Problem, factors: Sequence[Array]) -> HostArray:
     gram = in_double(problem.tensor.term_gram(factors)).T
-    jitter = _JITTER * problem.tensor.rounding * problem.fraction
+    jitter = ROUNDINGS * problem.tensor.rounding * problem.fraction  # for terms that are equal
     return np.linalg.inv(gram + jitter * np.eye(len(gram)))
 
 

@@ -5,22 +5,16 @@ import math
 from collections.abc import Sequence
 
 from polyad.algebra.caching import cached_property
-from polyad.algebra.namespace import Array, conj, eye, in_c_order, is_complex, namespace, real
+from polyad.algebra.namespace import Array, conj, eye, in_c_order, namespace, real
 from polyad.algebra.products import khatri_rao, pair_products, unpack_pairs
 from polyad.tensors.dense import DenseTensor
-from polyad.tensors.weights import Gramian, Weights, rows_times
+from polyad.tensors.weights import Gramian, Weights
 
 _ENTRYWISE = 4
 """An entrywise product costs about this many of the multiplications in a matrix product."""
 
 WORTH_A_PATTERN = 20_000
 """With fewer entries than this, array calls cost more than the arithmetic that a pattern saves."""
-
-_SHARED_PRODUCT = 20
-"""Without blocks, a product costs this many multiplications for each term and entry of a slice."""
-
-_MOST_COUPLINGS = 2**22
-"""The blocks of JᵀWJ are formed up to this many entries, beyond which they leave the cache."""
 
 
 class DenseWeights(Weights):
@@ -43,9 +37,6 @@ class DenseWeights(Weights):
         return [unpack_pairs(rows, factors[0].shape[1]) for rows in packed]
 
     def gramian(self, factors: Sequence[Array]) -> Gramian:
-        if self.suits_blocks(factors, 1):
-            return _block_product(*self.blocks(factors))
-
         def product(moves: Sequence[Array]) -> list[Array]:
             change = model_change(factors, moves)
             change *= self.array
@@ -53,14 +44,8 @@ class DenseWeights(Weights):
 
         return product
 
-    def suits_blocks(self, factors: Sequence[Array], cost: float) -> bool:
-        """Whether a product with `blocks` beats one of `cost` multiplications an entry and term."""
-        rank = factors[0].shape[1]
-        size = rank**2 * sum(a * b for a, b in itertools.combinations(self.shape, 2))
-        return size < min(_MOST_COUPLINGS, cost * rank * self.work) and not is_complex(factors[0])
-
     def matrix(self, factors: Sequence[Array]) -> Array | None:
-        xp, (normals, blocks) = namespace(factors[0]), self.blocks(factors)
+        xp, (normals, blocks) = namespace(factors[0]), self._blocks(factors)
         blocks |= {(b, a): conj(block).T for (a, b), block in blocks.items()}
         for a, rows in enumerate(normals):
             own = eye(self.shape[a], rows)[:, None, :, None] * rows[:, :, None, :]
@@ -68,13 +53,8 @@ class DenseWeights(Weights):
         modes = range(len(self.shape))
         return xp.concat([xp.concat([blocks[a, b] for b in modes], axis=1) for a in modes], axis=0)
 
-    def blocks(
-        self, factors: Sequence[Array], scale: Array = 1.0
-    ) -> tuple[list[Array], dict[tuple[int, int], Array]]:
-        """Return JᵀWJ as each row's normal matrix, and an `(n_a·R, n_b·R)` block for modes a < b.
-
-        The blocks, but not the normal matrices, are multiplied by a packed `(R, R)` `scale`.
-        """
+    def _blocks(self, factors: Sequence[Array]) -> tuple[list[Array], dict[tuple[int, int], Array]]:
+        """Return JᵀWJ as each row's normal matrix, and an `(n_a·R, n_b·R)` block for a < b."""
         xp, rank, order = namespace(factors[0]), factors[0].shape[1], len(self.shape)
         pairs = [pair_products(factor) for factor in factors]
         normals, couplings = {}, {}
@@ -84,7 +64,7 @@ class DenseWeights(Weights):
                 normals[a] = xp.sum(packed * pairs[b], axis=1)
             if b not in normals:
                 normals[b] = xp.sum(packed * pairs[a][:, None, :], axis=0)
-            block = xp.permute_dims(unpack_pairs(packed * scale, rank), (0, 2, 1, 3))
+            block = xp.permute_dims(unpack_pairs(packed, rank), (0, 2, 1, 3))
             block = xp.reshape(block, (self.shape[a], rank, -1))
             block *= xp.reshape(xp.tile(factors[a], (1, self.shape[b])), (self.shape[a], 1, -1))
             block *= xp.repeat(conj(factors[b]).T, rank, axis=1)
@@ -138,8 +118,6 @@ class SharedWeights(Weights):
     def gramian(self, factors: Sequence[Array]) -> Gramian:
         # The model is a matrix, samples · patterns, whose patterns are the terms of one slice.
         samples, rest = self._split(factors)
-        if self._slice.suits_blocks(rest, _SHARED_PRODUCT):
-            return self._gramian_by_blocks(samples, rest)
         xp, shape = namespace(samples), self._slice.shape
         weights = xp.reshape(self._slice.array, (1, -1))
         columns = [_along(factor, j, len(rest)) for j, factor in enumerate(rest)]
@@ -160,29 +138,6 @@ class SharedWeights(Weights):
 
         return product
 
-    def _gramian_by_blocks(self, samples: Array, rest: Sequence[Array]) -> Gramian:
-        """Form the blocks of one slice. The samples meet the other modes only through R×R sums."""
-        xp, gram, rank = namespace(samples), samples.T @ samples, samples.shape[1]
-        normals, couplings = self._slice.blocks(rest, xp.sum(pair_products(samples), axis=0))
-        within = _block_product([normal * gram for normal in normals], couplings)
-        # links[j][s, i, r] couples term r of any sample with term s of row i of mode j.
-        links = [
-            xp.permute_dims(normal * factor[:, None, :], (1, 0, 2))
-            for normal, factor in zip(normals, rest, strict=True)
-        ]
-        own = xp.reshape(rest[0].T[:, None, :] @ links[0], (rank, rank))
-
-        def product(moves: Sequence[Array]) -> list[Array]:
-            sample_move, rest_moves = self._split(moves)
-            overlap, images = (samples.T @ sample_move)[:, :, None], within(rest_moves)
-            cross = sum(m.T[:, None, :] @ link for m, link in zip(rest_moves, links, strict=True))
-            for image, link in zip(images, links, strict=True):
-                image += (link @ overlap)[:, :, 0].T
-            images.insert(self.mode, sample_move @ own + samples @ xp.reshape(cross, own.shape))
-            return images
-
-        return product
-
     def matrix(self, factors: Sequence[Array]) -> Array | None:
         return self._whole.matrix(factors) if math.prod(self.shape) < WORTH_A_PATTERN else None
 
@@ -191,21 +146,6 @@ class SharedWeights(Weights):
         xp = namespace(self._slice.array)
         pattern = xp.expand_dims(self._slice.array, axis=self.mode)
         return DenseWeights(in_c_order(xp.broadcast_to(pattern, self.shape)))
-
-
-def _block_product(normals: list[Array], couplings: dict[tuple[int, int], Array]) -> Gramian:
-    """Return JᵀWJ from its blocks, so that a product needs no pass over the weights."""
-    xp = namespace(normals[0])
-
-    def product(moves: Sequence[Array]) -> list[Array]:
-        flat = [xp.reshape(move, (-1,)) for move in moves]
-        images = list(map(rows_times, moves, normals))
-        for (a, b), block in couplings.items():
-            images[a] += xp.reshape(block @ flat[b], moves[a].shape)
-            images[b] += xp.reshape(flat[a] @ block, moves[b].shape)
-        return images
-
-    return product
 
 
 def _along(factor: Array, mode: int, order: int) -> Array:

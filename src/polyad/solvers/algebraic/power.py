@@ -8,7 +8,7 @@ import numpy as np
 from polyad.algebra.cp import select_terms
 from polyad.algebra.namespace import HostArray, like, to_host
 from polyad.algebra.products import leading_eigenpairs, unit_columns
-from polyad.solvers.base import Fit, Problem, Run, Solver, Status
+from polyad.solvers.base import ROUNDINGS, Fit, Problem, Run, Solver, Status
 from polyad.solvers.compressed import dense_core
 from polyad.solvers.terms import rank1_updates, reweighted
 from polyad.tensors.compression import project
@@ -19,9 +19,6 @@ _FIRST_STEPS = 8
 
 _AT_REST = 1e-11
 """A vector that moves less than this in a step is a fixed point."""
-
-_SINGULAR = 1e-14
-"""An eigenvalue under this share of the largest is rounding."""
 
 _STRETCHES, _DEFINITE, _STRETCH_FLOOR = 200, 0.5, 0.2
 """Whitening: the most rounds, the least eigenvalue that ends them, and a cap on one stretch."""
@@ -111,7 +108,7 @@ def _whitener(data: HostArray, rank: int) -> HostArray | None:
     """
     unfolding = data.reshape(len(data), -1)
     values, whitener = leading_eigenpairs(unfolding @ unfolding.T, rank)
-    if values[-1] < _SINGULAR * values[0]:
+    if values[-1] < ROUNDINGS * np.finfo(float).eps * values[0]:
         return None
     slices = project(data, [whitener] * data.ndim).reshape(rank**2, -1)
     span = np.linalg.svd(slices, full_matrices=False)[0][:, :rank].T.reshape(rank, rank, rank)

@@ -8,6 +8,7 @@ from polyad.algebra.namespace import Array, namespace
 from polyad.algebra.products import random_factors, unit_columns
 from polyad.solvers.base import Fit, Problem, Run, Solver, Status
 from polyad.solvers.local.degeneracy import converge
+from polyad.solvers.local.iteration import SWEEPS_A_STEP
 from polyad.solvers.local.levenberg_marquardt import Descent
 from polyad.solvers.terms import distinct_terms, rank1_updates, residual_terms, reweighted
 
@@ -17,14 +18,11 @@ _SAME_TERM = 0.5
 _STARTS_A_TERM = 10
 """This many random starts for each term reach over 99% of nearly orthogonal ones."""
 
-_SURVEY_STEPS, _SURVEY_ROUND = 12, 4
-"""Updates that every run gets before they are clustered, and between looks at the clock."""
+_ROUGH_STEPS = 12
+"""Power steps that are enough where only a rough direction is wanted."""
 
-_ROUGH, _ROUGH_STEPS, _EXACT = 1e-4, 10, 1e-12
+_ROUGH, _EXACT = 1e-4, 1e-12
 """Runs are at rest when 1 - cosine between updates is below these: before a joint fit, or else."""
-
-_SINGULAR_STEPS = 8
-"""Power steps towards the top singular pair of a mixture of slices."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,11 +88,9 @@ class Rank1(Solver):
             starts = _singular_starts(problem, count, run)
         else:
             starts = problem.tensor.starts(count, run.rng)
-        steps = min(self.max_iter, _SURVEY_STEPS)
-        for done in range(0, steps, _SURVEY_ROUND):
-            runs = rank1_updates(
-                problem.tensor, starts, min(steps - done, _SURVEY_ROUND), problem.symmetric
-            )
+        for left in range(min(self.max_iter, _ROUGH_STEPS), 0, -SWEEPS_A_STEP):
+            steps = min(left, SWEEPS_A_STEP)
+            runs = rank1_updates(problem.tensor, starts, steps, problem.symmetric)
             starts = runs.factors
             if run.expired:
                 break
@@ -131,7 +127,7 @@ def _singular_starts(problem: Problem, count: int, run: Run) -> list[Array]:
     """Find the top singular pair of T(I, I, θ) for a random θ a start, by power iteration."""
     tensor = problem.tensor
     factors = random_factors(tensor.shape, count, run.rng, tensor.prototype)
-    for _ in range(_SINGULAR_STEPS):
+    for _ in range(_ROUGH_STEPS):
         for mode in (0, 1):
             factors[mode] = unit_columns(tensor.mttkrp(factors, mode))[0]
     for mode in range(2, tensor.order):

@@ -14,7 +14,7 @@ from polyad.algebra.namespace import Array, cast, indices_for, like, namespace, 
 from polyad.algebra.products import khatri_rao, leading_eigenpairs, random_factors, unit_columns
 from polyad.runtime.threads import map_threads
 from polyad.solvers.base import Problem, Run
-from polyad.solvers.terms import distinct_terms, reweighted
+from polyad.solvers.terms import BATCH, distinct_terms, reweighted
 from polyad.tensors.base import Tensor
 
 _PENCIL_RANK = 8
@@ -23,11 +23,8 @@ _PENCIL_RANK = 8
 _SHIFT = 0.1
 """Added to each power step, so that the height cannot fall."""
 
-_STARTS_A_TERM, _EXTRA_STARTS = 8, 16
+_STARTS_A_TERM = 8
 """Enough starts to reach nearly every term. The residual gives up the rest."""
-
-_BATCH = 256
-"""Starts that one thread advances together."""
 
 _SAME_VECTOR = 0.97
 """Runs with a cosine above this have climbed to the same component."""
@@ -69,8 +66,8 @@ def subspace_terms(
             vectors = unit_columns(xp.sum(image, axis=1) + _SHIFT * vectors)[0]
         return vectors, unit_columns(analyse @ monomials(vectors, half))[1]
 
-    count = starts or _STARTS_A_TERM * problem.rank + _EXTRA_STARTS
-    width = _BATCH if xp is np else count
+    count = starts or _STARTS_A_TERM * problem.rank
+    width = BATCH if xp is np else count
     batches = [
         random_factors([size], min(width, count - i), run.rng, analyse)[0]
         for i in range(0, count, width)

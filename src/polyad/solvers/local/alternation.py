@@ -11,7 +11,7 @@ from polyad.algebra.namespace import Array, HostArray, conj, eye, inner, namespa
 from polyad.algebra.products import column_norms, definite_inverse, grams, hadamard
 from polyad.solvers.base import CALL_COST, Problem, Run
 from polyad.solvers.layout import LEAST_LENGTH, balancing_scales
-from polyad.solvers.local.iteration import Iteration
+from polyad.solvers.local.iteration import SWEEPS_A_STEP, Iteration
 from polyad.solvers.sweep_rules import (
     FIRST_PUSH,
     LEAST_DIAGONAL,
@@ -27,9 +27,6 @@ the second number it no longer steers a descent, nor keeps its systems well cond
 
 _IDLE_PULL, _SWEEPS_A_LOOK = 0.01, 10
 """Nor does one under this share of the relative error, which is looked at every so many sweeps."""
-
-_SWEEPS_A_STEP = 5
-"""The sweeps that gain and cost about what one Gauss-Newton step does."""
 
 
 class Sweeps(Iteration):
@@ -52,7 +49,7 @@ class Sweeps(Iteration):
         *,
         tol: float = 0.0,
         ridge: float = 0.0,
-        sweeps: int = _SWEEPS_A_STEP,
+        sweeps: int = SWEEPS_A_STEP,
     ) -> None:
         self.problem, self.run, self.loss = problem, run, np.inf
         self.tol, self.ridge, self.sweeps = tol, ridge + problem.ridge, sweeps

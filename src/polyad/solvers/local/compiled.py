@@ -1,5 +1,6 @@
 """Sweeps on a small core, where an array operation would cost more to issue than to do."""
 
+import math
 from typing import Any, Self, cast
 
 import numpy as np
@@ -8,15 +9,13 @@ from polyad.algebra.cp import CP
 from polyad.algebra.namespace import Array, HostArray
 from polyad.solvers.base import CALL_COST, Problem, Run
 from polyad.solvers.local.alternation import ArraySweeps, Sweeps
+from polyad.solvers.local.iteration import SWEEPS_A_STEP
 
 _LOOP_COST = 5
 """A compiled loop takes as long for a term and an entry as BLAS does for so many products."""
 
 _MOST_WORK = 60 * CALL_COST
 """Beyond this work in a sweep, BLAS gains more than the calls to it cost."""
-
-_STEPS_A_CALL = 50
-"""The kernel returns after this many steps, so that the clock and Ctrl-C are heeded."""
 
 
 def compiled_work(problem: Problem, rank: int) -> float:
@@ -39,6 +38,12 @@ def sweeps(problem: Problem, start: CP, run: Run, *, tol: float = 0, ridge: floa
     """Begin alternating least squares, in the quicker form."""
     kind = CompiledSweeps if compiles(problem, start.rank) else ArraySweeps
     return kind(problem, start, run, tol=tol, ridge=ridge)
+
+
+def short_sweeps(problem: Problem, start: CP, run: Run, tol: float) -> Sweeps:
+    """Begin compiled sweeps, with so many in a step that it outweighs the calls around it."""
+    count = SWEEPS_A_STEP * math.ceil(CALL_COST / compiled_work(problem, start.rank))
+    return CompiledSweeps(problem, start, run, tol=tol, sweeps=count)
 
 
 class CompiledSweeps(Sweeps):
@@ -75,15 +80,13 @@ class CompiledSweeps(Sweeps):
         self._core, self._progress = core, Progress()
 
     def advance(self, steps: int) -> Self:
-        for done in range(0, steps, _STEPS_A_CALL):
-            if not self.converged:
-                self._sweep(np.zeros(min(steps - done, _STEPS_A_CALL) * self.sweeps))
+        self._sweep(np.zeros(steps * self.sweeps))
         return self
 
     def _sweep(self, fading: HostArray) -> None:
         from polyad.solvers.kernels.sweeps import descend
 
-        if self.run.expired or not len(fading):
+        if self.converged or self.run.expired or not len(fading):
             return
         problem, limits = self.problem, (float(self.tol), self._floor)
         scales = 1 / (problem.unit * problem.fraction), 1 / problem.fraction, float(problem.rank)

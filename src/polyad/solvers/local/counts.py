@@ -15,16 +15,13 @@ from polyad.algebra.products import column_norms
 from polyad.solvers.base import CALL_COST, Fit, Problem, Run
 from polyad.solvers.constraints import feasible
 from polyad.solvers.layout import balancing_scales
-from polyad.solvers.local.iteration import DevianceIteration
+from polyad.solvers.local.iteration import SWEEPS_A_STEP, DevianceIteration
 
 _PRIOR_COUNT, _PRIOR_EVENTS = 0.01, 1.0
 """Imagined events of each term in each slice, but at most the second in all the slices of a mode.
 
 They keep every rate above zero, so that no held-out event is impossible.
 """
-
-_PASSES = 5
-"""The passes of EM in one step."""
 
 _LOG_COST = 8
 """The logarithm and the division at each nonzero take as long as this many more terms."""
@@ -77,7 +74,7 @@ class CountDescent(DevianceIteration):
 
     def _step(self) -> None:
         before = self._objective
-        for _ in range(_PASSES):
+        for _ in range(SWEEPS_A_STEP):
             self._pass()
         is_calm = abs(before - self._objective) <= self.tol * self._objective + self._floor
         self._calm = self._calm + 1 if is_calm else 0

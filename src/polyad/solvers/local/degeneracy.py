@@ -7,6 +7,7 @@ import numpy as np
 from polyad.algebra.cp import CP
 from polyad.algebra.namespace import HostArray, in_double, like
 from polyad.solvers.base import Fit, Problem, Status
+from polyad.solvers.layout import LEAST_LENGTH
 from polyad.solvers.local.iteration import Iteration
 
 CANCELLING = 0.3
@@ -25,9 +26,6 @@ _LEAST_GAIN, _GROWING_GAIN, _GROWING = 3e-7, 1e-4, 0.99
 """Cancelling terms are followed while a round gains the first share of the error. It must gain the
 second if it shrinks their sum, relative to their parts, by the third ratio."""
 
-_DEAD = 1e-20
-"""Added to both sides of a ratio, so that terms of weight 0 do not seem to cancel."""
-
 
 def cancellation(problem: Problem, cp: CP) -> float:
     """Return the least ratio of a group's sum to its parts, in norm. Unrelated terms give 1."""
@@ -45,7 +43,8 @@ def cancellations(problem: Problem, cp: CP) -> HostArray:
     groups = np.vstack([near, np.ones(cp.rank)]) * weights
     sums = ((groups @ gram) * groups.conj()).sum(axis=1)
     parts = np.abs(groups) ** 2 @ problem.tensor.complete_squares(cp.factors)
-    return np.asarray(np.sqrt((np.abs(sums) + _DEAD) / (parts + _DEAD)))
+    # Terms of weight 0 must not seem to cancel.
+    return np.asarray(np.sqrt((np.abs(sums) + LEAST_LENGTH) / (parts + LEAST_LENGTH)))
 
 
 def observed_gram(problem: Problem, cp: CP) -> HostArray:

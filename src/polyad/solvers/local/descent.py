@@ -25,9 +25,6 @@ _LARGE = 1e5
 """With this many entries, steps under signs are dear and converge slowly, so they stop at the
 tolerance of the search. What is left is less than the noise in one parameter causes."""
 
-_COUNT_TOLERANCE = 2e-7
-"""EM converges linearly. A gain under this share is far inside the counting noise."""
-
 _REWEIGHTED_PRODUCTS = 20
 """Conjugate-gradient steps for squares that are used once, and so cannot adapt their number."""
 
@@ -62,7 +59,8 @@ def descend(
 
         return ReweightedDescent(problem, start, run, on_squares, tol, damping)
     if problem.loss.is_poisson:
-        return CountDescent(problem, start, run, max(tol, _COUNT_TOLERANCE))
+        # EM converges linearly, and a smaller gain is far inside the counting noise.
+        return CountDescent(problem, start, run, max(tol, SEARCH_TOLERANCE))
     if alternates(problem):
         return sweeps(problem, start, run, tol=tol, ridge=ridge)
     return Descent(problem, start, run, tol=tol, ridge=ridge, damping=damping, products=products)

@@ -7,6 +7,9 @@ from typing import ClassVar, Self
 from polyad.algebra.cp import CP
 from polyad.solvers.base import Fit, Problem, Run, Status
 
+SWEEPS_A_STEP = 5
+"""The sweeps of ALS or EM that gain and cost about what one Gauss-Newton step does."""
+
 _ROUNDINGS = 4
 """The loss is a difference of squared norms, and has about this many roundings for each term."""
 

@@ -5,7 +5,7 @@ import math
 
 from polyad.algebra.cp import CP
 from polyad.algebra.namespace import Array, inner
-from polyad.solvers.base import CALL_COST, Fit, Operator, Problem, Run
+from polyad.solvers.base import CALL_COST, ROUNDINGS, Fit, Operator, Problem, Run
 from polyad.solvers.local.iteration import Iteration
 from polyad.solvers.local.linearization import Step, linearize
 from polyad.solvers.local.secants import Secants
@@ -25,11 +25,8 @@ _STALLED_RATE, _MOST_STALLS = 0.9, 3
 _FAST_RATE = 0.1
 """Predicted gains that shrink by this ratio show quadratic convergence: worth finishing."""
 
-_FAST_MARGIN, _SLOW_MARGIN = 1e4, 1e7
-"""Stop within this multiple of the gain that rounding alone predicts, at either rate."""
-
-_CLEAR_OF_ROUNDING = 100
-"""A loss, or a gain, is real if it is this many times the rounding error of the loss."""
+_MARGIN = 1e4
+"""Stop within this multiple of the gain that rounding alone predicts."""
 
 _SLOW, _UNDAMPED = 1e-4, 0.9
 """Steps that gain less than the first share of the loss are corrected for the residual's curvature,
@@ -89,7 +86,7 @@ class Descent(Iteration):
         that can be many. So a descent that has no clear gain is checked against its start.
         """
         fit = super().fit()
-        unclear = self._first_loss - self.loss < _CLEAR_OF_ROUNDING * self._floor
+        unclear = self._first_loss - self.loss < ROUNDINGS * self._floor
         if self.ridge or not unclear or self.problem.tensor.norm is None:
             return fit
         start = self._model_at(self._first_point)
@@ -121,9 +118,7 @@ class Descent(Iteration):
             # Along moves that leave the model as it is, the gradient is only rounding noise. Less
             # damping would turn that into long steps.
             rounding = self.problem.tensor.rounding
-            least = (
-                math.sqrt(rounding) / 10 if self._last_predicted else _CLEAR_OF_ROUNDING * rounding
-            )
+            least = math.sqrt(rounding) / 10 if self._last_predicted else ROUNDINGS * rounding
             self.damping = max(self.damping, least)
         restrict = self._tangent(rhs)
         step = self._proposal(rhs, restrict)
@@ -145,7 +140,7 @@ class Descent(Iteration):
         gain = self.loss - there.loss + relief
         # Under the floor the gain is rounding noise, though the gradient still points the way.
         quality = 1.0 if predicted < self._floor and gain > -self._floor else gain / predicted
-        is_slow = _CLEAR_OF_ROUNDING * self._floor < gain < _SLOW * self.loss and not self._is_rough
+        is_slow = ROUNDINGS * self._floor < gain < _SLOW * self.loss and not self._is_rough
         is_linear = 0 < _FAST_RATE * self._last_predicted < _UNDAMPED * predicted < step.predicted
         is_slow = is_slow and (is_linear or bool(self._secants))
         # A corrected step that overshoots shows by how much, so it gets a second try.
@@ -191,10 +186,9 @@ class Descent(Iteration):
         if predicted < self._floor:
             self._stalls += rate > _STALLED_RATE
             rounding = tensor.rounding * self._floor  # the gain that rounding alone would predict
-            margin = _SLOW_MARGIN if rate > _FAST_RATE else _FAST_MARGIN
-            if self._stalls > _MOST_STALLS or not predicted > margin * rounding:
+            if self._stalls > _MOST_STALLS or not predicted > _MARGIN * rounding:
                 return True
-        level = self.loss - _CLEAR_OF_ROUNDING * self._floor
+        level = self.loss - ROUNDINGS * self._floor
         if tensor.norm is None:
             level = _ASSUMED_LOSS * self.problem.rank
         remaining = predicted * min(2 * rate, 1.0)

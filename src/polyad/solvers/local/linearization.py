@@ -25,8 +25,8 @@ from polyad.solvers.base import CALL_COST, Operator, Problem
 from polyad.solvers.layout import Layout
 from polyad.tensors.weights import rows_times
 
-_DIRECT_SIZE, _UNKNOWNS_A_PRODUCT = 300, 10
-"""A system is factorised up to this many unknowns, and this many for each product that it saves."""
+_DIRECT_SIZE = 200
+"""A system is factorised up to this many unknowns."""
 
 _CONDITIONED = 1e3
 """A shift of this many roundings makes a matrix safe to invert by halves."""
@@ -82,7 +82,7 @@ class Linearization:
         damped = self.diagonal + shift * eye(rank, point)
         conditioned = shift > _CONDITIONED * epsilon(point)
         inverse = definite_inverse(damped) if conditioned else self.xp.linalg.inv(damped)
-        small = blocks * rank**2 <= min(_UNKNOWNS_A_PRODUCT * limit, _DIRECT_SIZE)
+        small = blocks * rank**2 <= _DIRECT_SIZE
         direct = small and not restrict and not is_complex(point)
 
         def solver_at(point: Array) -> Solve:

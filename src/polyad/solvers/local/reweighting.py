@@ -9,7 +9,7 @@ from polyad.solvers.local.iteration import DevianceIteration, Iteration
 _LEAST_CURVATURE, _MOST_CURVATURE = 1e-6, 0.25
 """Limits on the floor under the weights. At the second, the squares bound the logistic loss."""
 
-_TIGHTENING, _LOOSENING = 20, 5
+_RATIO = 10
 """How that floor rises after a step that did harm, and falls after one that did good."""
 
 _ENTRY_COST = 600
@@ -54,9 +54,9 @@ class ReweightedDescent(DevianceIteration):
         gain = before - problem.deviance(trial) - problem.penalty_of(trial)
         if gain > 0:
             self._move_to(trial)
-            self._curvature = max(self._curvature / _LOOSENING, _LEAST_CURVATURE)
+            self._curvature = max(self._curvature / _RATIO, _LEAST_CURVATURE)
         else:
-            self._curvature = min(self._curvature * _TIGHTENING, _MOST_CURVATURE)
+            self._curvature = min(self._curvature * _RATIO, _MOST_CURVATURE)
         is_idle = gain <= 0 and self._curvature == _MOST_CURVATURE
         self._calm = self._calm + 1 if is_idle or abs(gain) <= self.tol * before else 0
         self.converged = inner.converged or self._calm == 2

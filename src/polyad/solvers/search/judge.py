@@ -8,7 +8,9 @@ import numpy as np
 from polyad.algebra.namespace import to_host
 from polyad.solvers.base import Fit, Problem, Run, Status
 from polyad.solvers.local.degeneracy import cancellation
+from polyad.solvers.search.race import MANY_TERMS
 from polyad.solvers.terms import (
+    CLIMBS,
     cheapest_merge,
     contributions,
     has_spare_parameters,
@@ -32,12 +34,6 @@ _FAR_BELOW = 0.05
 _COMPARABLE, _NEGLIGIBLE = 0.3, 0.02
 """Shares of the weakest term from which a term of the residual competes with it, and under which it
 says the fit is right however little freedom there is."""
-
-_FEW_TERMS = 12
-"""Among more terms, one that is spare does not crowd all the others."""
-
-_CLIMBS = 6
-"""Starts from which the residual's strongest term is looked for."""
 
 _NOISE_SLACK = 1.1
 """The strongest term of pure noise stays within this multiple of its expected size."""
@@ -76,7 +72,7 @@ def judge(problem: Problem, fit: Fit, run: Run, whole: Problem) -> Judgement:
     hidden = math.sqrt((fit.error**2 + problem.discarded) / (freedom * problem.fraction))
     if hidden < _FAR_BELOW * weakest:
         return Judgement.DOUBTFUL if _fewer_terms_may_do(problem, fit, hidden) else Judgement.PASSED
-    strongest = np.abs(to_host(residual_terms(problem, fit.cp, _CLIMBS, run).weights)).max()
+    strongest = np.abs(to_host(residual_terms(problem, fit.cp, CLIMBS, run).weights)).max()
     if strongest > _COMPARABLE * weakest:
         return Judgement.DOUBTFUL
     deviation = hidden / math.sqrt(whole.tensor.observed)
@@ -92,6 +88,7 @@ def judge(problem: Problem, fit: Fit, run: Run, whole: Problem) -> Judgement:
 def _fewer_terms_may_do(problem: Problem, fit: Fit, noise: float) -> bool:
     """Whether the terms crowd into so few directions that they cannot all be needed."""
     rank = fit.cp.rank
-    if rank > _FEW_TERMS or has_spare_parameters(problem.tensor.shape, rank):
+    # Among many terms, one that is spare does not crowd all the others.
+    if rank > MANY_TERMS or has_spare_parameters(problem.tensor.shape, rank):
         return False
     return has_spare_parameters(multilinear_rank(problem, fit.cp, noise), rank)

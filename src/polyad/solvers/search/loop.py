@@ -16,9 +16,6 @@ _BUDGET, _CROWDED_BUDGET = 4e10, 2e11
 _LEAST_ATTEMPTS, _MOST_ATTEMPTS = 2, 24
 """Whatever the work, one start is mended once, and tiny problems do not go on for ever."""
 
-_DEGENERATE_HANDICAP = 1e-5
-"""A degenerate fit must gain this share of the error over a bounded one to be preferred."""
-
 _RIVAL_ERROR, _SAME_TERM, _MOST_RIVALS = 1.1, 0.95, 5
 """Other optima are kept up to this ratio of errors, if a term's congruence is below the field's
 usual threshold, and only so many."""
@@ -113,7 +110,8 @@ class Search:
         return is_plain and is_overcomplete and not have_met(old.cp, fit.cp, _SAME_TERM)
 
     def _cost(self, fit: Fit) -> float:
-        handicap = 1 + _DEGENERATE_HANDICAP * (fit.status == Status.DEGENERATE)
+        """A degenerate fit must be clearly better than a bounded one to be preferred."""
+        handicap = 1 + SAME_ERROR * (fit.status == Status.DEGENERATE)
         return handicap * self.problem.cost(fit.error, fit.cp)
 
     def _gain(self, old: Fit, new: Fit) -> float:
@@ -128,11 +126,11 @@ class Search:
         near = sorted((f for f in optima if f.error <= _RIVAL_ERROR * best.error), key=self._cost)
         starts, hits = sum(finish.starts for finish in self.finishes), max(self.hits, 1)
         is_doubtful = self.grade == Judgement.DOUBTFUL and hits == 1
-        record = SearchRecord(starts, hits, distinct_fits([best, *near]), is_doubtful)
+        record = SearchRecord(starts, hits, _distinct_fits([best, *near]), is_doubtful)
         return best._replace(search=record)
 
 
-def distinct_fits(fits: list[Fit]) -> tuple[Fit, ...]:
+def _distinct_fits(fits: list[Fit]) -> tuple[Fit, ...]:
     """Return the fits after the first that have a term which no earlier one has."""
     kept = fits[:1]
     for fit in fits[1:]:

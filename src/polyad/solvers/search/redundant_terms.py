@@ -7,6 +7,7 @@ import numpy as np
 from polyad.algebra.cp import CP, select_terms
 from polyad.algebra.namespace import to_host
 from polyad.solvers.base import Fit, Problem, Run
+from polyad.solvers.local.degeneracy import ROUND
 from polyad.solvers.local.descent import descend, descend_fully
 from polyad.solvers.local.levenberg_marquardt import Descent
 from polyad.solvers.search.judge import is_exact
@@ -19,10 +20,8 @@ _NEARLY_EXACT = 1e-5
 _RIDGES = (0.02, 3e-4)
 """The second keeps weak terms that the first would kill."""
 
-_SLIDING_ROUNDS, _AT_REST = 20, 1e-4
-"""Terms slide together for at most this many rounds, until their size falls by less than this."""
-
-_FINISHING_STEPS = 25
+_AT_REST = 1e-4
+"""Terms slide together until their size falls by less than this share in a few steps."""
 
 
 def without_redundant_terms(problem: Problem, fit: Fit, run: Run) -> Fit:
@@ -49,11 +48,9 @@ def _thinned(problem: Problem, cp: CP, ridge: float, run: Run) -> CP:
     """Slide along the exact fits under a ridge, which merges terms where it can."""
     method = Descent if problem.has_tangents else descend  # sweeps slide slowly
     descent = method(problem, cp, run, tol=1e-8, ridge=ridge, damping=ridge, products=8)
-    size = _size(descent.advance(2).model)
-    for _ in range(_SLIDING_ROUNDS):
+    before, size = np.inf, _size(descent.advance(2).model)
+    while size < (1 - _AT_REST) * before:
         before, size = size, _size(descent.advance(3).model)
-        if before - size < _AT_REST * before:
-            break
     cp, order = descent.model, problem.tensor.order
     lengths = (np.abs(to_host(cp.weights)) / problem.unit) ** (1 / order)
     # This is half the least length at which the ridge and the data can balance on a term.
@@ -67,8 +64,8 @@ def _size(cp: CP) -> float:
 
 
 def _exact(problem: Problem, start: CP, run: Run) -> Fit | None:
-    descent = descend(problem, start, run).advance_while_falling(10, 0.5)
+    descent = descend(problem, start, run).advance_while_falling(ROUND, 0.5)
     if descent.rough_error > _NEARLY_EXACT * problem.unit:
         return None
-    fit = descend_fully(problem, descent.model, run, steps=_FINISHING_STEPS, damping=1e-7)
+    fit = descend_fully(problem, descent.model, run, damping=1e-7)
     return fit if is_exact(problem, fit) else None

@@ -15,16 +15,20 @@ from polyad.solvers.local.alternation import ArraySweeps
 from polyad.solvers.local.compiled import sweeps
 from polyad.solvers.local.counts import random_rates
 from polyad.solvers.local.descent import FULL_TOLERANCE, descend
-from polyad.solvers.terms import congruences, distinct_terms, prune, residual_terms, reweighted
+from polyad.solvers.terms import (
+    CLIMBS,
+    congruences,
+    distinct_terms,
+    prune,
+    residual_terms,
+    reweighted,
+)
 
 _PENCILS = 3
 """About one noisy pencil in thirty leads a descent astray, at the cost of dozens of pencils."""
 
 _DISTINCT = 0.3
 """Terms with a greater congruence are taken for the same one."""
-
-_SMALL_WEIGHT = 0.125
-"""The weight of a random term, as a share of a typical one: half its length at order 3."""
 
 STRONG_RIDGE = 0.2
 """Random terms open under this ridge, which lets in only the strongest terms of the tensor."""
@@ -38,16 +42,16 @@ _TIDYING_SWEEPS = 3
 _FAR = 0.5
 """A given start with a relative error above this is taken to have the wrong weights."""
 
-_LEAST_CLIMBS, _WEAK = 8, 0.01
-"""A round looks for terms from at least this many starts, and drops those under this share."""
+_WEAK = 0.01
+"""A round drops the terms that it found under this share of the strongest."""
 
 
 def random_start(problem: Problem, count: int, run: Run) -> CP:
-    """Return small random terms that obey the problem's constraints."""
+    """Return random terms of a typical weight that obey the problem's constraints."""
     factors = problem.tensor.starts(count, run.rng)
     xp = namespace(factors[0])
     factors = [xp.abs(f) if j in problem.nonnegative else f for j, f in enumerate(factors)]
-    weights = xp.ones_like(factors[0][0, :]) * (_SMALL_WEIGHT * problem.unit)
+    weights = xp.ones_like(factors[0][0, :]) * problem.unit
     return feasible(problem, CP(weights, factors))
 
 
@@ -134,7 +138,7 @@ def greedy_terms(problem: Problem, run: Run, cp: CP | None = None) -> CP:
 
 def _next_terms(problem: Problem, cp: CP | None, run: Run) -> CP:
     missing = problem.rank - (cp.rank if cp else 0)
-    found = residual_terms(problem, cp, max(missing, _LEAST_CLIMBS), run, steps=3)
+    found = residual_terms(problem, cp, max(missing, CLIMBS), run, steps=3)
     strength = np.abs(to_host(found.weights))
     found = select_terms(found, np.flatnonzero(strength >= _WEAK * strength.max()))
     return distinct_terms(found, missing, _DISTINCT)

@@ -8,11 +8,11 @@ import numpy as np
 from polyad.algebra.cp import CP, normalized, placed_like
 from polyad.algebra.namespace import HostArray
 from polyad.runtime.threads import map_threads
-from polyad.solvers.base import CALL_COST, Fit, Problem, Run, Status
+from polyad.solvers.base import Fit, Problem, Run, Status
 from polyad.solvers.compressed import Compressed
 from polyad.solvers.constraints import feasible
 from polyad.solvers.local.alternation import Sweeps
-from polyad.solvers.local.compiled import compiled_work, compiles, sweeps
+from polyad.solvers.local.compiled import compiled_work, compiles, short_sweeps, sweeps
 from polyad.solvers.local.descent import SEARCH_TOLERANCE, descend
 from polyad.solvers.local.levenberg_marquardt import Descent
 from polyad.solvers.search.grow_and_prune import grow_and_prune
@@ -51,11 +51,15 @@ def search(problem: Problem, whole: Problem, first: Fit | None, run: Run, budget
     return state.go(STRATEGIES)
 
 
+def suits_sweeps(problem: Problem) -> bool:
+    """Whether compiled sweeps converge sooner than Gauss-Newton steps, which cost hundreds each."""
+    is_few = problem.rank <= MANY_TERMS
+    return is_few and problem.loss.is_least_squares and compiles(problem, problem.rank)
+
+
 def suits_race(problem: Problem) -> bool:
-    """Whether sweeps are so short that a dozen starts cost less than one with extra terms."""
-    rank, is_served = problem.rank, problem.loss.is_least_squares
-    is_small = rank <= MANY_TERMS and _STARTS * compiled_work(problem, rank) <= _RACE_WORK
-    return is_served and is_small and compiles(problem, rank)
+    """Whether sweeps are so short that a dozen starts are cheap."""
+    return suits_sweeps(problem) and _STARTS * compiled_work(problem, problem.rank) <= _RACE_WORK
 
 
 def is_at_frontier(problem: Problem) -> bool:
@@ -68,10 +72,8 @@ def _descended(state: Search, start: CP) -> Finish:
     """Descend from a start, for as long as that can change how it compares with the best fit."""
     problem, run, best = state.problem, state.run, state.best
     finish = None
-    if suits_race(problem):  # on a tiny core, hundreds of sweeps cost what one other step does
-        short = sweeps(problem, start, run, tol=SEARCH_TOLERANCE)
-        short.sweeps *= math.ceil(CALL_COST / compiled_work(problem, problem.rank) / 2)
-        (finish,) = race([short], best)
+    if suits_sweeps(problem):
+        (finish,) = race([short_sweeps(problem, start, run, SEARCH_TOLERANCE)], best)
         start = finish.fit.cp
     if not (finish and finish.is_optimum):
         descent = descend(problem, start, run, damping=1e-4)
