@@ -3,11 +3,17 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import partners, worst_row_error
+from helpers import partners, quick, seeds, worst_row_error
+from hypothesis import given
 
 import polyad
 from polyad import LatentClassModel, PolyadWarning
+from polyad.data.table import Table
 from polyad.datasets import make_classes
+from polyad.distributions.categorical import ItemsFamily
+from polyad.latent.mixture.class_em import ItemsEM
+from polyad.latent.mixture.em import EM
+from polyad.runtime.blocks import Rows
 
 X, TRUTH = make_classes(3000, 7, 3, spread=2, random_state=0)
 
@@ -146,3 +152,17 @@ def test_binned_answers_can_be_saved(tmp_path):
     model = LatentClassModel(1).fit(table)
     polyad.save(model, tmp_path / "model.npz")
     assert polyad.load(tmp_path / "model.npz").score(table) == model.score(table)
+
+
+@quick(20)
+@given(seeds)
+def test_the_compiled_step_is_the_general_one(seed):
+    rng = np.random.default_rng(seed)
+    k, levels = rng.integers(1, 6), rng.integers(1, 7, rng.integers(1, 12))
+    codes = rng.integers(-rng.integers(2), levels, (rng.integers(1, 400), len(levels)))
+    family = ItemsFamily(levels.tolist())
+    weights = np.r_[1, rng.choice([0, 0.5, 1, 7], len(codes) - 1)]
+    em = ItemsEM(family, Table(family.prepared(Rows(codes)), weights))
+    states = rng.random((rng.choice([1, 2, 40]), k, 1 + levels.sum()))
+    for compiled, general in zip(em.step(states), EM.step(em, states), strict=True):
+        np.testing.assert_allclose(compiled, general, atol=1e-12)

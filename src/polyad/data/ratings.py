@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from polyad.algebra.caching import cached_property
 from polyad.algebra.namespace import HostArray
 from polyad.data.categories import MISSING, distinct, encode
 from polyad.data.frames import as_pandas
@@ -31,6 +32,8 @@ class Ratings(Table):
     """A sparse row for each task. Column `worker * n_labels + label` counts those answers."""
 
     n_labels: int
+    tasks: Any = None
+    """The index of the tasks as they were read. It does not follow a selection."""
 
     @property
     def counts(self) -> Any:
@@ -42,8 +45,14 @@ class Ratings(Table):
         """The number of workers, with or without answers among these tasks."""
         return int(self.counts.shape[1] // self.n_labels)
 
+    @cached_property
+    def by_answer(self) -> Any:
+        """The transpose of `counts`."""
+        return self.counts.T
+
+    @cached_property
     def by_worker(self) -> Any:
-        """Return the sparse `(tasks, workers)` numbers of answers."""
+        """The sparse `(tasks, workers)` numbers of answers."""
         entries = self.counts.tocoo()
         places = entries.row, entries.col // self.n_labels
         return scipy.sparse.csr_array((entries.data, places), (self.rows.count, self.n_workers))

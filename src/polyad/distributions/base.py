@@ -18,6 +18,8 @@ from polyad.runtime.blocks import Rows
 TINY = 1e-30
 """Added to a mass before dividing by it. It is still a normal number in float32."""
 
+_KEPT_VALUES = 2e7
+
 SINGLE_PRECISION_LIMIT = 2e3
 """Larger coefficients cancel in a log-density, and would leave float32 under three digits of it."""
 
@@ -214,6 +216,12 @@ class Densities:
         mass = summed(flat, 1)
         joined = cast(xp.concat([mass, sums], axis=1), xp.float64)
         return xp.reshape(joined, (*posteriors.shape[:-1], -1))
+
+
+def kept_if_small(rows: Rows, width: int) -> Rows:
+    """Return transformed rows of this width as an array, so that no pass works them out again."""
+    is_small = rows.in_memory and rows.count * width < _KEPT_VALUES
+    return Rows(rows.collect(np.asarray, rows.count)) if is_small else rows
 
 
 def is_sparse(block: Any) -> bool:

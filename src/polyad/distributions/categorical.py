@@ -1,14 +1,14 @@
 """Draws from finite sets: answers to several items, or one symbol a step."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from polyad.algebra.namespace import Array, HostArray
 from polyad.data.answers import codes_of, one_hot
-from polyad.distributions.base import Densities, Distribution, Family, Likelihoods
+from polyad.distributions.base import Densities, Distribution, Family, Likelihoods, kept_if_small
 from polyad.moments.sums import column_slices
 from polyad.runtime.blocks import Rows
 
@@ -16,8 +16,6 @@ PSEUDOCOUNT = 1e-12
 """Added to each count, as a share of its component's, so that no probability is quite zero."""
 EMPTY = 1e-200
 """The same for a component without any count."""
-_KEPT_INDICATORS = 2e7
-"""Up to this many indicators are formed once, and not again in each pass."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,10 +51,6 @@ class Items(Distribution):
     def coordinates(self, other: Self) -> HostArray:
         return other.chances
 
-    def reordered(self, order: HostArray) -> Self:
-        """Return the components in another order."""
-        return replace(self, probabilities=[table[order] for table in self.probabilities])
-
 
 @dataclass(frozen=True, eq=False)
 class ItemsFamily(Family):
@@ -67,9 +61,7 @@ class ItemsFamily(Family):
     positive = True
 
     def prepared(self, rows: Rows) -> Rows:
-        if rows.in_memory and rows.count * sum(self.levels) < _KEPT_INDICATORS:
-            return Rows(rows.collect(self._indicators, rows.count))
-        return rows.map(self._indicators)
+        return kept_if_small(rows.map(self._indicators), sum(self.levels))
 
     def _indicators(self, block: HostArray) -> HostArray:
         return one_hot(codes_of(block, len(self.levels)), self.levels)

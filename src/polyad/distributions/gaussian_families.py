@@ -10,7 +10,15 @@ import numpy as np
 from polyad.algebra.monomials import entry_monomials, monomial_count, monomials, sorted_tuples
 from polyad.algebra.namespace import Array, HostArray
 from polyad.data.columns import Columns, standardized
-from polyad.distributions.base import Densities, Family, mean_features, per_observed, shares, summed
+from polyad.distributions.base import (
+    Densities,
+    Family,
+    kept_if_small,
+    mean_features,
+    per_observed,
+    shares,
+    summed,
+)
 from polyad.distributions.collapse import (
     ROUNDING_FLOOR,
     Ties,
@@ -26,8 +34,6 @@ from polyad.runtime.limits import require_memory
 
 _BYTES_A_PAIR = 2000.0
 """For each pair of columns, in all the matrices that a search holds."""
-_KEPT_VALUES = 2e7
-"""Up to this many values are standardised once, and not again in each pass."""
 _PAIRS_A_COMPONENT = 60
 """With more products of two columns for each component, whitening the rows costs less."""
 
@@ -64,8 +70,7 @@ class GaussianFamily(Family):
 
     def prepared(self, rows: Rows) -> Rows:
         scaled = standardized(rows, self.columns.mean, self.columns.kept, 1 / self.scale)
-        affordable = rows.in_memory and rows.count * self.size < _KEPT_VALUES
-        return Rows(scaled.collect(np.asarray, rows.count)) if affordable else scaled
+        return kept_if_small(scaled, self.size)
 
     @abstractmethod
     def distribution(self, stats: HostArray) -> Gaussians: ...

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from polyad.algebra.namespace import HostArray
-from polyad.runtime.kernels import kernel
+from polyad.runtime.kernels import inner_kernel, kernel
 
 
 @kernel()
@@ -65,7 +65,7 @@ def natural_parameters(means: HostArray, covariances: HostArray, out: HostArray)
         out[j, 0] = -0.5 * constant
 
 
-@kernel()
+@inner_kernel
 def _invert(matrix: HostArray, size: int) -> float:
     """Invert a positive definite leading block in place (Gauss-Jordan), and return its log det."""
     log_det = 0.0

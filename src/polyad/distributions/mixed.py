@@ -9,14 +9,12 @@ import numpy as np
 from polyad.algebra.namespace import Array, HostArray
 from polyad.data.answers import as_floats, codes_of, one_hot
 from polyad.data.columns import without_covariance
-from polyad.distributions.base import Family
+from polyad.distributions.base import Family, kept_if_small
 from polyad.distributions.categorical import Items, ItemsFamily, draw_categories
 from polyad.distributions.gaussian import Gaussians
 from polyad.distributions.gaussian_families import GaussianFamily, gaussian_family
 from polyad.runtime.blocks import Rows
 
-_KEPT_FEATURES = 2e7
-"""Up to this many features are formed once, and not again in each pass."""
 _OVERLAP = 0.1
 """Added to both signed parts of a given mean, since the square root of 0 extrapolates badly."""
 
@@ -62,10 +60,6 @@ class MixedItems(Items):
     def coordinates(self, other: Self) -> HostArray:
         return np.hstack([other.chances, self.gaussians.coordinates(other.gaussians)])
 
-    def reordered(self, order: HostArray) -> Self:
-        items = super().reordered(order)
-        return replace(items, means=self.means[order], variances=self.variances[order])
-
 
 @dataclass(frozen=True, eq=False)
 class MixedFamily(Family):
@@ -91,9 +85,7 @@ class MixedFamily(Family):
 
     def prepared(self, rows: Rows) -> Rows:
         width = sum(self.items.levels) + 4 * self.gaussians.size
-        if rows.in_memory and rows.count * width < _KEPT_FEATURES:
-            return Rows(rows.collect(self._features, rows.count))
-        return rows.map(self._features)
+        return kept_if_small(rows.map(self._features), width)
 
     def _features(self, block: HostArray) -> HostArray:
         levels, gaussians = self.items.levels, self.gaussians

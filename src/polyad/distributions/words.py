@@ -9,7 +9,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import gammaln
 
 from polyad.algebra.namespace import Array, HostArray
-from polyad.distributions.base import Distribution, Family
+from polyad.distributions.base import Distribution, Family, kept_if_small
 from polyad.runtime.blocks import Rows
 
 _BACKGROUND = 1e-4
@@ -70,8 +70,7 @@ class WordsFamily(Family):
     def prepared(self, rows: Rows) -> Rows:
         if len(self.frequencies) > _DENSE_VOCABULARY:
             return rows
-        dense = rows.map(lambda block: block.toarray())
-        return Rows(dense.collect(np.asarray, rows.count)) if rows.in_memory else dense
+        return kept_if_small(rows.map(lambda block: block.toarray()), len(self.frequencies))
 
     def coefficients(self, stats: Array) -> tuple[Array, Array]:
         return np.log(smoothed(stats[..., 1:], self.frequencies)), np.zeros(stats.shape[:-1])

@@ -17,6 +17,9 @@ from polyad.data.table import COUNTING_BLOCK, Data, amounts
 from polyad.runtime.limits import MAX_RANK
 from polyad.trust.study import Check
 
+RIVALS = 2
+"""The other optima that a fit keeps for the certificate, each of which costs it a refit."""
+
 _SAMPLES_A_COMPONENT = 50
 _FEWEST_SAMPLES = 20_000
 """Refits to this many samples, and as many for the rarest component, err as one over their root."""

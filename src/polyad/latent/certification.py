@@ -7,7 +7,7 @@ from polyad.certificates.assessment import assess
 from polyad.certificates.certificate import INDEPENDENT_NOISE, SAMPLES, Certificate, with_unstable
 from polyad.certificates.evidence import Verdict
 from polyad.latent.base import Fitted, Method, Model
-from polyad.latent.resampling import REFITS, Spread, longer
+from polyad.latent.resampling import REFITS, ModelSpread, longer
 
 NORMAL_QUANTILE = 1.96
 """The half-width of a 95% interval, in standard errors."""
@@ -19,7 +19,7 @@ _SIMULATED = (
 )
 
 
-def certify_model(method: Method, fitted: Fitted, spread: Spread | None) -> Certificate:
+def certify_model(method: Method, fitted: Fitted, spread: ModelSpread | None) -> Certificate:
     """Certify the model's own moment tensor, and add what refits have shown of its parameters."""
     faults = tuple(method.faults(fitted.model))
     certificate = _verdict(method, fitted.model, bool(faults))

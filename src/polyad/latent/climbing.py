@@ -25,6 +25,11 @@ class Climber(ABC):
     family: Family
     place: Array = HOST
 
+    @property
+    def is_threaded(self) -> bool:
+        """Whether passes use polyad's own threads, which idle BLAS threads would spin against."""
+        return isinstance(self.place, np.ndarray)
+
     @abstractmethod
     def step(self, states: Array) -> tuple[Array, Array]:
         """Return each start's next state, and its own mean log-likelihood."""
@@ -57,7 +62,7 @@ class Climber(ABC):
             following, scores = self.step(self.powered(roots, 2))
             return self.powered(following, 0.5), scores
 
-        with serial_blas(isinstance(self.place, np.ndarray)):
+        with serial_blas(self.is_threaded):
             result = climb(step, like(self.powered(starts, 0.5), self.place), max_iter, tol)
         states = self.powered(to_host(result.states), 2)
         penalty = collapse_penalty(self.family, self.emissions(states))

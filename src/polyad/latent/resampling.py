@@ -43,7 +43,7 @@ _SAMPLES_A_PARAMETER = 10
 """A quarter of the data is searched by itself if it has this many samples for each parameter."""
 
 
-class Spread(NamedTuple):
+class ModelSpread(NamedTuple):
     """The half-widths of 95% intervals by parameter, and the reasons to doubt some components."""
 
     bars: dict[str, Any]
@@ -79,7 +79,7 @@ class Bootstrap:
             self.study, reach=np.maximum(self.radii / self.scale, _SAME_COMPONENT * self.gaps)
         )
 
-    def spread(self) -> Spread:
+    def spread(self) -> ModelSpread:
         """Return the bars, and the first reason to doubt each component that has one."""
         model, unstable = self.fitted.model, dict(self.fitted.unstable)
         bars = _each(self._half_width, *(other.parameters() for other in self.replicates))
@@ -91,7 +91,7 @@ class Bootstrap:
             bars = longer(wider, bars)
         for components, reason in self._doubts():
             unstable = dict.fromkeys(map(int, components), reason) | unstable
-        return Spread(model.widened(bars), unstable, self.fitted.sample is None)
+        return ModelSpread(model.widened(bars), unstable, self.fitted.sample is None)
 
     @cached_property
     def radii(self) -> HostArray:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from polyad.algebra.namespace import HostArray
 from polyad.data.table import Data
 from polyad.latent.base import Fitted, Fitting, Method, Model
 from polyad.trust.sizes import Criterion, choose_size
@@ -145,19 +144,11 @@ def _deciding_bic(row: dict[str, Any]) -> float:
     return float(row.get("design_bic", row["bic"]))
 
 
-def replication_rows(strengths: HostArray, again: HostArray, k: int) -> list[dict[str, Any]]:
-    """Return the rows of a choice by directions: the strength of each in the two halves."""
-    return [
-        {"n_components": j + 1, "strength": strengths[j], "other_half": again[j]}
-        for j in range(min(2 * k + 1, len(strengths)))
-    ]
-
-
 def for_trials(method: Method, count: float) -> Method:
     """Return a method that stops once its likelihood is good enough to compare."""
-    hasty = method.with_tolerance(_TRIAL_GAIN, count)
+    loose = method.with_tolerance(_TRIAL_GAIN, count)
     return replace(
-        hasty, tol=max(hasty.tol, method.tol), max_iter=min(method.max_iter, _TRIAL_STEPS)
+        loose, tol=max(loose.tol, method.tol), max_iter=min(method.max_iter, _TRIAL_STEPS)
     )
 
 

@@ -107,7 +107,7 @@ class DawidSkene(LatentModel):
         if y is not None:
             raise ValueError("give the known true labels by name, as in fit(X, labels=known)")
         self._fit(X, labels=labels)
-        self.probabilities_ = self._posteriors(X, self._sample)  # the sample is all tasks
+        self.probabilities_ = self._posteriors(self._sample)  # the sample is all tasks
         return self
 
     def fit_predict(self, X: Any, y: None = None, *, labels: Any = None) -> pd.Series:
@@ -126,7 +126,7 @@ class DawidSkene(LatentModel):
     def predict_proba(self, X: Any, *, labels: Any = None) -> pd.DataFrame:
         """Return a row for each task, with the probability of each label."""
         self._current()
-        return self._posteriors(X, self._data(X, labels=labels))
+        return self._posteriors(self._data(X, labels=labels))
 
     def score(self, X: Any, y: None = None) -> float:
         """Return the mean log-likelihood of a task's answers."""
@@ -162,8 +162,8 @@ class DawidSkene(LatentModel):
         chosen = np.asarray(self.classes_)[probabilities.to_numpy().argmax(axis=1)]
         return pd.Series(chosen, probabilities.index, name="label")
 
-    def _posteriors(self, X: Any, data: Ratings) -> pd.DataFrame:
-        return pd.DataFrame(self._model().posteriors(data), self._sample_names(X), self.classes_)
+    def _posteriors(self, data: Ratings) -> pd.DataFrame:
+        return pd.DataFrame(self._model().posteriors(data), data.tasks, self.classes_)
 
     def _sample_names(self, X: Any) -> pd.Index:
         return tasks_of(long_table(X))
@@ -188,9 +188,8 @@ class DawidSkene(LatentModel):
             encode(table["label"], classes, "the column label", self.handle_unknown),
             (len(tasks), len(workers), len(classes)),
         )
-        if labels is None:
-            return data
-        return replace(data, labels=known_codes(known_labels(labels, whole), tasks, classes))
+        known = None if labels is None else known_codes(known_labels(labels, whole), tasks, classes)
+        return replace(data, labels=known, tasks=tasks)
 
     def _method(self) -> RaterMethod:
         return RaterMethod(**self._options())

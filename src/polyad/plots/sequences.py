@@ -12,8 +12,8 @@ from matplotlib.patches import Patch
 
 from polyad.algebra.namespace import HostArray
 from polyad.data.sequences import Sequences
+from polyad.latent.markov.checks import decoded_stays, expected_stays
 from polyad.latent.markov.model import Chain
-from polyad.latent.markov.stays import decoded_stays, expected_stays
 from polyad.models.access import feature_names, inside
 from polyad.models.hmm_base import HiddenMarkovModel
 from polyad.plots.drawing import (

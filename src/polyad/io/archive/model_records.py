@@ -11,7 +11,7 @@ RECORDS = {
     "Regression": Record("latent.mixture.regression.Regression", "coefficients mean covariance"),
     "SampleSums": Record("latent.spectral.batches.SampleSums", "second framed"),
     "Sketch": Record("latent.spectral.batches.Sketch", "across squares"),
-    "Spread": Record("latent.resampling.Spread", "bars unstable is_simulated"),
+    "Spread": Record("latent.resampling.ModelSpread", "bars unstable is_simulated"),
     "Stream": Record(
         "latent.mixture.streams.Stream",
         "rows keys weights emission masses folded searched restarted",

@@ -32,7 +32,7 @@ _FIRST_STEPS, _PASS_STEPS, _FINAL_STEPS = 3, 5, 8
 """The steps within a document: before sweeps, in a pass without memory, and for a prediction."""
 
 
-class Part(NamedTuple):
+class _Documents(NamedTuple):
     """Some documents, their `(documents, k)` expected counts and their responsibilities."""
 
     counts: Any
@@ -57,10 +57,10 @@ class Assignments:
     def __init__(self, counts: Any, alpha: HostArray, topics: HostArray) -> None:
         narrow = _by_word(topics)
 
-        def begin(block: Any) -> tuple[Part, HostArray]:
+        def begin(block: Any) -> tuple[_Documents, HostArray]:
             kept, in_topics = np.empty((block.nnz, len(alpha)), np.uint16), np.zeros_like(narrow)
             in_documents = _infer(block, narrow, alpha, _FIRST_STEPS, in_topics, kept)
-            return Part(block, in_documents, kept), in_topics
+            return _Documents(block, in_documents, kept), in_topics
 
         self.parts, tables = zip(*map_threads(begin, list(_parts(counts))), strict=True)
         self.in_topics: HostArray = add_all(tables)

@@ -10,7 +10,7 @@ unsigned, which lets the compiler vectorise them.
 import numpy as np
 
 from polyad.algebra.namespace import HostArray
-from polyad.runtime.kernels import kernel
+from polyad.runtime.kernels import inner_kernel, kernel
 
 UNIT = 65535
 """Responsibilities are kept as 16-bit multiples of one over this."""
@@ -19,7 +19,7 @@ _CACHED = 2**21
 """A table with no more entries stays in cache."""
 
 
-@kernel()
+@inner_kernel
 def _fetch(table: HostArray, words: HostArray, begin: int, end: int) -> float:
     """Read a value from each cache line of some words' rows, and return a tiny positive number.
 

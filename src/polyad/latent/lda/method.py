@@ -63,8 +63,8 @@ class DirichletMethod(TopicalMethod):
         start = self._estimate(moments, counts, k, alone, rough=not is_precise)
         if is_precise and k == 1:
             return run.fitted(start)
-        model = self._refined(data, _softened(start, counts, self.alpha0), run)
-        if is_precise and alone.stages[-1].converged and _suffices(start, model, data, run):
+        model = self._refined(data, _as_start(start, counts, self.alpha0), run)
+        if is_precise and alone.stages[-1].converged and _predicts_as_well(start, model, data, run):
             return self.from_moments(self._whole_moments(data, k, run), counts, k, run.inner())
         return run.fitted(_sorted(model))
 
@@ -195,7 +195,7 @@ def _dirichlet(alpha0: float, sizes: HostArray) -> HostArray:
     return alpha0 * blended(sizes / sizes.sum(), _LEAST_SHARE)
 
 
-def _softened(model: DirichletTopics, counts: WordCounts, given: Any) -> DirichletTopics:
+def _as_start(model: DirichletTopics, counts: WordCounts, given: Any) -> DirichletTopics:
     """Return a moment estimate as a start. On real text its α₀ often lies at an end."""
     alpha0 = given or (1.0 if _limit_reached(model.alpha.sum()) else model.alpha.sum())
     topics = blended(model.words.topics, _COMMON_WORDS, counts.frequencies)
@@ -206,7 +206,7 @@ def _softened(model: DirichletTopics, counts: WordCounts, given: Any) -> Dirichl
     )
 
 
-def _suffices(
+def _predicts_as_well(
     moments: DirichletTopics, refined: DirichletTopics, data: Corpus, run: Fitting
 ) -> bool:
     """Whether the moment estimate predicts words about as well as its refinement.

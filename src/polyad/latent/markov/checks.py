@@ -43,7 +43,7 @@ def autocorrelation(model: Chain, data: Any) -> Check:
 
 def dwell_times(model: Chain, data: Any, rng: np.random.Generator) -> Iterator[Check]:
     """Compare the decoded stays with those of sequences that the model drew, with the same gaps."""
-    pairs = zip(_decoded_stays(model, data), _expected_stays(model, data, rng), strict=True)
+    pairs = zip(decoded_stays(model, data), expected_stays(model, data, rng), strict=True)
     tests = [
         ks_2samp(*pair, method="asymp") for pair in pairs if min(map(len, pair)) >= FEWEST_ROWS / 2
     ]
@@ -58,7 +58,7 @@ def dwell_times(model: Chain, data: Any, rng: np.random.Generator) -> Iterator[C
         yield Check("dwell times", float(clearest.statistic), p_value, bool(passed), meaning)
 
 
-def _decoded_stays(model: Chain, data: Sequences) -> list[HostArray]:
+def decoded_stays(model: Chain, data: Sequences) -> list[HostArray]:
     """Return, for each state, the lengths of its stays in the likeliest path."""
     path = model.decode(data)[1]
     begins = np.flatnonzero(
@@ -68,7 +68,7 @@ def _decoded_stays(model: Chain, data: Sequences) -> list[HostArray]:
     return [lengths[path[begins] == state] for state in range(model.n_components)]
 
 
-def _expected_stays(model: Chain, data: Sequences, rng: np.random.Generator) -> list[HostArray]:
+def expected_stays(model: Chain, data: Sequences, rng: np.random.Generator) -> list[HostArray]:
     """Return the same for sequences that the model draws with the lengths and gaps of `data`.
 
     These are not geometric, since decoding passes over brief stays and a sequence's end cuts one.
@@ -79,4 +79,4 @@ def _expected_stays(model: Chain, data: Sequences, rng: np.random.Generator) -> 
         drawn = np.where(steps < 0, steps, drawn)
     else:
         drawn = np.where(steps == steps, drawn, np.nan)
-    return _decoded_stays(model, replace(data, rows=Rows(drawn)))
+    return decoded_stays(model, replace(data, rows=Rows(drawn)))

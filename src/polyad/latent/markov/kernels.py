@@ -94,11 +94,13 @@ def viterbi(
                 + previous[best]
                 + (start[j] if first[t] else transitions[best, j])
             )
-    path[-1] = scores.argmax()
-    total = scores.max()
+    last = 0
+    for j in range(k):
+        last = j if scores[j] > scores[last] else last
+    path[-1] = last
     for t in range(len(index) - 1, 0, -1):
         path[t - 1] = came_from[t, path[t]]
-    return float(total)
+    return float(scores[last])
 
 
 @kernel(fastmath=False)

@@ -10,7 +10,7 @@ import numpy as np
 from polyad.algebra.namespace import HostArray
 from polyad.data.sequences import Sequences
 from polyad.distributions.base import Family, shares
-from polyad.latent.base import FitStage, Fitted, Fitting, Method, enough_support
+from polyad.latent.base import RIVALS, FitStage, Fitted, Fitting, Method, enough_support
 from polyad.latent.climbing import distinct_optima
 from polyad.latent.markov.baum_welch import (
     BaumWelch,
@@ -34,8 +34,6 @@ the half nat a parameter by which that exceeds the truth, however long the data 
 _COMPARED_STEPS = 2**18
 """Of longer data, this many steps decide between chains that the search has not compared."""
 _MOST_STATES = 64
-_RIVALS = 2
-"""The other optima that are kept for the certificate, each of which costs it a refit."""
 _DISTINCT_NATS = 0.2
 """Optima whose log-likelihoods differ by less are taken to be the same."""
 _QUANTILES = np.linspace(0.01, 1, 100)
@@ -55,7 +53,7 @@ class Extent(NamedTuple):
         return cls(np.quantile(data.lengths, _QUANTILES, method="higher"), int(run), data.count)
 
 
-class Search(NamedTuple):
+class FoundChains(NamedTuple):
     """The best chains found, the best first, with their mean log-likelihoods on the `excerpt`."""
 
     chains: HostArray
@@ -99,7 +97,7 @@ class ChainMethod(Method):
         """Return the statistics that the moments of prepared sequences give, from a `Chain`."""
 
     @abstractmethod
-    def search(self, family: Any, data: Sequences, k: int, run: Fitting) -> Search:
+    def search(self, family: Any, data: Sequences, k: int, run: Fitting) -> FoundChains:
         """Find the basin of the best chain, for prepared sequences."""
 
     def fit(self, data: Sequences, k: int, run: Fitting) -> Fitted:
@@ -113,7 +111,7 @@ class ChainMethod(Method):
             family, self.finish(family, data, search, run), data.steps, extent, run
         )
         distinct = distinct_optima(search.scores * search.excerpt.steps, _DISTINCT_NATS)
-        others = search.chains[distinct[1 : 1 + _RIVALS]]
+        others = search.chains[distinct[1 : 1 + RIVALS]]
         return replace(
             fitted, rivals=tuple(self.chain(family, stats, 1, extent) for stats in others)
         )
@@ -142,7 +140,9 @@ class ChainMethod(Method):
         emissions, chain = parts(stats)[2], self.chain(family, stats, steps, extent)
         return run.fitted(chain, **findings(family, emissions, steps))
 
-    def finish(self, family: Family, data: Sequences, search: Search, run: Fitting) -> HostArray:
+    def finish(
+        self, family: Family, data: Sequences, search: FoundChains, run: Fitting
+    ) -> HostArray:
         """Maximise the likelihood of all steps, and look among them for states that were missed."""
         whole, stats = BaumWelch(family, data), search.chains[0]
         if len(stats) == 1:

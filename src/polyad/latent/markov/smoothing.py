@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polyad.algebra.namespace import HostArray
-from polyad.runtime.kernels import kernel
+from polyad.runtime.kernels import inner_kernel, kernel
 
 _MOST_LANES, _FEWEST_LANES, _SHORTEST_LANE = 32, 16, 500
 
@@ -110,7 +110,7 @@ def _one_run(steps: Steps, filtered: HostArray, ahead: HostArray) -> None:
             _add_edge(edges, j, filtered[t, j] * vector[j], t == 0, t + 1 == size, first[t])
 
 
-@kernel()
+@inner_kernel
 def _add_edge(
     edges: HostArray, j: int, chance: float, opens: bool, closes: bool, begins: bool
 ) -> None:

@@ -17,7 +17,7 @@ from polyad.latent.acceleration import climb
 from polyad.latent.base import Fitting
 from polyad.latent.climbing import distinct_optima
 from polyad.latent.markov.baum_welch import BaumWelch, chain_statistics
-from polyad.latent.markov.method import Search
+from polyad.latent.markov.method import FoundChains
 from polyad.latent.markov.window_likelihood import window_chances, window_step
 from polyad.latent.spectral.decomposing import blended
 from polyad.latent.spectral.symbols import count_windows, estimate_chain, window_table
@@ -47,7 +47,7 @@ _DISTINCT = 1e-4
 
 def search_chain(
     family: SymbolsFamily, data: Sequences, k: int, width: int, run: Fitting
-) -> tuple[Search, bool]:
+) -> tuple[FoundChains, bool]:
     """Return the best chains found, and whether the moment of `width` steps gave a start."""
     size = family.size
     excerpt = data.excerpt(max(_EXCERPT, _EXCERPT_A_PROBABILITY * k * size))
@@ -82,11 +82,11 @@ def search_chain(
     if explained and excerpt.steps == data.steps:  # a wrong chain can explain so few windows too
         chains, explained = [*chains, *randoms[:_SHORT_STARTS]], False
     if explained:
-        return Search(np.stack(chains), np.zeros(1), excerpt), has_moment
+        return FoundChains(np.stack(chains), np.zeros(1), excerpt), has_moment
     run.say("comparing starts on the sequences")
     rounds = _RACE if excerpt.steps * k**2 < _COSTLY_PASS else _SHORT_RACE
     result = BaumWelch(family, excerpt).race(np.stack(chains), rounds, _RACE_TOLERANCE)
-    return Search(result.states, result.scores, excerpt), has_moment
+    return FoundChains(result.states, result.scores, excerpt), has_moment
 
 
 def _climb_windows(

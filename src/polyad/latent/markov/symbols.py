@@ -16,7 +16,7 @@ from polyad.latent.markov.method import (
     ChainMethod,
     ChainSums,
     Extent,
-    Search,
+    FoundChains,
     SequenceBatch,
     after_batch,
     probabilities,
@@ -98,7 +98,7 @@ class SymbolsMethod(ChainMethod):
         begin = start and window_factors(start.shares, start.transmat, start.signatures, width // 2)
         return _estimate(*count_windows(data, family.size, width), family.size, k, run, begin)
 
-    def search(self, family: SymbolsFamily, data: Sequences, k: int, run: Fitting) -> Search:
+    def search(self, family: SymbolsFamily, data: Sequences, k: int, run: Fitting) -> FoundChains:
         search, used_window = search_chain(family, data, k, self._width(k, family.size), run)
         if k > 1 and not used_window:
             self.unused_window(run)

@@ -11,7 +11,7 @@ from polyad.distributions.base import Family, mean_features, shares
 from polyad.latent.base import Fitting
 from polyad.latent.kmeans import kmeans
 from polyad.latent.markov.baum_welch import BaumWelch, chain_statistics, parts
-from polyad.latent.markov.method import Search
+from polyad.latent.markov.method import FoundChains
 from polyad.latent.markov.moves import cheapest_merges, with_state
 from polyad.latent.merging import has_spare
 from polyad.latent.mixture.em import EM
@@ -22,6 +22,8 @@ from polyad.runtime.blocks import Rows
 from polyad.runtime.threads import serial_blas
 
 _EXCERPT, _EXCERPT_A_STATE = 20_000, 1500
+_CLUSTERED, _CLUSTERED_A_STATE = 4000, 500
+"""The steps to which a mixture is fitted for a start."""
 _BUDGET, _MOST_STARTS = 2e6, 32
 """The multiplications of one step of all random starts. Only short data affords any."""
 _MANY_STARTS = 8
@@ -51,12 +53,12 @@ def search_chain(
     starts: list[HostArray],
     clustering: Callable[[Family, Sequences], tuple[Family, Rows]],
     run: Fitting,
-) -> Search:
+) -> FoundChains:
     """Return the best chains from these starts, those of two mixtures, and some random ones."""
     excerpt = data.excerpt(max(_EXCERPT, _EXCERPT_A_STATE * k))
     em, engine = EM(family, Table(excerpt.rows)), BaumWelch(family, excerpt)
     if k == 1:
-        return Search(
+        return FoundChains(
             chain_statistics(np.ones((1, 1)), em.average[:, 1:])[None], np.zeros(1), excerpt
         )
     work = excerpt.steps * k * (k + em.average.size + _STEP_COST)
@@ -88,13 +90,15 @@ def search_chain(
         chains.append(chain)
         scores.append(score)
     order = np.argsort(-np.array(scores), kind="stable")
-    return Search(np.stack(chains)[order], np.array(scores)[order], excerpt)
+    return FoundChains(np.stack(chains)[order], np.array(scores)[order], excerpt)
 
 
 def _labels(em: EM, k: int, run: Fitting, is_rough: bool) -> HostArray:
     """Cluster the steps without regard to time: by a mixture, or if `is_rough` by k-means."""
     if not is_rough:
-        return em.likeliest(MixtureSearch(em, k, run).from_start(None))[0]
+        some = em.table.subsample(max(_CLUSTERED, _CLUSTERED_A_STATE * k), run.rng)
+        search = MixtureSearch(EM(em.family.on(some.rows, None), some, rough=True), k, run)
+        return em.likeliest(search.from_start(None, races=False, is_trial=True))[0]
     points = np.nan_to_num(em.family.locations(em.table.rows.collect(np.asarray, COUNTING_BLOCK)))
     return kmeans(points.astype(float), em.table.row_weights, k, run.rng)
 

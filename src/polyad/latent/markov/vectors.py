@@ -17,7 +17,7 @@ from polyad.latent.markov.method import (
     ChainMethod,
     ChainSums,
     Extent,
-    Search,
+    FoundChains,
     SequenceBatch,
     after_batch,
 )
@@ -105,7 +105,7 @@ class VectorsMethod(ChainMethod):
     def estimate(self, family: Any, data: Sequences, k: int, run: Fitting, start: Any) -> HostArray:
         return self._estimate(family, self._moment(family, data, k), k, run, False, start)
 
-    def search(self, family: Any, data: Sequences, k: int, run: Fitting) -> Search:
+    def search(self, family: Any, data: Sequences, k: int, run: Fitting) -> FoundChains:
         starts, q = [], self._half_window(k, family.size)
         pays = (
             k < data.count / _START_STEPS_A_STATE and _view_sizes(family, q)[1] <= _LARGEST_PRESENT

@@ -14,7 +14,7 @@ from polyad.data.table import Table
 from polyad.distributions.base import Family, mean_features, shares, statistics
 from polyad.distributions.categorical import ItemsFamily
 from polyad.distributions.mixed import MixedFamily
-from polyad.latent.base import Fitted, Fitting, enough_support
+from polyad.latent.base import RIVALS, Fitted, Fitting, enough_support
 from polyad.latent.certification import certify_model
 from polyad.latent.climbing import distinct_optima
 from polyad.latent.merging import collapsed_components
@@ -53,8 +53,6 @@ _BEFORE_RESTARTS = 0.01
 """The search's own fit stops at a gain of so many nats, since it goes on with the random starts."""
 _COUNT_DIGITS = 6
 """Sampling weights add up to the number of people only to within rounding."""
-_RIVALS = 2
-"""The other optima that are kept for the certificate, each of which costs it a refit."""
 _SEPARATED = 0.05
 """A direction of the coefficients with less curvature than this, in people, has no finite best."""
 
@@ -69,14 +67,11 @@ class ClassesMethod(MixtureMethod):
         What messages call the items and the covariates.
     always_restarts : bool
         Whether large data gets the random starts too.
-    is_trial : bool
-        Whether the fit is one of many, so that it need not go on until its best optimum recurs.
     """
 
     names: Sequence[str]
     terms: Sequence[str] = ()
     always_restarts: bool = False
-    is_trial: bool = False
 
     def family(self, data: Answers, k: int, like: Any = None) -> Family:
         size = (_BYTES_A_CATEGORY + _BYTES_A_PROBABILITY * k) * sum(data.levels)
@@ -140,15 +135,17 @@ class ClassesMethod(MixtureMethod):
         )
 
     def refit(self, data: Answers, start: Classes, run: Fitting) -> Fitted:  # type: ignore[override]
-        count = round(data.count, _COUNT_DIGITS)
-        if not data.n_covariates:
-            fitted = super().refit(data.tallied(), start, run)
-            return replace(fitted, model=replace(fitted.model, count=count))
-        start = _with_covariates(replace(start, count=count), data)
-        em = self._climber(data, start)
+        start = replace(start, count=round(data.count, _COUNT_DIGITS))
+        if not self.refine:
+            return super().refit(data.tallied(), start, run)
+        return self._maximized(data.tallied(), _with_covariates(start, data), run, is_sorted=False)
+
+    def _maximized(self, data: Answers, start: Classes, run: Fitting, is_sorted: bool) -> Fitted:
+        em = self._em_with_covariates(data, start)
         state = self._maximum(em, [_state(em, start)], run)
-        stats = state[:, : em.average.shape[1]]
-        return run.fitted(_model(em, state, start), unstable=collapsed_components(em.family, stats))
+        state = self.ordered(em.family, state, None) if is_sorted else state
+        unstable = collapsed_components(em.family, em.emissions(state))
+        return run.fitted(_model(em, state, start), unstable=unstable)
 
     def _with_restarts(self, fitted: Fitted, data: Answers, most: int, run: Fitting) -> Fitted:
         """Climb from the search's optimum and from random starts, with the covariates if any."""
@@ -156,29 +153,27 @@ class ClassesMethod(MixtureMethod):
         fewest = min(_FEWEST_STARTS if self.is_trial else _RANDOM_STARTS, most)
         sample = data.subsample(_RANDOM_START_ROWS, run.rng)
         known = _with_covariates(fitted.model, data)
-        em = self._climber(sample, known)
+        em = self._em_with_covariates(sample, known)
         with serial_blas():
             ends, scores = restarted(em, _state(em, known), fewest, most, run.rng)
         best, *others = distinct_optima(scores, SAME_OPTIMUM)
         is_best = scores > scores[best] - SAME_OPTIMUM
         is_whole = sample.rows.count == data.rows.count
         # On a subsample another optimum may win by chance, so all rows decide between the two.
-        fits = [] if is_whole else [self.refit(data, known, run.inner())]
-        if is_whole or not is_best[0]:
-            fits.append(self.refit(data, _model(em, ends[best], known), run.inner()))
+        finalists = [0] * (not is_whole) + [best] * (is_whole or not is_best[0])
+        starts = [_model(em, ends[j], known) if j or is_whole else known for j in finalists]
+        fits = [self._maximized(data, start, run.inner(), data.labels is None) for start in starts]
         winner = max(fits, key=lambda fit: fit.model.log_likelihood(data)) if fits[1:] else fits[0]
-        if data.labels is None:
-            winner = _by_falling_weight(winner)
         return replace(
             fitted,
             model=winner.model,
             stages=winner.stages,
             unstable=winner.unstable,
-            rivals=tuple(_model(em, ends[other], known) for other in others[:_RIVALS]),
+            rivals=tuple(_model(em, ends[other], known) for other in others[:RIVALS]),
             starts=(int(is_best.sum()), len(scores)),
         )
 
-    def _climber(self, data: Answers, like: Classes) -> EM:
+    def _em_with_covariates(self, data: Answers, like: Classes) -> EM:
         em = self._em(self.family(data, like.n_components), data)
         if not like.regression:
             return self.climber(em.family, em.table, em.place, False)
@@ -239,9 +234,6 @@ class ClassesMethod(MixtureMethod):
     def for_batches(self) -> Self:
         return self
 
-    def with_tolerance(self, nats: float, count: float) -> Self:
-        return replace(super().with_tolerance(nats, count), is_trial=True)
-
     def for_comparison(self) -> Self:
         return replace(self, always_restarts=True)
 
@@ -286,21 +278,6 @@ def _model(em: EM, state: HostArray, like: Classes) -> Classes:
         regression = regression._replace(coefficients=em.design.in_units(white - white[0]))
     emission: Any = em.family.distribution(state)
     return replace(like, weights=shares(state), emission=emission, regression=regression)
-
-
-def _by_falling_weight(fitted: Fitted) -> Fitted:
-    model, order = fitted.model, np.argsort(-fitted.model.weights, kind="stable")
-    if regression := model.regression:
-        coefficients = regression.coefficients[order]
-        regression = regression._replace(coefficients=coefficients - coefficients[0])
-    emission = model.emission.reordered(order)
-    return replace(
-        fitted,
-        model=replace(
-            model, weights=model.weights[order], emission=emission, regression=regression
-        ),
-        unstable={order.tolist().index(j): reason for j, reason in fitted.unstable.items()},
-    )
 
 
 def _gaps(data: Answers) -> tuple[HostArray, HostArray]:

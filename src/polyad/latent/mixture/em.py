@@ -68,11 +68,7 @@ class EM(Climber):
         self.watch: Callable[[slice, Any, Array], list[Any]] | None = None
         self.seen: list[Any] = []
         self._placed_family = family.placed_like(place)
-
-    @property
-    def is_threaded(self) -> bool:
-        """Whether passes use polyad's own threads, which idle BLAS threads would spin against."""
-        return isinstance(self.place, np.ndarray)
+        self._features: dict[Any, Array] = {}
 
     def on(self, **changes: Any) -> "EM":
         """Return the same for a table with other weights or labels."""
@@ -141,10 +137,11 @@ class EM(Climber):
         rough = self.rough and table.rows.count * components > _WORTH_SINGLE_PRECISION
         densities = self._placed_family.densities(stats, namespace(stats).log(shares(stats)), rough)
         weights, labels, watch = table.weights, table.labels, self.watch
+        read = self._reader(densities, table.rows.count * stats.shape[-1])
 
         def on_block(place: slice, block: Any) -> tuple[Array, Array, Any]:
             own = [None if values is None else values[place] for values in (weights, labels)]
-            sums, total, scores = _expectation(densities, block, *own)
+            sums, total, scores = _expectation(densities, read(place, block), *own)
             return sums, total, watch and watch(place, block, scores[0, :])
 
         length = block_length(components, stats.shape[-1])
@@ -154,12 +151,21 @@ class EM(Climber):
         self.watch, self.seen = None, seen or self.seen
         return sums, total
 
+    def _reader(self, densities: Densities, size: int) -> Callable[[slice, Any], Any]:
+        """Return the map from a block to its features. Those of a small table are kept."""
+        rows = self.table.rows
+        is_array = isinstance(rows.source, np.ndarray) and not rows.transforms
+        if not is_array or size > _CACHED_FEATURES or densities.slopes is None:
+            return lambda _, block: densities.read(block)
+        if (precision := densities.slopes.dtype) not in self._features:
+            self._features[precision] = densities.read(rows.source)
+        return lambda place, _: self._features[precision][place]
+
 
 def _expectation(
-    densities: Densities, block: Any, weights: HostArray | None, labels: HostArray | None
+    densities: Densities, features: Any, weights: HostArray | None, labels: HostArray | None
 ) -> tuple[Array, Array, Array]:
     """Return a block's summed statistics, its total log-likelihood, and that of each row."""
-    features = densities.read(block)
     logs = densities.logs(features)
     xp = namespace(logs)
     if labels is not None and labels.max() >= 0:

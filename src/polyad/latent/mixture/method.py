@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -35,8 +35,6 @@ _WORST_SHARE = 1e-3
 _MOST_WORST, _WORST_SEEDS = 2000, 3
 """How many such rows join the subsample, and at how many a new component is tried."""
 _RESEEDS = 5
-_RIVALS = 2
-"""The other optima that are kept for the certificate, each of which costs it a refit."""
 _NOT_CLUSTERS = (
     "the labelled classes are not clusters of this model, so the fit was kept near the labelled "
     "rows, and only its predictions are of use"
@@ -45,10 +43,18 @@ _NOT_CLUSTERS = (
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MixtureMethod(Method):
-    """A subclass names the family, and gives its moment estimate."""
+    """A subclass names the family, and gives its moment estimate.
+
+    Attributes
+    ----------
+    restarts_follow : bool
+        Whether the subclass tries random starts afterwards, so that the search need not.
+    is_trial : bool
+        Whether the fit is one of many, which may well have too many components.
+    """
 
     restarts_follow: bool = False
-    """Whether the subclass tries random starts afterwards, so that the search need not."""
+    is_trial: bool = False
 
     @abstractmethod
     def family(self, data: Any, k: int, like: Any = None) -> Family:
@@ -102,14 +108,14 @@ class MixtureMethod(Method):
         )
         search = MixtureSearch(small, k, run)
         with serial_blas(em.is_threaded):
-            best = search.from_start(start, races=not self.restarts_follow)
+            best = search.from_start(start, not self.restarts_follow, self.is_trial)
         if known is not None:
             return self._with_labels(
                 em, small, best[matching(family, known, best)], known, data, run
             )
         stats = self.ordered(family, self._maximum_with_worst_rows(em, small, best, run), None)
         fitted = self.fitted(family, stats, data, run)
-        rivals = [self._like(fitted.model, family, other) for other in search.others(_RIVALS)]
+        rivals = [self._like(fitted.model, family, other) for other in search.others()]
         return replace(fitted, rivals=tuple(rivals))
 
     def refit(self, data: Table, start: Mixture, run: Fitting) -> Fitted:
@@ -123,6 +129,9 @@ class MixtureMethod(Method):
             self._like(start, family, stats, data.count),
             unstable=collapsed_components(family, stats),
         )
+
+    def with_tolerance(self, nats: float, count: float) -> Self:
+        return replace(super().with_tolerance(nats, count), is_trial=True)
 
     def fitted(self, family: Family, stats: HostArray, data: Any, run: Fitting) -> Fitted:
         """Return the result of `fit`. A subclass may add what it has to say of it."""

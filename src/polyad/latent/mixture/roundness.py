@@ -106,8 +106,8 @@ def _more(sample: Samples, k: int, run: Fitting) -> HostArray:
 
 def _bic(method: Method, sample: Samples, means: HostArray, run: Fitting) -> float:
     """Return the BIC after a few steps from some means. A search would cost more than the fit."""
-    hasty = replace(for_trials(method, sample.count), init=means, max_iter=_STEPS)
-    fitted = hasty.fit(sample, len(means), run.inner())
+    loose = replace(for_trials(method, sample.count), init=means, max_iter=_STEPS)
+    fitted = loose.fit(sample, len(means), run.inner())
     return float(method.criteria(fitted, sample)["bic"])
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from polyad.algebra.caching import cached_property
 from polyad.algebra.namespace import HostArray
 from polyad.distributions.base import is_sparse, mean_features, shares, statistics
-from polyad.latent.base import Fitting
+from polyad.latent.base import RIVALS, Fitting
 from polyad.latent.climbing import distinct_optima
 from polyad.latent.merging import has_spare
 from polyad.latent.mixture.em import EM
@@ -45,9 +45,6 @@ _QUICK_RACE = (12, 1 / 4), (30, 1 / 24), (90, 0)
 _LONG_RACE = (30, 1 / 2), (90, 1 / 6), (300, 1 / 16)
 """The steps of each round, and the share of the starts that survive it."""
 
-_KEPT = 3
-"""The winner of a race, and those that may be other optima."""
-
 
 class Candidate(NamedTuple):
     """A mixture, its mean log-likelihood, and how much more that was with extra components."""
@@ -82,8 +79,12 @@ class MixtureSearch:
         """The best optimum so far."""
         return max(self.found, key=lambda candidate: candidate.score)
 
-    def from_start(self, start: HostArray | None, races: bool = True) -> HostArray:
-        """Return the best statistics found from a start with any number of components."""
+    def from_start(self, start: HostArray | None, races: bool, is_trial: bool) -> HostArray:
+        """Return the best statistics found from a start with any number of components.
+
+        A trial has no `races` if extra components never find more than noise, since k is then
+        too large to be chosen.
+        """
         if self.k == 1:
             return self.em.average.copy()
         start = self._random(self.width, 1)[0] if start is None else self._grown(start, self.width)
@@ -106,7 +107,8 @@ class MixtureSearch:
             return self._reseeded(_EXTRA * self.noise, patience)
         self._overfit_and_merge(self._random(self.width, _FIRST_STARTS))
         agreed = np.ptp([candidate.score for candidate in self.found]) < _AGREEMENT * self.tol
-        if not races:
+        widest = max(score + gain for _, score, gain in self.found)
+        if not races or (is_trial and self._is_noise(self.best.stats, widest - self.best.score)):
             return self._reseeded(_IMPROVEMENT * self.tol, 1)
         if not agreed:  # re-seeding tends to merge back to where it began; new starts do not
             self._overfit_and_merge(self._random(self.width, affordable // 2))
@@ -124,10 +126,10 @@ class MixtureSearch:
         gain = self.found[-1].score - settled.scores[0]
         return self.found[-1].stats if gain > _EXTRA * self.noise else None
 
-    def others(self, count: int) -> list[HostArray]:
+    def others(self) -> list[HostArray]:
         """Return the best few of the optima whose scores show them not to be the best one."""
         scores = np.array([candidate.score for candidate in self.found])
-        places = distinct_optima(scores, _AGREEMENT * self.tol)[1 : count + 1]
+        places = distinct_optima(scores, _AGREEMENT * self.tol)[1 : 1 + RIVALS]
         return [self.found[place].stats for place in places]
 
     def _work(self) -> float:
@@ -186,7 +188,7 @@ class MixtureSearch:
         result = self.em.race(
             self._random(self.k, count), rounds, self.tol / (100 if thorough else 1)
         )
-        self.found += map(Candidate, result.states[:_KEPT].copy(), result.scores)
+        self.found += map(Candidate, result.states[: 1 + RIVALS].copy(), result.scores)
 
     def _random(self, k: int, count: int) -> HostArray:
         return random_starts(self.em, k, count, _LEANING, self.run.rng)

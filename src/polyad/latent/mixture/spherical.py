@@ -121,7 +121,7 @@ class SphericalMethod(MixtureMethod):
         if self.order is None and (given is not None or k == 1):
             return given
         is_small = data.rows.count * data.width * k < _SMALL
-        if self.order is None and (is_small or not _moments_pay(family, k)):
+        if self.order is None and (is_small or not _moments_are_worthwhile(family, k)):
             if k > _MOST_KMEANS:
                 return None
             sample = start_sample(data, k, run.rng)
@@ -186,7 +186,7 @@ class SphericalMethod(MixtureMethod):
 def moment_means(data: Samples, k: int, run: Fitting) -> HostArray | None:
     """Return rough `(k, d)` means of rows in memory, or None where moments would not pay."""
     method = SphericalMethod(max_iter=1, tol=1.0)
-    if data.is_wide or not _moments_pay(family := method.family(data, k), k):
+    if data.is_wide or not _moments_are_worthwhile(family := method.family(data, k), k):
         return None
     return family.distribution(method.from_rows(family, data.rows, k, run, None, True)).means
 
@@ -195,7 +195,7 @@ def _order(size: int, k: int) -> int:
     return symmetric_order(size + 1, k + (k > size))
 
 
-def _moments_pay(family: SphericalFamily, k: int) -> bool:
+def _moments_are_worthwhile(family: SphericalFamily, k: int) -> bool:
     """Whether a moment start is likely to be better than k-means, at a price worth paying."""
     size = min(len(family.columns.kept), k + SPARE_DIRECTIONS)
     order = _order(size, k)

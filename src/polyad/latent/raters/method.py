@@ -63,7 +63,7 @@ class RaterMethod(Method):
         if max(found.score for found in optima) > optima[0].score + _CLEAR_GAIN:
             optima.sort(key=lambda found: -found.score)
         run.stages.append(optima[0].stage)
-        design: Any = data.by_worker().sum(axis=0), *_design(data), pooling
+        design: Any = data.by_worker.sum(axis=0), *_design(data), pooling
         best, *others = (
             Raters(*_named(data, found.posteriors).parameters(pooling), *design, count=data.count)
             for found in optima
@@ -140,7 +140,7 @@ def _moment_posteriors(data: Ratings, run: Fitting) -> list[HostArray]:
     k = data.n_labels
     if not 1 < k <= _MOST_LABELS:
         return []
-    votes = data.pooled(three_groups(data.by_worker().sum(axis=0)), 3)
+    votes = data.pooled(three_groups(data.by_worker.sum(axis=0)), 3)
     totals = votes.sum(axis=2, keepdims=True)
     complete = totals.all(axis=(1, 2))
     views = votes[complete] / totals[complete]
@@ -158,7 +158,7 @@ def _moment_posteriors(data: Ratings, run: Fitting) -> list[HostArray]:
 
 def _design(data: Ratings) -> tuple[tuple[int, ...], int, bool]:
     """Return `triple`, `unlinked` and `has_labels`, as `Raters` describes them."""
-    answered = (data.by_worker() > 0).astype(np.int32).tocsc()
+    answered = (data.by_worker > 0).astype(np.int32).tocsc()
     triple = _triple(answered)
     # A worker's joint answers with one whose confusion matrix is known give their own.
     graph = scipy.sparse.block_array([[None, answered.T], [answered, None]])

@@ -11,7 +11,7 @@ from polyad.algebra.namespace import HostArray
 from polyad.data.ratings import Ratings, ratings_of
 from polyad.latent.base import Model, cosines, off_the_boundary
 from polyad.latent.certification import NORMAL_QUANTILE
-from polyad.latent.mixture.em import normalized
+from polyad.latent.mixture.em import barred, normalized
 from polyad.latent.raters.pooling import Pooling
 
 
@@ -154,11 +154,7 @@ def expectation(
     k = len(weights)
     by_answer = np.log(confusion + 1e-300).transpose(0, 2, 1).reshape(-1, k)
     logs = np.ascontiguousarray((data.counts @ by_answer + np.log(weights + 1e-300)).T)
-    barred = None
     if data.labels is not None:
-        barred = (data.labels >= 0) & (data.labels != np.arange(k)[:, None])
-        logs[barred] = -np.inf
+        logs += (bans := barred(data.labels, k))
     odds, total, scores = normalized(logs)
-    if barred is not None:
-        odds[barred] = 0
-    return (odds / total).T, scores
+    return (odds * (1 if data.labels is None else bans == 0) / total).T, scores

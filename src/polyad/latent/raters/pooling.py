@@ -48,7 +48,7 @@ class Counts:
 
     def __init__(self, data: Ratings, posteriors: HostArray) -> None:
         self.data, self.posteriors, k = data, np.array(posteriors, order="C"), data.n_labels
-        self.cells = (data.counts.T @ posteriors).reshape(-1, k, k)  # by worker, answer and truth
+        self.cells = (data.by_answer @ posteriors).reshape(-1, k, k)  # by worker, answer and truth
         self.rows, self.given = self.cells.sum(axis=1), self.cells.sum(axis=2)
         self.crowd, self.right = self.cells.sum(axis=0), np.einsum("wcc->w", self.cells)
         self.tasks = posteriors.sum(axis=0) + 0.5  # Jeffreys's prior

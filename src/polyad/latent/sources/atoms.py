@@ -9,7 +9,7 @@ import numpy as np
 from polyad.algebra.namespace import HostArray
 from polyad.algebra.products import unit_columns
 from polyad.latent.base import Fitting
-from polyad.latent.sources.noise import left_by_codes, threshold_of
+from polyad.latent.sources.noise import left_by_codes, middle, threshold_of
 from polyad.latent.sources.pursuit import ATOM_ERROR, Codes, sparse_codes
 
 FIRST_LEVEL, LEAST_LEVEL = 0.1, 3e-12
@@ -64,13 +64,13 @@ class Coder(NamedTuple):
 
     def level(self, left: list[float], before: float) -> float:
         """Return the next level, from what `left_by_codes` gave for each block."""
-        return min(max(float(np.median(left or [before / 2])), self.floor), self.ceiling)
+        return min(max(middle(np.array(left or [before / 2])), self.floor), self.ceiling)
 
 
 def normal_equations(X: HostArray, codes: Codes, atoms: HostArray) -> tuple[HostArray, HostArray]:
     """Return CᵀC, and Cᵀ times the residual."""
     # A code of more than half the dimension is as likely wrong as right.
-    trusted = max(X.shape[1] // 2, int(np.median(codes.counts)))
+    trusted = max(X.shape[1] // 2, int(middle(codes.counts)))
     gram, crossed = codes.sums(X, len(atoms), trusted)
     return gram, crossed - gram @ atoms
 
@@ -147,8 +147,8 @@ class Learner:
                 break
             atoms, k = more, 2 * k
         if not self._is_textured(atoms):
-            tried += self._shrinking(self._trained(atoms, _FINE))
-            tried += self._climbing(tried[-1], min(len(atoms.vectors), most))
+            tried += self._with_fewer_atoms(self._trained(atoms, _FINE))
+            tried += self._with_more_atoms(tried[-1], min(len(atoms.vectors), most))
             atoms = tried[-1]
         return len(atoms.vectors), self._table(tried)
 
@@ -188,7 +188,7 @@ class Learner:
         level = own_level(self.X[:_BATCH], atoms.vectors, self.coder.most)
         return leaves_texture(level, self.coder)
 
-    def _shrinking(self, atoms: Atoms) -> Iterator[Atoms]:
+    def _with_fewer_atoms(self, atoms: Atoms) -> Iterator[Atoms]:
         """Yield ever fewer atoms, in steps that halve whenever a step costs more than it saves."""
         step = len(atoms.vectors) // 3
         yield atoms
@@ -206,7 +206,7 @@ class Learner:
             elif (step := step // 2) == 0:
                 return
 
-    def _climbing(self, atoms: Atoms, most: int) -> Iterator[Atoms]:
+    def _with_more_atoms(self, atoms: Atoms, most: int) -> Iterator[Atoms]:
         """Yield one atom more while that pays. Atoms that were never found look like no loss."""
         while (k := len(atoms.vectors)) < most:
             more = self._exchanged(self._grown(atoms, k + 1, _FINE), _FINE)[0]
@@ -252,7 +252,7 @@ class Learner:
             if left and leaves_texture(left[0], self.coder):
                 atoms = for_texture(Atoms(moved, left[0]), self.coder)
             elif len(used := codes.values[codes.values != 0]):
-                least = share * float(np.median(used**2)) / threshold_of(1.0, k)
+                least = share * middle(used**2) / threshold_of(1.0, k)
                 atoms = Atoms(moved, max(level, least))
             else:
                 atoms = Atoms(moved, level)

@@ -15,7 +15,7 @@ from polyad.data.samples import Samples
 from polyad.latent.base import Fitting
 from polyad.latent.sources.directions import FORMED, Directions, by_chance, count_directions
 from polyad.latent.sources.lines import count_lines
-from polyad.latent.sources.method import blank_directions, white_rows
+from polyad.latent.sources.method import white_cumulant, white_rows
 from polyad.latent.sources.square import by_scores
 from polyad.latent.spectral.decomposing import decompose_moment
 from polyad.moments.hermite import Cumulant
@@ -61,7 +61,7 @@ def _unmixed(
     data: Samples, columns: Columns, size: int, run: Fitting
 ) -> tuple[Directions, Rows, HostArray]:
     """Return the directions that are not Gaussian, the white rows, and the evidence for each."""
-    blank, rows = blank_directions(data, columns, *whitening(columns.inner, size))
+    blank, rows = white_cumulant(data, columns, *whitening(columns.inner, size))
     size = blank.forward.shape[1]
     steps = min(max(_STEP_ROWS // rows.count, _STEPS), _MOST_STEPS)
     refined = by_scores(blank._replace(vectors=np.eye(size)), rows, steps, _TOLERANCE, run)

@@ -12,7 +12,6 @@ from polyad.algebra.monomials import monomial_count
 from polyad.algebra.namespace import Array, HostArray, like, namespace, to_host
 from polyad.algebra.products import leading_eigenpairs, unit_columns
 from polyad.data.table import COUNTING_BLOCK
-from polyad.latent.selection import replication_rows
 from polyad.moments.base import block_rows
 from polyad.moments.hermite import cumulant_tensor, power_sums
 from polyad.runtime.blocks import Rows
@@ -167,7 +166,10 @@ def count_directions(white: Array) -> tuple[int, list[dict[str, Any]]]:
         _REPLICATED * np.abs(values), _DEVIATIONS * np.sqrt(_GAUSSIAN_VARIANCE / half)
     )
     count = max(int(np.argmax(np.cumsum(np.r_[0, np.where(again > least, 1, -1)]))), 1)
-    return count, replication_rows(np.abs(values), again, count)
+    return count, [
+        {"n_components": j + 1, "strength": abs(values[j]), "other_half": again[j]}
+        for j in range(min(2 * count + 1, len(values)))
+    ]
 
 
 def arrangement(

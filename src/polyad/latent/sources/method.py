@@ -25,7 +25,7 @@ from polyad.latent.sources.directions import FORMED, Directions, arrangement, co
 from polyad.latent.sources.model import Sources
 from polyad.latent.sources.outliers import without_outliers
 from polyad.latent.spectral.batches import SampleSums
-from polyad.latent.spectral.decomposing import climbed, decompose_moment, logged
+from polyad.latent.spectral.decomposing import decompose_moment, logged, sharpened
 from polyad.latent.spectral.views import BYTES_AN_ENTRY
 from polyad.moments.hermite import Cumulant, cumulant_tensor
 from polyad.runtime.blocks import Rows
@@ -133,7 +133,7 @@ class SourcesMethod(Method):
         self, data: Samples, columns: Columns, k: int, run: Fitting, start: Any, searching: bool
     ) -> Fitted:
         run.say("summing the cumulant")
-        blank = blank_directions(data, columns, *_white_frame(columns, k))[0]
+        blank = white_cumulant(data, columns, *_white_frame(columns, k))[0]
         found = _decomposed(blank, columns, k, run, start, searching)
         found = self.refined(data, columns, found, run) if self.refine else found
         return run.fitted(self.model(found, _fields(found, columns, start), columns, data, run))
@@ -144,7 +144,7 @@ def white_rows(data: Samples, columns: Columns, forward: HostArray) -> Rows:
     return in_single_precision(standardized(data.rows, columns.mean, columns.kept, forward))
 
 
-def blank_directions(
+def white_cumulant(
     data: Samples, columns: Columns, forward: HostArray, backward: HostArray
 ) -> tuple[Directions, Rows]:
     """Return the cumulant in a white frame, with no directions yet, and the white rows."""
@@ -159,7 +159,7 @@ def _in_cumulant(model: Sources, data: Samples) -> Directions | None:
     if model.dimension > FORMED:
         return None
     columns = data.columns(kept=model.kept)
-    blank = blank_directions(data, columns, *whitening(columns.inner, model.dimension))[0]
+    blank = white_cumulant(data, columns, *whitening(columns.inner, model.dimension))[0]
     return blank._replace(vectors=unit_columns(blank.forward.T @ model.mixing[model.kept])[0])
 
 
@@ -202,7 +202,7 @@ def _decomposed(
     if isinstance(tensor, DenseTensor):
         # Rank-1 updates sharpen rough directions, unless the directions are too crowded.
         steps = int(searching and k <= 2 * tensor.shape[0])
-        begin = begin and climbed(tensor.data, begin.factors[0], steps)
+        begin = begin and sharpened(tensor.data, begin.factors[0], steps)
         cp = decompose_moment(tensor.data, k, run, symmetric=True, rough=False, start=begin)
     else:
         inner = Run(run.rng)

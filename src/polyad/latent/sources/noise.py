@@ -34,6 +34,12 @@ def _medians(size: int) -> HostArray:
     return np.asarray(chdtri(np.arange(1, size + 1), 0.5))
 
 
+def middle(values: HostArray) -> float:
+    """Return the median, without the checks that cost `numpy.median` more than a batch's values."""
+    ordered = np.sort(values)
+    return float(ordered[len(values) // 2] + ordered[(len(values) - 1) // 2]) / 2
+
+
 def left_by_codes(codes: Codes, size: int) -> list[float]:
     """Return the typical variance that codes leave of rows of this size, if any code tells.
 
@@ -42,7 +48,7 @@ def left_by_codes(codes: Codes, size: int) -> list[float]:
     counts = codes.counts
     tells = (counts > 0) & (counts < size)
     medians = _medians(size)[size - counts[tells] - 1]
-    return [float(np.median(codes.left[tells] / medians))] if tells.any() else []
+    return [middle(codes.left[tells] / medians)] if tells.any() else []
 
 
 def in_quiet_rows(X: HostArray) -> float:

@@ -127,7 +127,7 @@ def decompose_family(
     )
 
 
-def climbed(moment: HostArray, vectors: HostArray, steps: int) -> CP:
+def sharpened(moment: HostArray, vectors: HostArray, steps: int) -> CP:
     """Move rough columns towards the components of a symmetric moment, by rank-1 updates."""
     problem = Problem(DenseTensor(moment), vectors.shape[1], True)
     return reweighted(problem, rank1_updates(problem.tensor, [vectors], steps, True).factors)
