@@ -37,6 +37,14 @@ def inner_kernel(function: Function) -> Function:
     return cast(Function, compiled)
 
 
+def inlined(function: Function) -> Function:
+    """Mark a part of a kernel that is called from one place, to be compiled with its caller.
+
+    Numba optimises a function again with each caller above it, so nested calls compile slowly.
+    """
+    return cast(Function, numba.njit(inline="always")(function))
+
+
 class _ForgivingCache(FunctionCache):  # type: ignore[misc]
     """Numba's cache on disk. It only saves time, so a damaged file or a full disk is no error."""
 

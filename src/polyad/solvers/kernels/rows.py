@@ -8,7 +8,7 @@ The inner loops run over i, so that one instruction serves several rows.
 import math
 
 from polyad.algebra.namespace import HostArray
-from polyad.runtime.kernels import inner_kernel, kernel
+from polyad.runtime.kernels import inlined, inner_kernel, kernel
 from polyad.solvers.sweep_rules import LEAST_ENTRY
 
 _BLOCK = 128
@@ -40,38 +40,37 @@ def improve_nonnegative(
     between two passes the other entries move to their joint optimum, which halves the sweeps.
     """
     for first in range(0, n, _BLOCK):
-        stop = min(first + _BLOCK, n)
+        block = slice(first, min(first + _BLOCK, n))
         for turn in range(2 if len(scratch) else _PASSES):
             if turn and len(scratch):
-                _solve_on_support(normal, count, product, rows, first, stop, scratch)
+                _solve_on_support(normal, count, product, rows, block, scratch)
             for r in range(len(rows)):
-                own, target = rows[r, first:stop], product[r, first:stop]
+                own, target = rows[r, block], product[r, block]
                 for i in range(len(own)):
                     own[i] = target[i]
-                _substitute(normal, count, rows, first, stop, r, 0, len(rows))
+                _substitute(normal, count, rows, block, r, range(len(rows)))
                 for i in range(len(own)):
                     own[i] = max(own[i], LEAST_ENTRY)
 
 
-@inner_kernel
+@inlined
 def _solve_on_support(
     normal: HostArray,
     count: int,
     product: HostArray,
     rows: HostArray,
-    first: int,
-    stop: int,
+    block: slice,
     scratch: HostArray,
 ) -> None:
     """Move each row's positive entries towards their optimum, until one of them is zero."""
-    masked, optimum, n = scratch[: len(normal)], scratch[len(normal) :], stop - first
+    masked, optimum, n = scratch[: len(normal)], scratch[len(normal) :], block.stop - block.start
     for r in range(len(rows)):
-        own, target = rows[r, first:stop], product[r, first:stop]
+        own, target = rows[r, block], product[r, block]
         for i in range(n):
             optimum[r, i] = target[i] * (own[i] > LEAST_ENTRY)
         for s in range(r + 1):
-            entry, other = packed(r, s), rows[s, first:stop]
-            shared, each = normal[entry, 0], normal[entry, first:stop]
+            entry, other = packed(r, s), rows[s, block]
+            shared, each = normal[entry, 0], normal[entry, block]
             for i in range(n):
                 is_kept = (r == s) | (min(own[i], other[i]) > LEAST_ENTRY)
                 masked[entry, i] = is_kept * (each[i] if count > 1 else shared)
@@ -80,11 +79,11 @@ def _solve_on_support(
     for i in range(n):
         steps[i] = 1.0
     for r in range(len(rows)):
-        own = rows[r, first:stop]
+        own = rows[r, block]
         for i in range(n):
             steps[i] = min(steps[i], own[i] / (own[i] - min(optimum[r, i], 0.0)))
     for r in range(len(rows)):
-        own = rows[r, first:stop]
+        own = rows[r, block]
         for i in range(n):
             own[i] += steps[i] * (optimum[r, i] - own[i])
 
@@ -96,7 +95,7 @@ def solve_rows(normal: HostArray, count: int, rows: HostArray, n: int) -> None:
     for r in range(rank):
         for s in range(r + 1):
             entry, pivots = normal[packed(r, s)], normal[packed(s, s)]
-            lefts, rights = normal[packed(r, 0) :], normal[packed(s, 0) :]
+            lefts, rights = normal[packed(r, s) - s :], normal[packed(s, s) - s :]
             if count == 1:
                 total = 0.0
                 for k in range(s):
@@ -112,27 +111,27 @@ def solve_rows(normal: HostArray, count: int, rows: HostArray, n: int) -> None:
                 for i in range(count):  # an unknown without a pivot becomes 0
                     entry[i] = math.sqrt(entry[i]) if entry[i] > 0 else 1e150
     for r in range(rank):
-        _substitute(normal, count, rows, 0, n, r, 0, r)
+        _substitute(normal, count, rows, slice(0, n), r, range(r))
     for r in range(rank - 1, -1, -1):
-        _substitute(normal, count, rows, 0, n, r, r, rank)
+        _substitute(normal, count, rows, slice(0, n), r, range(r, rank))
 
 
 @inner_kernel
 def _substitute(
-    normal: HostArray, count: int, rows: HostArray, first: int, stop: int, r: int, a: int, b: int
+    normal: HostArray, count: int, rows: HostArray, block: slice, r: int, known: range
 ) -> None:
-    """Solve equation r for `rows[r]`, which holds its right side, given unknowns a up to b."""
-    own = rows[r, first:stop]
-    for s in range(a, b):
-        other, entry = rows[s, first:stop], packed(max(r, s), min(r, s))
+    """Solve equation r for `rows[r]`, which holds its right side, given the `known` unknowns."""
+    own = rows[r, block]
+    for s in known:
+        other, entry = rows[s, block], packed(max(r, s), min(r, s))
         if s != r and count == 1:
             shared = normal[entry, 0]
             for i in range(len(own)):
                 own[i] -= shared * other[i]
         elif s != r:
-            each = normal[entry, first:stop]
+            each = normal[entry, block]
             for i in range(len(own)):
                 own[i] -= each[i] * other[i]
-    shared, pivots = 1 / normal[packed(r, r), 0], normal[packed(r, r), first:stop]
+    shared, pivots = 1 / normal[packed(r, r), 0], normal[packed(r, r), block]
     for i in range(len(own)):
         own[i] = own[i] * shared if count == 1 else own[i] / pivots[i]

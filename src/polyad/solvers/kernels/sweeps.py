@@ -3,6 +3,8 @@
 A factor is held transposed, as in `rows.py`, and those of all modes are padded to one array. The
 normal matrices are the MTTKRP of the weights with the products of each pair of columns, so one pair
 of contractions serves values and weights, and complete tensors are those with a single weight.
+
+Numba's cache watches only this file. After a change to a module that it imports, touch this one.
 """
 
 import math
@@ -10,7 +12,7 @@ import sys
 from typing import NamedTuple
 
 from polyad.algebra.namespace import HostArray
-from polyad.runtime.kernels import inner_kernel, kernel
+from polyad.runtime.kernels import inlined, inner_kernel, kernel
 from polyad.solvers.kernels.rows import improve_nonnegative, packed, solve_rows
 from polyad.solvers.sweep_rules import (
     FIRST_PUSH,
@@ -110,7 +112,7 @@ def descend(
     return Progress(push, ceiling, objective, least, least_loss, calm), done
 
 
-@inner_kernel
+@inlined
 def _sweep(
     core: SmallCore,
     arrays: Arrays,
@@ -153,7 +155,7 @@ def _sweep(
     return loss
 
 
-@inner_kernel
+@inlined
 def _refit(arrays: Arrays, mode: int, count: int, ridge: float) -> None:
     """Solve for the new factor, under the ridge and a proximal term that keeps that possible."""
     n, product, new = arrays.lengths[mode], arrays.rows[1], arrays.rows[2]
