@@ -14,6 +14,9 @@ from polyad.algebra.products import leading_eigenpairs
 from polyad.runtime.threads import serial_blas
 from polyad.tensors.base import Compression
 
+Projector = Callable[[Sequence[Array | None]], Array]
+"""Makes a pass over a tensor, to do what `project` does for an array."""
+
 _SKETCH = 8
 """Random mixtures of slices from which the first, quick bases are taken."""
 
@@ -37,14 +40,30 @@ def compress_array(
 
 
 def compress_by_projection(
-    projected: Callable[[Sequence[Array | None]], Array],
+    projected: Projector,
     shape: Sequence[int],
     size: int,
     rng: np.random.Generator,
     symmetric: bool,
     thorough: bool,
 ) -> Compression:
-    """Compress in two passes over the data, or six if `thorough`; `projected` makes a pass.
+    """Keep `size` directions of each mode, in two passes over the data, or six if `thorough`."""
+    fibres = math.prod(sorted(min(length, size) for length in shape)[:-2])
+    mixtures = max(size if thorough else _SKETCH, _WIDE * size // fibres)
+    rounds = _THOROUGH_ROUNDS if thorough and max(shape) > size else 1
+    return compress_modes(projected, shape, [size] * len(shape), mixtures, rounds, rng, symmetric)
+
+
+def compress_modes(
+    projected: Projector,
+    shape: Sequence[int],
+    sizes: Sequence[int],
+    mixtures: int,
+    rounds: int,
+    rng: np.random.Generator,
+    symmetric: bool = False,
+) -> Compression:
+    """Keep at most `sizes[j]` directions of mode j. Each round makes two passes over the data.
 
     A few random mixtures of the slices along the longest mode hold every term, so they give the
     bases of the other modes, and the projection on those gives the longest mode's. Repeating
@@ -52,25 +71,25 @@ def compress_by_projection(
     """
     order, longest = len(shape), int(np.argmax(shape))
     others = [mode for mode in range(order) if mode != longest]
-    fibres = math.prod(sorted(min(shape[mode], size) for mode in others)[:-1])
-    mixtures = max(size if thorough else _SKETCH, _WIDE * size // fibres)
     lead = rng.standard_normal((shape[longest], mixtures)) if shape[longest] > mixtures else None
-    for _ in range(_THOROUGH_ROUNDS if thorough and max(shape) > size else 1):
+    for _ in range(rounds):
         sketch = projected([lead if mode == longest else None for mode in range(order)])
         bases: list[Array | None] = [None] * order
         for mode in others[:1] if symmetric else others:
-            bases[mode] = mode_basis(sketch, mode, size, rng)
+            bases[mode] = mode_basis(sketch, mode, sizes[mode], rng)
             sketch = mode_product(sketch, bases[mode], mode)
         if symmetric:
             bases = [None] + [bases[1]] * (order - 1)
         partial = projected(bases)
-        lead = mode_basis(partial, longest, size, rng)
+        lead = mode_basis(partial, longest, sizes[longest], rng)
     bases[longest] = bases[1] if symmetric else lead
     return Compression(mode_product(partial, bases[longest], longest), bases)
 
 
 def project(data: Array, bases: Sequence[Array | None]) -> Array:
     """Multiply each mode by the adjoint of its basis, if it has one, and go to double precision."""
+    if isinstance(data, np.ndarray) and np.isfortran(data):  # reshaping it would copy it
+        return np.ascontiguousarray(project(data.T, bases[::-1]).T)
     modes = [mode for mode, basis in enumerate(bases) if basis is not None]
     shrinkage = {j: b.shape[1] / b.shape[0] for j, b in enumerate(bases) if b is not None}
     # Shrink most first; on a tie take an end mode, which needs a single matrix product.

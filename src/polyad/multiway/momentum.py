@@ -1,0 +1,155 @@
+"""Repeat an alternating sweep until it settles, with momentum; and race several starts."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from polyad.algebra.namespace import HostArray
+from polyad.solvers.base import Run, Status
+from polyad.solvers.local.degeneracy import CANCELLING, DIVERGED
+
+Model = TypeVar("Model")
+
+Sweep = Callable[[HostArray], tuple[HostArray, float]]
+"""Improves a vector of parameters, which it may overwrite. Returns it with its squared error, as a
+share of the data's squared norm."""
+
+ROUNDING, EXACT = 1e-15, 1e-12
+"""A squared relative error that is a difference of norms is no finer than the first of these.
+Below the second it is that of an exact fit."""
+
+ROUGH, FINE = 1e-5, 1e-9
+"""Tolerances that tell one optimum from another, and that fix a fit far within its error bars."""
+
+MAX_SWEEPS = 10_000
+
+_WINDOW, _LONG_WINDOW = 5, 100
+"""With momentum one sweep says little, so progress is judged over several, and a crawl over many."""
+
+_CRAWL = 2e-6
+"""Terms that cancel are followed while a sweep gains this share of the squared error."""
+
+_START_SWEEPS, _RACE_SWEEPS, _MOST_STARTS = 400, 3600, 30
+"""What one start of a race may take, and all of them together."""
+
+_RECURRENCES = 3
+
+_SAME_FIT = 1e-3
+"""Rough descents to one optimum end within this share of its squared error."""
+
+_NEAR = 0.6
+"""Terms with a congruence above this, of either sign, are weighed as a group."""
+
+
+class Descent(NamedTuple):
+    """Where the sweeps ended, the squared relative error there, why, and after how many."""
+
+    point: HostArray
+    squares: float
+    status: Status
+    sweeps: int
+
+
+@dataclass(frozen=True, eq=False)
+class Fit(Generic[Model]):
+    """A model, its relative error, why the work on it stopped, and what its search saw."""
+
+    model: Model
+    relative_error: float
+    status: Status
+    starts: int = 1
+    hits: int = 1
+    others: Sequence[Callable[[Run], "Fit[Model]"]] = ()
+    """Each finishes the fit of another optimum that the search met, the best first."""
+
+    def after(
+        self, ends: list[Descent], others: Sequence[Callable[[Run], "Fit[Model]"]]
+    ) -> "Fit[Model]":
+        """Return the fit with the record of its race."""
+        return replace(self, starts=len(ends), hits=_hits(ends), others=others)
+
+
+def descend(
+    sweep: Sweep,
+    point: HostArray,
+    run: Run,
+    tolerance: float = FINE,
+    max_sweeps: int = MAX_SWEEPS,
+    term_products: Callable[[HostArray], HostArray] | None = None,
+) -> Descent:
+    """Sweep until one gains less than `tolerance` of the squared error, on average.
+
+    Each sweep starts beyond the last point, by Nesterov's rule, and one that does worse is undone.
+    Given the inner products of a point's terms, it gives up where terms that cancel go on growing
+    for next to no gain.
+    """
+    point, squares = sweep(point.copy())
+    previous, streak, earlier, long_ago = point, 0.0, squares, squares
+    status, count = Status.ITERATION_LIMIT, 0
+    while count < max_sweeps and status == Status.ITERATION_LIMIT:
+        trial, found = sweep(point + streak / (streak + 3) * (point - previous))
+        previous, count = point, count + 1
+        if found <= squares:
+            point, squares, streak = trial, found, streak + 1
+        else:
+            streak /= 2
+        if term_products and count % _LONG_WINDOW == 0:
+            is_crawling = long_ago - squares < _LONG_WINDOW * _CRAWL * squares
+            if is_crawling and _cancellation(term_products(point)) < CANCELLING:
+                status = Status.DEGENERATE
+            long_ago = squares
+        if count % _WINDOW == 0:
+            if earlier - squares <= _WINDOW * tolerance * squares + ROUNDING:
+                status = Status.CONVERGED
+            earlier = squares
+        if status == Status.ITERATION_LIMIT and run.expired:
+            return Descent(point, squares, Status.TIME_LIMIT, count)
+    limit = DIVERGED if status == Status.CONVERGED else CANCELLING
+    if term_products and _cancellation(term_products(point)) < limit:
+        status = Status.DEGENERATE
+    return Descent(point, squares, status, count)
+
+
+def _cancellation(products: HostArray) -> float:
+    """Return the least ratio of the norm of a group of like terms to the norm of its parts."""
+    products = products + (ROUNDING * np.trace(products) + 1e-150) * np.eye(len(products))
+    squares = np.diag(products)
+    near = np.abs(products) >= _NEAR * np.outer(squares**0.5, squares**0.5)
+    groups = np.vstack([near, np.ones(len(near))])
+    return float(np.sqrt(np.abs(np.vecdot(groups @ products, groups)) / (groups @ squares)).min())
+
+
+def race(sweep: Sweep, starts: Iterator[HostArray], run: Run) -> list[Descent]:
+    """Descend roughly from one start after another, until the best fit recurs. Best first.
+
+    Unless all go there quickly, the landscape is rough, and the best must recur twice as often.
+    """
+    ends: list[Descent] = []
+    for start in islice(starts, _MOST_STARTS):
+        ends.append(descend(sweep, start, run, ROUGH, _START_SWEEPS))
+        ends.sort(key=lambda end: end.squares)
+        run.say(f"start {len(ends)}: best relative error {max(ends[0].squares, 0) ** 0.5:.4g}")
+        hits = _hits(ends)
+        is_easy = hits == len(ends) and max(end.sweeps for end in ends) <= _LONG_WINDOW
+        if hits >= (_RECURRENCES if is_easy else 2 * _RECURRENCES):
+            break
+        if run.expired or sum(end.sweeps for end in ends) >= _RACE_SWEEPS:
+            break
+    return ends
+
+
+def distinct(ends: list[Descent]) -> list[Descent]:
+    """Return the best descent to each of the optima, as told by their errors."""
+    kept = ends[:1]
+    for end in ends[1:]:
+        if _hits([kept[-1], end]) == 1:
+            kept.append(end)
+    return kept
+
+
+def _hits(ends: list[Descent]) -> int:
+    """Count the descents that ended as well as the first."""
+    return sum(end.squares <= (1 + _SAME_FIT) * ends[0].squares + EXACT for end in ends)

@@ -1,0 +1,1 @@
+"""Tucker: a small core, times a few directions of each mode."""

@@ -1,0 +1,141 @@
+"""Tucker with orthonormal factors, of a complete tensor: higher-order orthogonal iteration.
+
+The tensor is compressed with a margin, the iteration converges on that small core, and a sweep or
+two on the data recover what the margin lacked.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from polyad.algebra.namespace import HostArray
+from polyad.multiway.momentum import EXACT, FINE, ROUNDING, Fit
+from polyad.multiway.tucker.model import Tucker, attainable, times
+from polyad.multiway.tucker.sources import Source
+from polyad.runtime.threads import serial_blas
+from polyad.solvers.base import Run, Status
+from polyad.tensors.compression import compress_modes, mode_product, project, unfold
+
+_MOST_SWEEPS, _MOST_STARTS = 500, 8
+
+_SMALL = 20_000
+"""With fewer entries a sweep costs little more than its calls, so it pays to be thorough: to
+converge finely, and to try other starts until the best fit recurs."""
+
+_ON_CORE, _ON_DATA = 1e-5, 1e-3
+"""Sweeps over more entries end at a gain of this share of the squared error. Those on the data
+begin near the optimum, and each gains a fraction of what the one before it did."""
+
+_SERIAL_EIGH = 300
+
+
+def fit(source: Source, ranks: Sequence[int], run: Run) -> Fit[Tucker]:
+    """Return the best fit that is found at these ranks."""
+    compressed = compress(source, ranks, run)
+    found = fit_core(compressed, source.squares, ranks, run)
+    run.record("compressed core", found.relative_error)
+    if compressed.ranks != source.shape:
+        found = refine(source, found.model.factors, run, found.relative_error**2)
+        run.record("refinement", found.relative_error)
+    return found
+
+
+def compress(source: Source, ranks: Sequence[int], run: Run) -> Tucker:
+    """Project on more directions than `ranks`, so that the best ones lie nearly among them."""
+    if not source.is_dense:  # a sweep costs the product of the sizes, so the margin is small
+        sizes = attainable([rank + rank // 2 + 1 for rank in ranks], source.shape)
+        factors = random_bases(source.shape, sizes, run.rng)
+        return refine(source, factors, run, max_sweeps=3).model
+    is_small = math.prod(source.shape) <= _SMALL
+    sizes = source.shape if is_small else tuple(2 * rank + 2 for rank in ranks)
+    mixtures = sizes[np.argmax(source.shape)]
+    core, bases, *_ = compress_modes(source.project, source.shape, sizes, mixtures, 1, run.rng)
+    return Tucker(core, bases)
+
+
+def fit_core(compressed: Tucker, squares: float, ranks: Sequence[int], run: Run) -> Fit[Tucker]:
+    """Fit the compression of a tensor of that squared norm, from its leading directions first."""
+    core, bases = compressed
+    source = Source(partial(project, core), core.shape, squares)
+    tolerance = FINE if core.size <= _SMALL else _ON_CORE
+    start = [np.eye(n, rank) for n, rank in zip(core.shape, ranks, strict=True)]
+    with serial_blas(max(core.shape) < _SERIAL_EIGH):
+        fits, hits = [refine(source, start, run, tolerance=tolerance)], 1
+        while core.size <= _SMALL and hits < 3 and len(fits) < _MOST_STARTS and not run.expired:
+            start = random_bases(core.shape, ranks, run.rng)
+            fits.append(refine(source, start, run, tolerance=tolerance))
+            fits.sort(key=lambda own: own.relative_error)
+            limit = (1 + _ON_CORE) * fits[0].relative_error ** 2 + EXACT
+            hits = sum(own.relative_error**2 <= limit for own in fits)
+    best = fits[0]
+    factors = [basis @ own for basis, own in zip(bases, best.model.factors, strict=True)]
+    return Fit(Tucker(best.model.core, factors), best.relative_error, best.status, len(fits), hits)
+
+
+def refine(
+    source: Source,
+    factors: Sequence[HostArray],
+    run: Run,
+    squares: float = math.inf,
+    tolerance: float | None = None,
+    max_sweeps: int = _MOST_SWEEPS,
+) -> Fit[Tucker]:
+    """Sweep from some factors, whose squared relative error may be known."""
+    tolerance = tolerance or (FINE if math.prod(source.shape) <= _SMALL else _ON_DATA)
+    status = Status.ITERATION_LIMIT
+    for _ in range(max_sweeps):
+        core, factors = model = _sweep(source, list(factors))
+        earlier, squares = squares, 1 - float(np.vdot(core, core)) / (source.squares or math.inf)
+        if earlier - squares <= tolerance * squares + ROUNDING:
+            status = Status.CONVERGED
+            break
+        if run.expired:
+            status = Status.TIME_LIMIT
+            break
+    return Fit(model, max(squares, 0.0) ** 0.5 if source.squares else 0.0, status)
+
+
+def _sweep(source: Source, factors: list[HostArray]) -> Tucker:
+    """Give each mode in turn the leading directions of the projection on the others.
+
+    A dense tensor is read twice: once for the mode that shrinks most, and once for all the others.
+    """
+    order = len(factors)
+    last = min(range(order), key=lambda j: factors[j].shape[1] / source.shape[j])
+    only_last = [factor if j == last else None for j, factor in enumerate(factors)]
+    shared = source.project(only_last) if source.is_dense else None
+    for mode in (*(j for j in range(order) if j != last), last):
+        if shared is None or mode == last:
+            part = source.project([None if j == mode else f for j, f in enumerate(factors)])
+        else:
+            part = project(shared, [None if j in (mode, last) else f for j, f in enumerate(factors)])
+        factors[mode] = leading_directions(unfold(part, mode), factors[mode].shape[1])
+    return Tucker(mode_product(part, factors[last], last), factors)
+
+
+def leading_directions(matrix: HostArray, count: int) -> HostArray:
+    """Return the leading left singular vectors, through the smaller Gram matrix."""
+    is_wide = matrix.shape[0] <= matrix.shape[1]
+    gram = matrix @ matrix.T if is_wide else matrix.T @ matrix
+    with serial_blas(len(gram) < _SERIAL_EIGH):
+        vectors = np.linalg.eigh(gram)[1][:, : -count - 1 : -1]
+        return np.ascontiguousarray(vectors) if is_wide else np.linalg.qr(matrix @ vectors)[0]
+
+
+def canonical(model: Tucker) -> Tucker:
+    """Return the same tensor with orthonormal factors and orthogonal slices, the largest first."""
+    bases, triangles = zip(*map(np.linalg.qr, model.factors), strict=True)
+    core = times(model.core, triangles)
+    turns = [leading_directions(unfold(core, j), rank) for j, rank in enumerate(core.shape)]
+    for basis, turn in zip(bases, turns, strict=True):
+        columns = (basis @ turn).T
+        turn *= np.where(np.vecdot(columns, np.abs(columns)) < 0, -1, 1)
+    return Tucker(project(core, turns), [b @ turn for b, turn in zip(bases, turns, strict=True)])
+
+
+def random_bases(
+    shape: Sequence[int], ranks: Sequence[int], rng: np.random.Generator
+) -> list[HostArray]:
+    return [np.linalg.qr(rng.standard_normal(size))[0] for size in zip(shape, ranks, strict=True)]
