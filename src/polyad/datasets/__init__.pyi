@@ -1,3 +1,6 @@
+from .multiway import make_block_terms as make_block_terms
+from .multiway import make_shifted_peaks as make_shifted_peaks
+from .multiway import make_tucker as make_tucker
 from .samples import make_categorical_hmm as make_categorical_hmm
 from .samples import make_classes as make_classes
 from .samples import make_gaussian_hmm as make_gaussian_hmm

@@ -27,7 +27,7 @@ ROUGH, FINE = 1e-5, 1e-9
 MAX_SWEEPS = 10_000
 
 _WINDOW, _LONG_WINDOW = 5, 100
-"""With momentum one sweep says little, so progress is judged over several, and a crawl over many."""
+"""With momentum one sweep says little, so gains are judged over several, and a crawl over many."""
 
 _CRAWL = 2e-6
 """Terms that cancel are followed while a sweep gains this share of the squared error."""

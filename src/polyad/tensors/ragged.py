@@ -146,7 +146,8 @@ def as_slices(data: Any, sample_mode: int | str | None = None) -> LabelledSlices
     An array is cut along `sample_mode`, by default its first. Of its other two modes the earlier
     one gives the rows.
     """
-    if not isinstance(data, Sequence | Mapping) and getattr(data, "dtype", None) != object:
+    holds_matrices = isinstance(data, np.ndarray) and data.dtype.kind == "O" and data.ndim == 1
+    if not (holds_matrices or isinstance(data, Sequence | Mapping)):
         return _from_tensor(data, sample_mode)
     slices = data if isinstance(data, LabelledSlices) else _from_parts(data)
     if sample_mode not in (None, 0, -3, slices.axes[0].name):

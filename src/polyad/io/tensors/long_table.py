@@ -57,21 +57,18 @@ def read_long_table(
     """
     if absent not in (None, "missing", "zero"):
         raise ValueError(f"absent must be 'missing' or 'zero', not {absent!r}")
-    # A code that is a number is one of the values alone, since it may also be a label.
-    numbers = [code for code in split_codes(missing) if NUMBER.fullmatch(code)]
-    options["missing"] = [code for code in split_codes(missing) if code not in numbers]
-    table = _rows_of(path, options)
+    table, gaps = read_rows(path, missing, options)
     with files.naming(path):
         keep = find_columns(table, options.get("columns") or options.get("keep", ()))
         if value is None and (last := table.columns[-1]) in remarks(table) and last not in keep:
             table = without_columns(path, table, {last: "free text"})
         if count:
-            files.refuse_options("--count", value=value, sum=add or None, missing=numbers)
+            files.refuse_options("--count", value=value, sum=add or None, missing=gaps)
             _doubt_tallies(path, table, keep)
             labels, values = table, np.ones(len(table))
         else:
             name = _value_column(table, value)
-            labels, values = table.drop(columns=name), _values(path, table[[name]], numbers)
+            labels, values = table.drop(columns=name), numbers(path, table[[name]], gaps)
         if count or add:
             ids = {
                 name: "differs from row to row" for name in event_ids(labels) if name not in keep
@@ -80,9 +77,8 @@ def read_long_table(
         if labels.shape[1] < 2:
             hint = "" if count else f" beside its values; {_EVENTS}"
             raise ValueError(f"a long table needs two or more columns of labels{hint}")
-        labels = labels.apply(_as_labels, case=case)
-        labels = respelled(labels, spelling_variants(labels, case))
-        codes, axes = zip(*(_axis(labels[name], count or add) for name in labels), strict=True)
+        labels = typed_labels(labels, case)
+        codes, axes = zip(*(axis_of(labels[name], count or add) for name in labels), strict=True)
         shape = tuple(len(axis.labels) for axis in axes)
         check_shape(shape)
         if count or add:
@@ -96,14 +92,21 @@ def read_long_table(
         return LabelledTensor(_filled(codes, values, shape, absent == "zero"), axes)
 
 
-def _rows_of(path: PathLike, options: dict[str, Any]) -> pd.DataFrame:
-    """Return the rows of a file, or those of a folder's or a pattern's files together."""
+def read_rows(
+    path: PathLike, missing: Codes, options: dict[str, Any]
+) -> tuple[pd.DataFrame, list[str]]:
+    """Return the rows of a file or of several together, and the codes of gaps that are numbers.
+
+    Such a code is one of the values alone, since it may also be a label.
+    """
+    codes = [code for code in split_codes(missing) if NUMBER.fullmatch(code)]
+    options = options | {"missing": [code for code in split_codes(missing) if code not in codes]}
     tables: list[pd.DataFrame] = []
     for file in files.matching_files(path, TABLE_SUFFIXES) if files.is_many(path) else [path]:
         with files.reading(file):
             tables.append(load_table(file, as_text=True, quiet=True, **options))
             check_same_columns(tables[-1], tables[0])
-    return tables[0] if len(tables) == 1 else pd.concat(tables, ignore_index=True)
+    return tables[0] if len(tables) == 1 else pd.concat(tables, ignore_index=True), codes
 
 
 def _with_labels(
@@ -148,7 +151,8 @@ def _value_column(table: pd.DataFrame, value: str | None) -> Any:
     return last.name
 
 
-def _values(path: PathLike, column: pd.DataFrame, codes: list[str]) -> HostArray:
+def numbers(path: PathLike, column: pd.DataFrame, codes: list[str]) -> HostArray:
+    """Return a column's values, with NaN for the codes of gaps."""
     values = mark_array_gaps(as_numbers(column).to_numpy()[:, 0], codes)
     warn_of_array_codes(path, values)
     return values
@@ -158,17 +162,21 @@ def _check_cells(
     labels: pd.DataFrame, codes: Any, shape: tuple[int, ...], absent: str | None, name: Any
 ) -> None:
     """Refuse cells that are listed twice, and unlisted ones of which nothing was said."""
-    if (repeated := pd.DataFrame(np.transpose(codes)).duplicated().to_numpy()).any():
-        cell = ", ".join(f"{k}={v!r}" for k, v in labels[repeated].to_dict("records")[0].items())
-        raise ValueError(
-            f"the cell {cell} is listed more than once; keep one row for each, add up their "
-            f"values of {name!r} with --sum, or, {_EVENTS}"
-        )
+    check_repeats(labels, codes, f", add up their values of {name!r} with --sum, or, {_EVENTS}")
     if absent is None and len(labels) < math.prod(shape):
         raise ValueError(
             f"it lists {len(labels):,} of the {math.prod(shape):,} cells of a tensor of shape "
             f"{shape}, with values from {name!r}; say what the others are with --absent missing "
             f"or --absent zero, or, {_EVENTS}"
+        )
+
+
+def check_repeats(labels: pd.DataFrame, codes: Any, remedies: str) -> None:
+    """Refuse cells that are listed twice."""
+    if (repeated := pd.DataFrame(np.transpose(codes)).duplicated().to_numpy()).any():
+        cell = ", ".join(f"{k}={v!r}" for k, v in labels[repeated].to_dict("records")[0].items())
+        raise ValueError(
+            f"the cell {cell} is listed more than once; keep one row for each{remedies}"
         )
 
 
@@ -182,12 +190,19 @@ def _filled(codes: Any, values: HostArray, shape: tuple[int, ...], zeros: bool) 
     return data
 
 
+def typed_labels(labels: pd.DataFrame, case: str | None) -> pd.DataFrame:
+    """Return columns of labels as numbers where they are such, and each in one spelling."""
+    labels = labels.apply(_as_labels, case=case)
+    return respelled(labels, spelling_variants(labels, case))
+
+
 def _as_labels(column: pd.Series, case: str | None) -> pd.Series:
     is_text = column.dtype.kind == "O" and not isinstance(column.dtype, pd.CategoricalDtype)
     return recoded(column, partial(typed_cells, case=case)) if is_text else column
 
 
-def _axis(column: pd.Series, sort_text: bool) -> tuple[Any, Axis]:
+def axis_of(column: pd.Series, sort_text: bool) -> tuple[Any, Axis]:
+    """Return each row's place along a mode, and the mode."""
     is_ordered = column.dtype.kind in "iuf" or getattr(column.dtype, "ordered", False)
     codes, found = pd.factorize(column, sort=is_ordered)
     if (codes < 0).any():

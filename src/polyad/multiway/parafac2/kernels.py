@@ -147,7 +147,9 @@ def _times(first: HostArray, second: HostArray) -> HostArray:
 
 
 @kernel()
-def refit_shape(overlaps: HostArray, metric: HostArray, scores: HostArray, shape: HostArray) -> None:
+def refit_shape(
+    overlaps: HostArray, metric: HostArray, scores: HostArray, shape: HostArray
+) -> None:
     """Improve H in place, given `align`'s products and the loadings' Gram matrix `metric`."""
     count, rank = scores.shape
     product = np.zeros((rank, rank))

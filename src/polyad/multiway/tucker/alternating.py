@@ -57,7 +57,9 @@ class Sweeps:
             part = source.project([None if j == mode else f for j, f in enumerate(factors)])
             weighed = times(core, [None if j == mode else g for j, g in enumerate(squares)])
             rows = unfold(core, mode)
-            self._improve(factors[mode], unfold(weighed, mode) @ rows.T, unfold(part, mode) @ rows.T)
+            self._improve(
+                factors[mode], unfold(weighed, mode) @ rows.T, unfold(part, mode) @ rows.T
+            )
             squares[mode] = factors[mode].T @ factors[mode]
         overlap = mode_product(part, factors[mode], mode)
         if self._modes is None:

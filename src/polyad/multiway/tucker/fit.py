@@ -8,12 +8,12 @@ from functools import partial
 import numpy as np
 
 from polyad.algebra.namespace import HostArray
-from polyad.multiway.momentum import FINE, ROUGH, Fit, descend, race
+from polyad.multiway.momentum import FINE, Fit, descend, race
 from polyad.multiway.tucker import orthogonal
 from polyad.multiway.tucker.alternating import Sweeps, nonnegative_starts, normalized
 from polyad.multiway.tucker.model import Tucker, attainable
 from polyad.multiway.tucker.sources import Source, filled, model_source, slice_squares, source_of
-from polyad.solvers.base import Run, Status
+from polyad.solvers.base import Run
 from polyad.tensors.base import Tensor
 
 _RESOLVED = 1e6
@@ -103,7 +103,9 @@ def _fit_with_gaps(tensor: Tensor, ranks: Sequence[int], run: Run) -> Fit[Tucker
     return found
 
 
-def _listed_bases(tensor: Tensor, ranks: Sequence[int], rng: np.random.Generator) -> list[HostArray]:
+def _listed_bases(
+    tensor: Tensor, ranks: Sequence[int], rng: np.random.Generator
+) -> list[HostArray]:
     """Return the directions that a list of few entries suggests."""
     starts = {rank: tensor.starts(rank, rng) for rank in sorted(set(ranks))}
     return [np.linalg.qr(starts[rank][mode])[0] for mode, rank in enumerate(ranks)]

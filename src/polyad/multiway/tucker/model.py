@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from polyad.algebra.cp import CP
 from polyad.algebra.namespace import HostArray
+from polyad.runtime.arguments import check_count
 from polyad.tensors.compression import project, unfold
 
 
@@ -73,7 +74,7 @@ def as_terms(model: Tucker) -> CP:
 
 
 def all_combinations(factors: Sequence[Any], mode: int) -> list[Any]:
-    """Repeat the columns of all factors but one, so that their Khatri-Rao product is Kronecker's."""
+    """Repeat the columns of all factors but one, to make their Khatri-Rao product Kronecker's."""
     others = [factor for j, factor in enumerate(factors) if j != mode]
     places = np.indices([factor.shape[1] for factor in others]).reshape(len(others), -1)
     repeated = [factor.take(own, axis=1) for factor, own in zip(others, places, strict=True)]
@@ -85,8 +86,14 @@ def parameter_count(shape: Sequence[int], ranks: Sequence[int]) -> int:
     return math.prod(ranks) + sum(r * (n - r) for n, r in zip(shape, ranks, strict=True))
 
 
-def check_ranks(ranks: Sequence[int], shape: Sequence[int], names: Sequence[str]) -> None:
-    """Refuse ranks that no tensor of this shape has."""
+def check_ranks(ranks: Any, shape: Sequence[int], names: Sequence[str] = ()) -> tuple[int, ...]:
+    """Return a rank for each mode, given those or one for all. Refuse ranks that no tensor has."""
+    names = names or [f"mode {mode}" for mode in range(len(shape))]
+    is_one = isinstance(ranks, str) or not np.iterable(ranks)
+    given = [ranks] * len(shape) if is_one else list(ranks)
+    ranks = tuple(check_count(rank, "each of the ranks", "") for rank in given)
+    if len(ranks) != len(shape):
+        raise ValueError(f"the tensor has {len(shape)} modes, but there are the ranks {ranks}")
     for rank, length, name in zip(ranks, shape, names, strict=True):
         if rank > length:
             raise ValueError(
@@ -99,6 +106,7 @@ def check_ranks(ranks: Sequence[int], shape: Sequence[int], names: Sequence[str]
                 f"no core has the ranks {tuple(ranks)}: that of {name} cannot be above {most}, "
                 "the product of the others; lower it, or raise another"
             )
+    return cast(tuple[int, ...], ranks)
 
 
 def attainable(ranks: Sequence[int], shape: Sequence[int]) -> tuple[int, ...]:

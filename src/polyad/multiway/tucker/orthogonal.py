@@ -110,7 +110,9 @@ def _sweep(source: Source, factors: list[HostArray]) -> Tucker:
         if shared is None or mode == last:
             part = source.project([None if j == mode else f for j, f in enumerate(factors)])
         else:
-            part = project(shared, [None if j in (mode, last) else f for j, f in enumerate(factors)])
+            part = project(
+                shared, [None if j in (mode, last) else f for j, f in enumerate(factors)]
+            )
         factors[mode] = leading_directions(unfold(part, mode), factors[mode].shape[1])
     return Tucker(mode_product(part, factors[last], last), factors)
 

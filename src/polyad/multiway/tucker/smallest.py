@@ -73,9 +73,13 @@ def _shrunk(wide: Tucker, spare: float, run: Run) -> Tucker:
         best = orthogonal.fit_core(Tucker(core, units), float(np.vdot(core, core)), ranks, run)
         inner, turns = orthogonal.canonical(best.model).factors, []
         for mode, own in enumerate(inner):  # the other directions follow, the most useful first
-            part = unfold(project(core, [None if j == mode else f for j, f in enumerate(inner)]), mode)
+            part = unfold(
+                project(core, [None if j == mode else f for j, f in enumerate(inner)]), mode
+            )
             rest = np.linalg.qr(own, mode="complete")[0][:, own.shape[1] :]
-            turns.append(np.hstack([own, rest @ np.linalg.eigh(rest.T @ part @ part.T @ rest)[1][:, ::-1]]))
+            turns.append(
+                np.hstack([own, rest @ np.linalg.eigh(rest.T @ part @ part.T @ rest)[1][:, ::-1]])
+            )
         core, factors = project(core, turns), [f @ t for f, t in zip(factors, turns, strict=True)]
         ranks = _cheapest_truncation(core, spare)
     return _corner(Tucker(core, factors), ranks)

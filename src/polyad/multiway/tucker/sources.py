@@ -103,7 +103,9 @@ def _projected(tensor: Tensor, bases: Bases) -> HostArray:
         return np.asarray(total)
     mode = next((j for j, basis in enumerate(bases) if basis is None), None)
     if mode is None:
-        return np.asarray(project(_projected(tensor, [None, *bases[1:]]), [bases[0]] + [None] * (len(bases) - 1)))
+        return np.asarray(
+            project(_projected(tensor, [None, *bases[1:]]), [bases[0]] + [None] * (len(bases) - 1))
+        )
     ranks = [basis.shape[1] for basis in bases if basis is not None]
     what = f"a Tucker model of shape {tensor.shape}"
     require_memory(24.0 * math.prod(ranks) * sum(tensor.shape), what, "lower the ranks")

@@ -3,14 +3,8 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from polyad.algebra.namespace import HostArray
-from polyad.multiway.tucker.model import Tucker, parameter_count
-from polyad.multiway.tucker.orthogonal import canonical
-from polyad.multiway.tucker.sources import filled, source_of
-from polyad.tensors.base import Tensor
-from polyad.tensors.compression import unfold
+from polyad.multiway.tucker.model import Tucker
 
 
 class Subspace(NamedTuple):
