@@ -87,6 +87,7 @@ def _from_table(
     if value is None and len(rest) == 2 and len(keys) == 2 and _is_long(labels, rows[rest[0]]):
         value = rest[1]
     if value is None:
+        _check_guesses(labels, sample, time)
         channels = Axis("column", _channel_labels(rest))
         values = np.column_stack([long_table.numbers(path, rows[[name]], codes) for name in rest])
     else:
@@ -98,6 +99,8 @@ def _from_table(
             "--sample-mode and --time, or say --time none; if the table has a row for each value, "
             "name their column with --value"
         )
+    if keys[1:]:
+        _check_times(labels[keys[1]])
     which, samples = long_table.axis_of(labels[keys[0]], False)
     when, times = long_table.axis_of(labels[keys[1]], False) if keys[1:] else (None, Axis("row"))
     is_ordered = when is not None and labels[keys[1]].dtype.kind in "iufmM"
@@ -122,6 +125,30 @@ def _keys(
         raise ValueError("a table of slices needs columns of samples, of times, and of values")
     keys = [name or free.pop(0) for name in given[: 1 + is_timed]]
     return keys, [name for name in rows if name not in keys]
+
+
+def _check_guesses(labels: pd.DataFrame, sample: str | None, time: str | None) -> None:
+    """Refuse columns that were taken by their place, but do not look like samples and times."""
+    first, *second = (labels[name] for name in labels)
+    if sample is None and first.nunique() > len(first) / 2:
+        raise ValueError(
+            f"the first column, {first.name!r}, seldom repeats, so it does not name the samples; "
+            "name their column with --sample-mode"
+        )
+    if time is None and second[0].dtype.kind in "iuf" and second[0].notna().all():
+        steps = second[0].groupby(first.to_numpy()).diff().dropna()
+        if (steps < 0).any() and (steps > 0).any():
+            raise ValueError(
+                f"the column {second[0].name!r} rises and falls within the samples, so it may not "
+                "hold their times; name that column with --time, or say --time none"
+            )
+
+
+def _check_times(times: pd.Series) -> None:
+    """Refuse a word among numbers, which would turn them all into names."""
+    is_word = pd.to_numeric(times.astype(str), errors="coerce").isna().to_numpy()
+    if 0 < is_word.mean() < 1 / 2 and times.dtype.kind == "O":
+        raise ValueError(f"{times[is_word].iloc[0]!r}, in the column {times.name!r}, is no number")
 
 
 def _is_long(labels: pd.DataFrame, third: pd.Series) -> bool:

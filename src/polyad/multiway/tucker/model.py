@@ -111,5 +111,5 @@ def check_ranks(ranks: Any, shape: Sequence[int], names: Sequence[str] = ()) -> 
 
 def attainable(ranks: Sequence[int], shape: Sequence[int]) -> tuple[int, ...]:
     """Lower each rank to its mode's length, and to the product of the others."""
-    ranks = [max(min(rank, length), 1) for rank, length in zip(ranks, shape, strict=True)]
-    return tuple(min(int(rank), math.prod(ranks) // int(rank)) for rank in ranks)
+    ranks = [int(max(min(rank, length), 1)) for rank, length in zip(ranks, shape, strict=True)]
+    return tuple(min(rank, math.prod(ranks) // rank) for rank in ranks)

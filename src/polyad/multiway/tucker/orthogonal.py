@@ -25,8 +25,9 @@ _SMALL = 20_000
 converge finely, and to try other starts until the best fit recurs."""
 
 _ON_CORE, _ON_DATA = 1e-5, 1e-3
-"""Sweeps over more entries end at a gain of this share of the squared error. Those on the data
-begin near the optimum, and each gains a fraction of what the one before it did."""
+"""Sweeps over more entries end at a gain of this share of the squared error, or of what is
+explained if that is less. Those on the data begin near the optimum, and each gains a fraction
+of what the one before it did."""
 
 _SERIAL_EIGH = 300
 
@@ -36,9 +37,15 @@ def fit(source: Source, ranks: Sequence[int], run: Run) -> Fit[Tucker]:
     compressed = compress(source, ranks, run)
     found = fit_core(compressed, source.squares, ranks, run)
     run.record("compressed core", found.relative_error)
-    if compressed.ranks != source.shape:
-        found = refine(source, found.model.factors, run, found.relative_error**2)
-        run.record("refinement", found.relative_error)
+    if compressed.ranks == source.shape:
+        return found
+    found = refine(source, found.model.factors, run, found.relative_error**2, max_sweeps=2)
+    if found.status == Status.ITERATION_LIMIT:  # noise hid some directions from the compression
+        compressed = refine(source, compressed.factors, run).model
+        again = fit_core(canonical(compressed), source.squares, ranks, run)
+        found = min(found, again, key=lambda own: own.relative_error)
+        found = refine(source, found.model.factors, run, found.relative_error**2, _ON_DATA / 10)
+    run.record("refinement", found.relative_error)
     return found
 
 
@@ -88,7 +95,7 @@ def refine(
     for _ in range(max_sweeps):
         core, factors = model = _sweep(source, list(factors))
         earlier, squares = squares, 1 - float(np.vdot(core, core)) / (source.squares or math.inf)
-        if earlier - squares <= tolerance * squares + ROUNDING:
+        if earlier - squares <= tolerance * min(squares, 1 - squares) + ROUNDING:
             status = Status.CONVERGED
             break
         if run.expired:

@@ -5,16 +5,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from polyad.algebra.namespace import HostArray
 from polyad.multiway.momentum import Fit
 from polyad.multiway.tucker import orthogonal
 from polyad.multiway.tucker.fit import fit, refit
 from polyad.multiway.tucker.model import Tucker, attainable
 from polyad.multiway.tucker.sources import source_of
+from polyad.runtime.limits import require_memory
 from polyad.solvers.base import Run
 from polyad.tensors.base import Tensor
 from polyad.tensors.compression import project, unfold
 
 _FIRST_RANK = 2
+
+_CORE_COPIES = 6
 
 _ROOM = 1.5
 """The ranks are chosen inside a model that is at least this many times as wide, or complete."""
@@ -38,13 +42,15 @@ def smallest_fit(tensor: Tensor, max_error: float, run: Run) -> Fit[Tucker]:
         sizes = wanted
     start = _shrunk(wide.model, spare, run.quiet()) if spare >= 0 else wide.model
     found = refit(tensor, start, False, run)
-    while tensor.is_weighted and (smaller := _one_smaller(tensor, found.model, max_error, run)):
+    while smaller := _one_smaller(tensor, found.model, max_error, run):
         found = smaller
     run.record(f"ranks {found.model.ranks}", found.relative_error)
     return found
 
 
 def _wide_fit(tensor: Tensor, sizes: Sequence[int], run: Run) -> Fit[Tucker]:
+    what = f"a core of shape {tuple(sizes)}"
+    require_memory(_CORE_COPIES * 8.0 * math.prod(sizes), what, "raise max_error")
     if tensor.is_weighted:
         return fit(tensor, sizes, False, run.quiet())
     bases = orthogonal.random_bases(tensor.shape, sizes, run.rng)
@@ -52,7 +58,7 @@ def _wide_fit(tensor: Tensor, sizes: Sequence[int], run: Run) -> Fit[Tucker]:
     return Fit(orthogonal.canonical(found.model), found.relative_error, found.status)
 
 
-def _cheapest_truncation(core: np.ndarray, spare: float) -> tuple[int, ...]:
+def _cheapest_truncation(core: HostArray, spare: float) -> tuple[int, ...]:
     """Return the shape of the smallest corner that leaves out a squared norm of at most `spare`."""
     kept = core**2
     for mode in range(core.ndim):
@@ -71,22 +77,20 @@ def _shrunk(wide: Tucker, spare: float, run: Run) -> Tucker:
         entries = math.prod(ranks)
         units = [np.eye(n) for n in core.shape]
         best = orthogonal.fit_core(Tucker(core, units), float(np.vdot(core, core)), ranks, run)
-        inner, turns = orthogonal.canonical(best.model).factors, []
-        for mode, own in enumerate(inner):  # the other directions follow, the most useful first
-            part = unfold(
-                project(core, [None if j == mode else f for j, f in enumerate(inner)]), mode
-            )
-            rest = np.linalg.qr(own, mode="complete")[0][:, own.shape[1] :]
-            turns.append(
-                np.hstack([own, rest @ np.linalg.eigh(rest.T @ part @ part.T @ rest)[1][:, ::-1]])
-            )
+        turns = [_completed(core, best.model.factors, mode) for mode in range(core.ndim)]
         core, factors = project(core, turns), [f @ t for f, t in zip(factors, turns, strict=True)]
         ranks = _cheapest_truncation(core, spare)
     return _corner(Tucker(core, factors), ranks)
 
 
+def _completed(core: HostArray, factors: list[HostArray], mode: int) -> HostArray:
+    """Return all directions of a mode, in the order of their use beside the other factors."""
+    part = unfold(project(core, [None if j == mode else f for j, f in enumerate(factors)]), mode)
+    return np.linalg.eigh(part @ part.T)[1][:, ::-1]
+
+
 def _one_smaller(tensor: Tensor, model: Tucker, max_error: float, run: Run) -> Fit[Tucker] | None:
-    """Refit with one rank less in some mode. With gaps the core overstates what a cut costs."""
+    """Refit with one rank less in some mode. The wide core overstates what a cut costs."""
     if run.expired:
         return None
     for mode in np.argsort([np.linalg.norm(model.core.take(-1, j)) for j in range(tensor.order)]):
