@@ -1,4 +1,4 @@
-"""The kinds of saved file in `saved/2`. Run this file to freeze those that are not there yet."""
+"""The kinds of saved file in `saved`. Run this file to freeze those that `saved/3` lacks."""
 
 import warnings
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from scipy.sparse import coo_array
 import polyad
 from polyad import datasets
 
-FOLDER = Path(__file__).with_name("saved") / "2"
+FOLDER = Path(__file__).with_name("saved") / "3"
 ROWS, KEPT_ROWS = 400, 40
 
 
@@ -114,11 +114,44 @@ KINDS = {
 }
 
 
+def in_full(result, X):
+    """What a result of any tensor model says, and its scores of some samples."""
+    bars = result.certificate.error_bars
+    tables = [*result._tables().values(), result.project(X)]
+    numbers = [table.select_dtypes(["number", "bool"]).to_numpy(float) for table in tables]
+    parts = [*numbers, bars.weights, *bars.factors, result.certificate.verdict == "unique"]
+    return np.concatenate([np.ravel(part) for part in parts])
+
+
+def other_model(function, size, make=tensor):
+    return Kind(
+        lambda: (function(make(), size, sample_mode=0, random_state=0), make()[:3]), in_full
+    )
+
+
+def peaks():
+    return np.array(
+        [x[:50] for x in datasets.make_shifted_peaks(6, 2, channels=5, random_state=0)[0]]
+    )
+
+
+KINDS_OF_VERSION_3 = {name: kind for name, kind in KINDS.items() if "Decomposition" in name} | {
+    "Parafac2Decomposition": other_model(polyad.decompose_parafac2, "auto", peaks),
+    "TuckerDecomposition": other_model(polyad.decompose_tucker, (2, 2, 2)),
+    "BlockTermDecomposition": other_model(
+        polyad.decompose_block_terms,
+        [1, 2],
+        lambda: datasets.make_block_terms((12, 5, 4), [1, 2], noise=0.02, random_state=0)[0],
+    ),
+}
+"""`KINDS` are those of version 2."""
+
+
 def main():
     FOLDER.mkdir(exist_ok=True)
     table = FOLDER / "expected.npz"
     expected = dict(np.load(table)) if table.exists() else {}
-    for name, kind in KINDS.items():
+    for name, kind in KINDS_OF_VERSION_3.items():
         if not (path := FOLDER / f"{name}.npz").exists():
             with warnings.catch_warnings(action="ignore"):
                 saved, X = kind.make()

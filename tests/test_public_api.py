@@ -18,8 +18,15 @@ from polyad.certificates.generic import Identifiability
 from polyad.certificates.kruskal import KruskalRank
 from polyad.certificates.robust import RobustUniqueness
 from polyad.cli import app
+from polyad.inputs.ragged import LabelledSlices
+from polyad.multiway.block_terms.model import BlockTerms
+from polyad.multiway.block_terms.result import BlockTermDecomposition
 from polyad.multiway.coupled.result import CoupledDecomposition
 from polyad.multiway.cp.rank_selection import RankSelection
+from polyad.multiway.parafac2.model import Parafac2
+from polyad.multiway.parafac2.result import Parafac2Decomposition
+from polyad.multiway.tucker.model import Tucker
+from polyad.multiway.tucker.result import TuckerDecomposition
 from polyad.solvers.base import Stage
 from polyad.tensors.labelled import Axis, LabelledTensor
 
@@ -30,16 +37,23 @@ RETURNED = {
     kind.__name__: kind
     for kind in (
         Axis,
+        BlockTermDecomposition,
+        BlockTerms,
         CoupledDecomposition,
         DistanceBound,
         ErrorBars,
         Identifiability,
         KruskalRank,
+        LabelledSlices,
         LabelledTensor,
         Match,
+        Parafac2,
+        Parafac2Decomposition,
         RankSelection,
         RobustUniqueness,
         Stage,
+        Tucker,
+        TuckerDecomposition,
     )
 }
 """Types that users get back but never name. Their fields are public all the same."""

@@ -26,11 +26,14 @@ from .models.raters import DawidSkene as DawidSkene
 from .models.selection import select_components as select_components
 from .models.sparse_coding import SparseCoding as SparseCoding
 from .models.topics import TopicModel as TopicModel
+from .multiway.block_terms.decompose import decompose_block_terms as decompose_block_terms
 from .multiway.coupled.decompose import decompose_coupled as decompose_coupled
 from .multiway.cp.certify import certify as certify
 from .multiway.cp.decompose import decompose as decompose
 from .multiway.cp.rank_selection import select_rank as select_rank
 from .multiway.cp.result import Decomposition as Decomposition
+from .multiway.parafac2.decompose import decompose_parafac2 as decompose_parafac2
+from .multiway.tucker.decompose import decompose_tucker as decompose_tucker
 from .runtime.warnings import PolyadWarning as PolyadWarning
 from .solvers.base import Status as Status
 from .validation.validate import validate as validate

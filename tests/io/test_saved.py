@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from freeze import KINDS
+from freeze import KINDS, KINDS_OF_VERSION_3
 from helpers import worst_cosine
 from saved_batches import WIDE
 from typer.testing import CliRunner
@@ -17,6 +17,7 @@ import polyad
 from polyad.cli import app
 from polyad.io.archive.npz import RECORDS
 from polyad.models.registry import BY_NAME
+from polyad.multiway.registry import TENSOR_MODELS
 
 SAVED = Path(__file__).parents[1] / "saved"
 INPUTS = {
@@ -63,14 +64,25 @@ def test_files_of_format_version_2_give_what_they_gave(name, tmp_path):
         assert_goes_on(saved, X)
 
 
+@pytest.mark.parametrize("name", KINDS_OF_VERSION_3)
+def test_files_of_format_version_3_give_what_they_gave(name, tmp_path):
+    saved = reopened(SAVED / "3" / f"{name}.npz", tmp_path)
+    with np.load(SAVED / "3" / "expected.npz") as expected:
+        found = KINDS_OF_VERSION_3[name].use(saved, expected[f"{name}/data"])
+        np.testing.assert_allclose(found, expected[name], atol=1e-4)
+
+
 def assert_goes_on(model, X):
     before = model.n_samples_
     with warnings.catch_warnings(action="ignore"):
         assert model.partial_fit(X).n_samples_ > before
 
 
-def test_every_estimator_has_a_frozen_file():
+def test_every_estimator_and_tensor_model_has_a_frozen_file():
     assert set(BY_NAME) <= set(KINDS)
+    assert {row.result for row in TENSOR_MODELS} <= {
+        name.split("-")[0] for name in KINDS_OF_VERSION_3
+    }
 
 
 @pytest.mark.parametrize("command", INPUTS)

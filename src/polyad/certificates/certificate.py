@@ -133,7 +133,9 @@ class Certificate:
     def summary(self, fit: Sequence[tuple[str, str]] = ()) -> Summary:
         """Return headings and sentences: what can be interpreted, those on the fit, the algebra."""
         lines = [*self._advice(), *fit]
-        lines += [("Stability", self._stability()), ("Uniqueness", self._uniqueness())]
+        if self._is_cp or self.interpretable_components:  # only CP has a condition number
+            lines.append(("Stability", self._stability()))
+        lines.append(("Uniqueness", self._uniqueness()))
         lines += [("Note", note) for note in self.notes]
         if self.skipped:
             lines.append(("Skipped", f"{', '.join(self.skipped)}. A larger budget covers more."))
@@ -174,7 +176,8 @@ class Certificate:
         else:
             worst, change = self.error_bars.terms[trusted].max(), "noise moves none of"
         percent = float(f"{100 * worst:.2g}")
-        return f"{change} those to interpret by over {percent:g}%, at 95% confidence ({condition})."
+        aside = f" ({condition})" * self._is_cp
+        return f"{change} those to interpret by over {percent:g}%, at 95% confidence{aside}."
 
 
 def with_unstable(certificate: Certificate, components: Iterable[int], reason: str) -> Certificate:

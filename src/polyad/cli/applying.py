@@ -65,6 +65,7 @@ def _by_component(values: Any, index: pd.Index | None, title: str = "component")
 
 
 def _on_samples(entry: Entry, model: Any, flags: dict[str, Any]) -> pd.DataFrame:
+    refuse_options("this model", **given(flags, "time"))
     flags = flags | given(file_layout(model), "covariates")
     (X, index, _, _), arguments = read_for_model(entry, flags, model)
     if flags["handle_unknown"]:
@@ -86,6 +87,8 @@ def _on_tensor(model: Any, flags: dict[str, Any]) -> pd.DataFrame:
     """Score the slices along the first mode on a decomposition's other factors."""
     refuse_options("a tensor", **given(flags, *ONLY_SAMPLES))
     tensor = read_for_tensor_model(flags["file"], flags, model)
+    if hasattr(model, "project") and not isinstance(model, Decomposition):
+        return model.project(tensor)
     tensor = aligned(tensor, getattr(getattr(model, "result_", model), "axes", ()), first=1)
     if isinstance(model, CP | Decomposition):
         result, cp = model, model if isinstance(model, CP) else model.cp

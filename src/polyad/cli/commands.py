@@ -2,7 +2,7 @@
 
 import importlib
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeAlias
 
 import typer
 from typer import Argument, Context, Option
@@ -12,6 +12,7 @@ from polyad.cli import flags
 from polyad.cli.console import plain_errors, plain_warnings, spell_what_cannot_be_printed
 from polyad.cli.model_flags import with_model_flags
 from polyad.models.registry import COMMANDS
+from polyad.multiway.registry import DECOMPOSITIONS
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -54,6 +55,11 @@ def _run(module: str, context: Context) -> None:
 _TAKES_A_PATTERN = {"allow_extra_args": True}
 """So that `_run` can explain the words that a shell makes of a pattern without quotation marks."""
 
+_Time: TypeAlias = Annotated[
+    str | None,
+    flags.reading("In a table of slices, the column that orders the rows.", metavar="NAME|none"),
+]
+
 
 @app.command(
     context_settings=_TAKES_A_PATTERN,
@@ -66,7 +72,18 @@ def decompose(
         Path,
         Argument(help=".npy, .npz, .mat, .nc, .tns, a long table, or a folder of matrix files."),
     ],
-    rank: Annotated[str, Option(metavar="R|auto", help="The number of components.")],
+    rank: Annotated[
+        str | None,
+        Option(
+            metavar="R|auto", help="The number of components; for some models a list, as 4,3,2."
+        ),
+    ] = None,
+    kind: Annotated[
+        str, Option("--model", metavar="NAME", help=f"{', '.join(DECOMPOSITIONS)}.")
+    ] = "cp",
+    max_error: Annotated[
+        float | None, Option(metavar="X", help="Choose Tucker's ranks to stay within this error.")
+    ] = None,
     symmetric: Annotated[bool, Option("--symmetric", help="One factor for every mode.")] = False,
     nonnegative: Annotated[bool, Option("--nonnegative", help="No negative factor entry.")] = False,
     loss: Annotated[
@@ -114,6 +131,7 @@ def decompose(
     tables: flags.Tables = None,
     report: flags.Report = None,
     json: flags.Json = False,
+    time: _Time = None,
     **options: object,
 ) -> None:
     """Decompose a tensor into components, and say whether they are unique."""
@@ -212,6 +230,7 @@ def apply(
     handle_unknown: Annotated[
         str | None, flags.reading("What new categories and symbols are.", metavar="error|missing")
     ] = None,
+    time: _Time = None,
     **options: object,
 ) -> None:
     """Give each sample its component, posteriors, codes, states or scores; or separate a sound."""
@@ -252,6 +271,7 @@ def validate(
     tables: flags.Tables = None,
     report: flags.Report = None,
     json: flags.Json = False,
+    time: _Time = None,
     **options: object,
 ) -> None:
     """Check whether the components replicate, and whether the model suits the data."""

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,11 +20,11 @@ from polyad.cli.output import (
     show,
 )
 from polyad.inputs.sparse import is_sparse
-from polyad.io.files import refuse_options, suffix_of
+from polyad.io.files import is_many, refuse_options, suffix_of
 from polyad.io.tensors import read_tensor
 from polyad.multiway.cp.decompose import fit_tensor
 from polyad.multiway.cp.result import Decomposition
-from polyad.multiway.registry import model_of
+from polyad.multiway.registry import DECOMPOSITIONS, TensorModel, model_of
 from polyad.multiway.result import TensorResult
 from polyad.tensors.labelled import Axis, LabelledTensor, aligned, as_labelled
 
@@ -32,12 +32,75 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _SPARSE_SUFFIXES = (".tns", ".mat", ".npz")
+_ARRAY_SUFFIXES = (*_SPARSE_SUFFIXES, ".npy", ".nc", ".h5")
+
+_FIT = (
+    *("symmetric", "nonnegative", "loss", "weights", "ridge", "constraint", "tie", "center"),
+    *("scale", "scatter", "solver", "bound", "device"),
+)
+"""The flags of `decompose` that not every model takes."""
+
+_LIST = re.compile(r"\s*[x×*,]\s*")
 
 
 def decompose(flags: dict[str, Any]) -> None:
     """Run `polyad decompose`."""
-    rank = count(flags["rank"], "--rank")
+    if (row := DECOMPOSITIONS.get(flags["kind"].lower().replace("_", "-"))) is None:
+        raise ValueError(
+            f"--model must be one of {', '.join(DECOMPOSITIONS)}, not {flags['kind']!r}"
+        )
+    rank = _rank(row, flags)
     check_destinations(flags)
+    _decompose_by_row(row, rank, flags) if row.function else _decompose_cp(rank, flags)
+
+
+def _rank(row: TensorModel, flags: dict[str, Any]) -> Any:
+    """Return a number, "auto" or a list; or None where the error chooses."""
+    text, takes_error = flags["rank"], "max_error" in row.flags
+    if not takes_error:
+        refuse_options(f"--model {row.name}", **given(flags, "max_error"))
+    if (text is None) == (flags["max_error"] is None):
+        raise ValueError("give either --rank or --max-error" if takes_error else "--rank is needed")
+    if text is None or not row.lists_ranks:
+        return text if text is None else count(text, "--rank")
+    if not all(map(str.isdecimal, parts := _LIST.split(text.strip().lower()))):
+        other = "; or --max-error in its place" * takes_error
+        raise ValueError(f"--model {row.name} needs a --rank such as 4,3,2, not {text!r}{other}")
+    return int(parts[0]) if takes_error and len(parts) == 1 else [int(part) for part in parts]
+
+
+def _decompose_by_row(row: TensorModel, rank: Any, flags: dict[str, Any]) -> None:
+    others = given(
+        flags | {"solver": None if flags["solver"] == "auto" else flags["solver"]}, *_FIT
+    )
+    refuse_options(f"--model {row.name}", **{k: v for k, v in others.items() if k not in row.flags})
+    read = _read_slices if row.reads == "slices" else read_for_tensor_model
+    data, sample_mode = read(flags["file"], flags), mode(flags["sample_mode"])
+    if row.reads == "slices" and sample_mode is not None:
+        sample_mode = 0  # the reader has cut them along it
+    shared = {"random_state": flags["seed"], "progress": sys.stderr.isatty()}
+    options = given(flags, "max_time", *row.flags) | shared
+    result = getattr(polyad, row.function)(data, rank, sample_mode=sample_mode, **options)
+    _deliver(flags, result, partial(polyad.validate, result, data, **shared))
+
+
+def _read_slices(path: Path, flags: dict[str, Any], axes: Sequence[Axis] = ()) -> Any:
+    """Read ragged slices. The `axes` of a model name the columns that its own table had."""
+    options = given(flags, *TENSOR, "time")
+    refuse_options("slices", **given(options, "count", "sum", "absent"))
+    sample = flags.get("sample_mode")
+    if suffix_of(path) not in _ARRAY_SUFFIXES and not is_many(path):
+        sample = None if sample == "0" else sample
+        if axes and axes[0].name != "sample":
+            sample = sample or axes[0].name
+        if axes and axes[1].name != "row":
+            options.setdefault("time", axes[1].name)
+    elif is_many(path) and sample in ("0", "sample"):
+        sample = None
+    return polyad.io.read_slices(path, sample=sample, **options)
+
+
+def _decompose_cp(rank: Any, flags: dict[str, Any]) -> None:
     tensor = read_for_tensor_model(flags["file"], flags)
     if flags["device"]:
         labelled = isinstance(tensor, LabelledTensor)
@@ -105,6 +168,9 @@ def read_for_tensor_model(path: Path, flags: dict[str, Any], model: Any = None) 
             "this command takes a model of one tensor, not one of coupled blocks; polyad couple "
             "has --validate"
         )
+    if row and row.reads == "slices":
+        return _read_slices(path, flags, model.axes)
+    refuse_options("a tensor", **given(flags, "time"))
     own = getattr(getattr(model, "result_", model), "options", {}).get("absent")
     if suffix_of(path) not in _SPARSE_SUFFIXES or "absent" not in options:
         return read_tensor(path, **options)
@@ -205,7 +271,7 @@ def certify(flags: dict[str, Any]) -> None:
 
 def identifiable(flags: dict[str, Any]) -> None:
     """Run `polyad identifiable`."""
-    lengths = re.split(r"\s*[x×*,]\s*", flags["shape"].strip().lower())
+    lengths = _LIST.split(flags["shape"].strip().lower())
     if not all(length.isdecimal() for length in lengths):
         raise ValueError(f"the shape must look like 10x10x10, not {flags['shape']!r}")
     answer = polyad.identifiability(

@@ -18,6 +18,7 @@ from polyad.cli.tensors import read_for_tensor_model, read_model
 from polyad.io.files import refuse_options
 from polyad.models.access import file_layout
 from polyad.models.registry import FLAGS, entry_of
+from polyad.multiway.registry import model_of
 
 
 def validate(flags: dict[str, Any]) -> None:
@@ -25,10 +26,11 @@ def validate(flags: dict[str, Any]) -> None:
     check_destinations(flags)
     model = read_model(flags["model"])
     data, arguments = _read(model, flags)
+    is_cut = (row := model_of(model)) and row.reads == "slices"  # by the reader
     validation = polyad.validate(
         model,
         data,
-        sample_mode=mode(flags["sample_mode"]),
+        sample_mode=0 if is_cut else mode(flags["sample_mode"]),
         random_state=flags["seed"],
         progress=sys.stderr.isatty(),
         **arguments,
@@ -48,6 +50,7 @@ def _read(model: Any, flags: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     if not ((entry := entry_of(model)) and entry.command):
         refuse_options("a tensor", **given(flags, *ONLY_SAMPLES))
         return read_for_tensor_model(flags["file"], flags, model), {}
+    refuse_options("this model", **given(flags, "time"))
     columns = {name: column for name, column in file_layout(model).items() if name in FLAGS}
     data, arguments = read_for_model(entry, flags | columns, model)
     return data.X, arguments

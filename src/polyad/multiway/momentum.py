@@ -1,7 +1,7 @@
 """Repeat an alternating sweep until it settles, with momentum; and race several starts."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
@@ -37,8 +37,9 @@ _START_SWEEPS, _RACE_SWEEPS, _MOST_STARTS = 400, 3600, 30
 
 _RECURRENCES = 3
 
-_SAME_FIT = 1e-3
-"""Rough descents to one optimum end within this share of its squared error."""
+_SAME_FIT, _CLOSE = 1e-3, 1.1
+"""Rough descents to one optimum end within the first share of its squared error. Another optimum
+within the second ratio may be one that other samples would prefer."""
 
 _NEAR = 0.6
 """Terms with a congruence above this, of either sign, are weighed as a group."""
@@ -55,21 +56,19 @@ class Descent(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Fit(Generic[Model]):
-    """A model, its relative error, why the work on it stopped, and what its search saw."""
+    """A model, its relative error, why the work on it stopped, and the norm of its data."""
 
     model: Model
     relative_error: float
     status: Status
-    starts: int = 1
-    hits: int = 1
-    others: Sequence[Callable[[Run], "Fit[Model]"]] = ()
-    """Each finishes the fit of another optimum that the search met, the best first."""
+    norm: float = 1.0
+    others: Sequence["Fit[Model]"] = ()
+    """Other optima that its search met, and that are not much worse."""
 
-    def after(
-        self, ends: list[Descent], others: Sequence[Callable[[Run], "Fit[Model]"]]
-    ) -> "Fit[Model]":
-        """Return the fit with the record of its race."""
-        return replace(self, starts=len(ends), hits=_hits(ends), others=others)
+    @property
+    def error(self) -> float:
+        """The norm of the residual."""
+        return self.relative_error * self.norm
 
 
 def descend(
@@ -141,13 +140,14 @@ def race(sweep: Sweep, starts: Iterator[HostArray], run: Run) -> list[Descent]:
     return ends
 
 
-def distinct(ends: list[Descent]) -> list[Descent]:
-    """Return the best descent to each of the optima, as told by their errors."""
+def runners_up(ends: list[Descent]) -> list[Descent]:
+    """Return a descent to each of the next few optima, as told by their errors, if it is close."""
     kept = ends[:1]
     for end in ends[1:]:
-        if _hits([kept[-1], end]) == 1:
+        is_close = end.status == Status.CONVERGED and end.squares < _CLOSE * ends[0].squares
+        if is_close and _hits([kept[-1], end]) == 1:
             kept.append(end)
-    return kept
+    return kept[1:_RECURRENCES]
 
 
 def _hits(ends: list[Descent]) -> int:

@@ -22,12 +22,21 @@ class TensorModel(NamedTuple):
     records : mapping
         What a file holds of its result, which comes first, and of the classes within that.
     reads : str
-        What its data is: a "tensor", or "blocks" from several files.
+        What its data is: a "tensor", ragged "slices", or "blocks" from several files.
+    function : str
+        The public call that `polyad decompose --model` makes, if it needs no more than `flags`.
+    flags : tuple of str
+        The arguments of that call which have a flag, besides those that every model takes.
+    lists_ranks : bool
+        Whether `--rank` is a list.
     """
 
     name: str
     records: Mapping[str, Record]
     reads: str = "tensor"
+    function: str = ""
+    flags: tuple[str, ...] = ()
+    lists_ranks: bool = False
 
     @property
     def result(self) -> str:
@@ -66,7 +75,50 @@ TENSOR_MODELS = (
         },
         reads="blocks",
     ),
+    TensorModel(
+        "parafac2",
+        {
+            "Parafac2Decomposition": Record(
+                "multiway.parafac2.result.Parafac2Decomposition",
+                f"{SHARED_KEYS} parafac2 axes row_labels residual_limit:_residual_limit",
+            ),
+            "Parafac2": Record("multiway.parafac2.model.Parafac2", "scores profiles loadings"),
+        },
+        reads="slices",
+        function="decompose_parafac2",
+        flags=("nonnegative",),
+    ),
+    TensorModel(
+        "tucker",
+        {
+            "TuckerDecomposition": Record(
+                "multiway.tucker.result.TuckerDecomposition",
+                f"{SHARED_KEYS} tucker axes singular_values noise_angles "
+                "residual_limit:_residual_limit",
+            ),
+            "Tucker": Record("multiway.tucker.model.Tucker", "core factors"),
+        },
+        function="decompose_tucker",
+        flags=("nonnegative", "max_error", "absent"),
+        lists_ranks=True,
+    ),
+    TensorModel(
+        "block-terms",
+        {
+            "BlockTermDecomposition": Record(
+                "multiway.block_terms.result.BlockTermDecomposition",
+                f"{SHARED_KEYS} terms axes residual_limit:_residual_limit",
+            ),
+            "BlockTerms": Record("multiway.block_terms.model.BlockTerms", "A B C sizes"),
+        },
+        function="decompose_block_terms",
+        flags=("absent",),
+        lists_ranks=True,
+    ),
 )
+
+DECOMPOSITIONS = {row.name: row for row in TENSOR_MODELS if row.reads != "blocks"}
+"""What `polyad decompose --model` offers."""
 
 
 def model_of(result: Any) -> TensorModel | None:

@@ -29,17 +29,20 @@ class Loadings(NamedTuple):
     axes: Sequence[Axis]
     """One for each factor, each with a name of its own."""
     sample_mode: int = 0
+    columns: Sequence[Axis] = ()
+    """The names of each factor's columns, if those are not the components."""
 
     def tables(self) -> "dict[str, pd.DataFrame]":
         """Return each factor as a labelled table, by the name of its axis."""
         import pandas as pd
 
-        columns = pd.RangeIndex(self.cp.rank, name="component")
+        def index(axis: Axis, length: int) -> pd.Index:
+            return pd.Index(range(length) if axis.labels is None else axis.labels, name=axis.name)
+
+        columns = self.columns or [Axis("component")] * len(self.axes)
         return {
-            name: pd.DataFrame(
-                f, pd.Index(range(len(f)) if labels is None else labels, name=name), columns
-            )
-            for (name, labels), f in zip(self.axes, on_host(self.cp).factors, strict=True)
+            rows.name: pd.DataFrame(f, index(rows, len(f)), index(across, f.shape[1]))
+            for rows, across, f in zip(self.axes, columns, on_host(self.cp).factors, strict=True)
         }
 
 
@@ -143,6 +146,10 @@ class TensorResult(ABC):
             return as_html(self.certificate.summary(self.summary()))
         hint = "Trust", "not checked yet; the attribute certificate takes a few seconds to do it."
         return as_html([*self.summary(), hint])
+
+    def _figures(self) -> "dict[str, tuple[str, pd.DataFrame]]":
+        """Return by title the report's other figures: a function of `plots`, and its numbers."""
+        return {}
 
     def _is_quick_to_certify(self) -> bool:
         return self._loadings.cp.rank <= _QUICK_RANK

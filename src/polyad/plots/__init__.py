@@ -5,9 +5,11 @@ from polyad.plots.decompositions import (
     convergence,
     factors,
     landscape,
+    profiles,
     rank_table,
     residual,
     scores,
+    singular_values,
 )
 from polyad.plots.gaussians import clusters
 from polyad.plots.models import atoms, class_profiles, emissions, top_words, transitions
@@ -30,11 +32,13 @@ __all__ = [
     "landscape",
     "odds_ratios",
     "outliers",
+    "profiles",
     "rank_table",
     "replication",
     "residual",
     "scores",
     "selection",
+    "singular_values",
     "top_words",
     "transitions",
     "workers",

@@ -14,7 +14,9 @@ from polyad.algebra.namespace import HostArray
 from polyad.multiway.cp.certify import with_its_data
 from polyad.multiway.cp.residuals import deviance_by_pair
 from polyad.multiway.cp.result import Decomposition
+from polyad.multiway.parafac2.result import Parafac2Decomposition
 from polyad.multiway.result import TensorResult
+from polyad.multiway.tucker.result import TuckerDecomposition
 from polyad.plots.drawing import (
     MOST_LINES,
     axes,
@@ -33,6 +35,9 @@ from polyad.trust.study import SAME_COMPONENT
 
 _MOST_BARS = 100
 """More bars than this are too thin to compare, and are drawn as a map."""
+
+_MOST_SAMPLES = 30
+"""More profiles than this hide each other."""
 
 _NORMAL_QUANTILE = 1.96
 
@@ -62,24 +67,27 @@ def factors(
     2
     """
     result = _decomposition(result)
-    number, chosen = _mode(result, mode), chosen_components(components, result._loadings.cp.rank)
-    table = _factor(result, number)
+    table = _factor(result, number := _mode(result, mode))
+    chosen, rank = chosen_components(components, table.shape[1]), table.shape[1]
     errors = _bands(result, number, table)[:, chosen]
-    unstable = result.certificate.unstable_components
-    table, ax = table[chosen], axes(ax)
+    unstable = result.certificate.unstable_components if _has_components(table) else ()
+    table, ax = table.iloc[:, chosen], axes(ax)
     is_categorical = table.index.dtype.kind in "Ob"
     if len(chosen) > MOST_LINES or (is_categorical and table.size > _MOST_BARS):
-        return heat_map(ax, table)
+        return heat_map(ax, table, table.columns.name)
     table = table.rename(columns=lambda r: f"{r}, unstable" if r in unstable else r)
-    return (bars if is_categorical else lines)(
-        ax, table, errors, colours(result._loadings.cp.rank, chosen)
-    )
+    (bars if is_categorical else lines)(ax, table, errors, colours(rank, chosen))
+    return legend(ax, table.columns.name)
+
+
+def _has_components(table: pd.DataFrame) -> bool:
+    return bool(table.columns.name == "component")
 
 
 def _bands(result: TensorResult, mode: int, table: pd.DataFrame) -> HostArray:
     """Return the half-width at each entry, or NaN where there is none to rely on."""
     certificate = result.certificate
-    if certificate.error_bars is None:
+    if certificate.error_bars is None or not _has_components(table):
         return np.full(table.shape, np.nan)
     even = certificate.error_bars.factors[mode] * min(_NORMAL_QUANTILE / math.sqrt(len(table)), 1)
     own = certificate.entry_bars and certificate.entry_bars[mode]
@@ -107,11 +115,15 @@ def scores(
     """
     result = _decomposition(result)
     number = _mode(result, result._loadings.sample_mode if mode is None else mode)
-    if len(pair := chosen_components(components, result._loadings.cp.rank)) != 2:
+    table = _factor(result, number)
+    if len(pair := chosen_components(components, table.shape[1])) != 2:
         raise ValueError(f"components must be a pair, not {components!r}")
-    table, ax = _factor(result, number) * on_host(result._loadings.cp).weights.real, axes(ax)
-    ax.set(xlabel=f"component {pair[0]}", ylabel=f"component {pair[1]}")
-    x, y = table[pair].to_numpy().T
+    if _has_components(table):
+        table = table * on_host(result._loadings.cp).weights.real
+    across, up = (f"{table.columns.name} {name}" for name in table.columns[pair])
+    ax = axes(ax)
+    ax.set(xlabel=across, ylabel=up)
+    x, y = table.iloc[:, pair].to_numpy().T
     if labels is None:
         ax.scatter(x, y, s=18)
         return ax
@@ -155,6 +167,8 @@ def landscape(
     'component 1'
     """
     result = _decomposition(result)
+    if result._loadings.columns or len(result._loadings.axes) < len(getattr(result, "axes", ())):
+        raise TypeError(f"this draws a component of a CP model, not of a {type(result).__name__}")
     (term,) = chosen_components([component], result._loadings.cp.rank)
     rows, columns = (_factor(result, mode)[term] for mode in _two_modes(result, modes))
     values = np.outer(rows, columns)
@@ -187,6 +201,75 @@ def residual(
     table = pd.DataFrame(np.sqrt(values), *(_factor(result, mode).index for mode in (up, across)))
     is_squares = result.options.get("loss", "gaussian") == "gaussian"
     return surface(axes(ax), table, f"root mean {'square' if is_squares else 'deviance'}")
+
+
+def profiles(
+    result: Any,
+    *,
+    samples: Sequence[int] | None = None,
+    components: Sequence[int] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the profiles of a PARAFAC2 model, each times its score, in its component's colour.
+
+    `samples` are positions. By default up to 30 are drawn, spread evenly.
+
+    >>> import polyad
+    >>> result = polyad.decompose_parafac2(polyad.datasets.make_shifted_peaks(8, 2)[0], 2)
+    >>> len(polyad.plots.profiles(result).lines)
+    16
+    """
+    if not isinstance(result, Parafac2Decomposition):
+        raise TypeError(f"this draws the profiles of PARAFAC2, not of a {type(result).__name__}")
+    scores, shapes, _ = result.model
+    every = range(len(scores))
+    shown = (
+        every[:: -(-len(every) // _MOST_SAMPLES)] if samples is None else np.ravel(samples).tolist()
+    )
+    if not shown or not set(shown) <= set(every):
+        raise ValueError(f"samples must be among 0 to {every[-1]}, not {samples!r}")
+    chosen, ax = chosen_components(components, result.model.rank), axes(ax)
+    handles, opacity = [], max(len(shown) ** -0.25, 0.4)
+    for r, colour in zip(chosen, colours(result.model.rank, chosen), strict=True):
+        for k in shown:
+            labels = result.row_labels[k]
+            x = (
+                labels
+                if labels is not None and labels.dtype.kind in "iuf"
+                else range(len(shapes[k]))
+            )
+            (line,) = ax.plot(x, shapes[k][:, r] * scores[k, r], color=colour, alpha=opacity, lw=1)
+        line.set_label(f"{r}" + ", unstable" * (r in result.certificate.unstable_components))
+        handles.append(line)
+    ax.set(xlabel=plain(result.axes[1].name), ylabel="profile times score")
+    return legend(ax, "component", handles)
+
+
+def singular_values(result: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw each mode's singular values under a Tucker model: solid if kept, hollow if left out.
+
+    A subspace is secure where there is a gap between the two.
+
+    >>> import polyad
+    >>> tensor, _ = polyad.datasets.make_tucker((9, 8, 7), (3, 2, 2), noise=0.1)
+    >>> polyad.plots.singular_values(polyad.decompose_tucker(tensor, (3, 2, 2))).get_xlabel()
+    'direction'
+    """
+    if not isinstance(result, TuckerDecomposition):
+        raise TypeError(f"this draws the gaps of a Tucker model, not of a {type(result).__name__}")
+    ax, floor = axes(ax), _ROUNDING**0.5 * max(values[0] for values in result.singular_values)
+    for mode, (values, rank) in enumerate(
+        zip(result.singular_values, result.model.ranks, strict=True)
+    ):
+        values, style = (
+            np.maximum(values[: 2 * rank + 3], floor or 1),
+            dict[str, Any](color=f"C{mode}", ms=5),
+        )
+        ax.plot(values, "o-", markerfacecolor="white", linewidth=0.8, **style)
+        ax.plot(values[:rank], "o", label=f" {plain(result.axes[mode].name)}", **style)
+    ax.set(xlabel="direction", ylabel="singular value", yscale="log")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return legend(ax)
 
 
 def convergence(result: TensorResult, *, ax: Axes | None = None) -> Axes:

@@ -115,6 +115,8 @@ def tensor_sections(result: TensorResult) -> Iterator[str]:
     """Yield each factor of a decomposition, and then how it was found."""
     for mode, (name, table) in enumerate(result._loadings.tables().items()):
         yield _section(name, partial(plots.factors, result, mode), table)
+    for title, (function, table) in result._figures().items():
+        yield _section(title, partial(getattr(plots, function), result), table)
     yield "<h2>Diagnostics</h2>"
     if result.rank_table is not None:
         yield _section("Choice of rank", partial(plots.rank_table, result), result.rank_table, 3.0)

@@ -71,7 +71,7 @@ def sample_bars(study: TensorStudy[T], fit: T, rivals: list[T], run: Run) -> Sam
             study.terms(other), matched(study.congruences(like, other))[0][order], reference
         )
 
-    subsets, freedom = _subsets(study.count, cp.rank, run.rng)
+    subsets, freedom = subsets_of(study.count, cp.rank, run.rng)
     found = refits(study, lambda j: study.part(fit, subsets[j]), len(subsets), _COLD_REFITS, run)
     moves, doubts = [], dict[int, str]()
     gaps = [_gaps(aligned(rival, fit, cp, live), cp) for rival in rivals]
@@ -148,7 +148,7 @@ def _allowance_for_skew(scores: HostArray) -> HostArray:
     return np.asarray(1 + _SKEW_ALLOWANCE * np.maximum(skewness, 0) ** 2)
 
 
-def _subsets(count: int, rank: int, rng: np.random.Generator) -> tuple[list[HostArray], float]:
+def subsets_of(count: int, rank: int, rng: np.random.Generator) -> tuple[list[HostArray], float]:
     """Return the samples of each refit, and the degrees of freedom of a variance from them."""
     if count > max(_REFITS, 2 * _SAMPLES_A_TERM * rank):
         # The other half of a split moves the opposite way, so it would add nothing.

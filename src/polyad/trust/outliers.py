@@ -25,8 +25,13 @@ so few that this is within three times the mean."""
 
 def outliers(influence: Influence) -> HostArray:
     """Flag the samples whose residual stands out, or whose leverage is high."""
-    limit = max(_HIGH_LEVERAGE, _LEVERAGE_RATIO * float(np.nanmean(influence.leverage)))
+    limit = leverage_limit(influence.leverage)
     return np.asarray(influence.stands_out | (influence.leverage > limit))
+
+
+def leverage_limit(leverages: HostArray) -> float:
+    """Return the leverage above which a sample has a component nearly to itself."""
+    return max(_HIGH_LEVERAGE, _LEVERAGE_RATIO * float(np.nanmean(leverages)))
 
 
 def deviance_limit(deviances: HostArray) -> float:

@@ -168,6 +168,10 @@ class TensorStudy(Study[T]):
         """Return the `(factors, R)` shares of each term that its columns describe."""
         return 1.0
 
+    def own_bars(self, fit: T, run: Run) -> Any:
+        """Return the `SampleBars` of a model whose components are not columns, or None."""
+        return None
+
     def relative(self, error: float) -> float:
         """Return an error as a share of that of no model."""
         return error / self.null_error if self.null_error else 0.0

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from polyad.inputs.ragged import LabelledSlices
 from polyad.io import files
 from polyad.io.arrays import named
 from polyad.io.cells import GAP_WORDS
@@ -18,7 +19,6 @@ from polyad.io.tables import delimited
 from polyad.io.tensors.matrix_layout import Matrix, read_matrix_file
 from polyad.runtime.limits import require_memory
 from polyad.tensors.labelled import Axis, LabelledTensor
-from polyad.tensors.ragged import LabelledSlices
 
 SUFFIXES = (*delimited.SUFFIXES, ".asc", ".prn", ".xlsx")
 

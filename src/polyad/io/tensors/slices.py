@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from polyad.inputs.ragged import LabelledSlices, as_slices
 from polyad.io import files
 from polyad.io.arrays import named, netcdf
 from polyad.io.files import PathLike
@@ -16,7 +17,6 @@ from polyad.io.tensors.matrix_files import read_matrix_slices
 from polyad.io.tensors.reader import read_tensor
 from polyad.runtime.limits import require_memory
 from polyad.tensors.labelled import Axis
-from polyad.tensors.ragged import LabelledSlices, as_slices
 
 
 def read_slices(

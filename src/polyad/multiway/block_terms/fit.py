@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from polyad.multiway.block_terms.model import (
     membership,
     singular_form,
 )
-from polyad.multiway.momentum import ROUGH, Fit, descend, distinct, race
+from polyad.multiway.momentum import ROUGH, Fit, descend, race, runners_up
 from polyad.solvers.base import Run
 from polyad.tensors.base import Tensor, cp_mttkrp
 from polyad.tensors.dense import DenseTensor
@@ -98,11 +98,11 @@ def fit(tensor: Tensor, sizes: Sequence[int], run: Run) -> Fit[BlockTerms]:
     ends = race(sweeps, map(sweeps.start, _starts(small, sizes, sweeps.total, run)), run)
     run.record("search", max(ends[0].squares, 0.0) ** 0.5)
     best = descend(sweeps, ends[0].point, run, term_products=sweeps.term_products)
-    models = [sweeps.model(end.point) for end in (best, *distinct(ends)[1:])]
+    models = [sweeps.model(end.point) for end in (best, *runners_up(ends))]
     models = [BlockTerms(*out_of_bases([m.A, m.B, m.C], bases), m.sizes) for m in models]
     result = refit(tensor, models[0], run)
     run.record("refinement", result.relative_error)
-    return result.after(ends, [partial(refit, tensor, model) for model in models[1:]])
+    return replace(result, others=[refit(tensor, model, run) for model in models[1:]])
 
 
 def refit(
@@ -111,9 +111,11 @@ def refit(
     """Descend from a model. The terms keep their order, and only the factors of `modes` move."""
     sweeps = Sweeps(tensor, start.sizes, tensor.magnitude**2, modes)
     end = descend(sweeps, sweeps.start(start), run, term_products=sweeps.term_products)
-    model = BlockTerms.of([singular_form(term) for term in sweeps.model(end.point)])
+    model = sweeps.model(end.point)
+    if len(modes) == 3:
+        model = BlockTerms.of([singular_form(term) for term in model])
     error = tensor.distance(placed_like(model.to_cp(), tensor.prototype))
-    return Fit(model, error / (tensor.magnitude or 1.0), end.status)
+    return Fit(model, error / (tensor.magnitude or 1.0), end.status, tensor.magnitude)
 
 
 def _starts(tensor: Tensor, sizes: Sequence[int], total: float, run: Run) -> Iterator[BlockTerms]:

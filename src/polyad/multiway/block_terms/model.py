@@ -69,6 +69,12 @@ class BlockTerms(Sequence[BlockTerm]):
         """The shape of the tensor."""
         return len(self.A), len(self.B), len(self.C)
 
+    def take(self, rows: Sequence[HostArray]) -> "BlockTerms":
+        """Return the model of some slices of each mode, with zeros for those never observed."""
+        pairs = zip((self.A, self.B, self.C), rows, strict=True)
+        A, B, C = (np.nan_to_num(factor[own]) for factor, own in pairs)
+        return BlockTerms(A, B, C, self.sizes)
+
     def to_cp(self) -> CP:
         """Return the same tensor as a CP model, whose last factor repeats its columns."""
         return CP(np.ones(sum(self.sizes)), [self.A, self.B, self.C.repeat(self.sizes, axis=1)])

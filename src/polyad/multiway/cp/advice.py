@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from polyad.algebra.namespace import is_complex, to_host
+from polyad.multiway.cp.other_models import better_model
 from polyad.multiway.cp.study import CPStudy
 from polyad.solvers.base import Fit, Problem, Status
 from polyad.solvers.search.judge import is_exact
@@ -71,6 +72,7 @@ def _unused_terms(problem: Problem, fit: Fit, used: int) -> str:
 def advice_on(study: CPStudy, fit: Fit) -> Iterator[str]:
     """Yield the options that would suit the data better, though the fit is sound as asked."""
     problem = study.problem
+    yield from filter(None, [better_model(problem, fit, study.data.axes)])
     if not problem.loss.is_least_squares or study.data.scale != 1 or is_exact(problem, fit):
         return
     values = to_host(problem.tensor.some_values(_INSPECTED))

@@ -1,7 +1,7 @@
 """Checks of whether a CP model suits a tensor, each with what to do if it does not."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -18,9 +18,11 @@ from polyad.certificates.residual import (
     residual_tests,
 )
 from polyad.multiway.cp.core_consistency import CONSISTENT, core_consistency
+from polyad.multiway.cp.other_models import better_model
 from polyad.solvers.base import Fit, Problem
 from polyad.solvers.local.degeneracy import CANCELLING, cancellation
 from polyad.solvers.search.judge import is_exact
+from polyad.tensors.labelled import Axis
 from polyad.trust.study import Check
 
 _QUICK_ENTRIES, _TESTED_ENTRIES = 2**12, 2**16
@@ -60,7 +62,7 @@ _RESIDUAL_CHECKS = {
 }
 
 
-def checks_of_fit(problem: Problem, fit: Fit) -> Iterator[Check]:
+def checks_of_fit(problem: Problem, fit: Fit, axes: Sequence[Axis]) -> Iterator[Check]:
     """Yield the checks that apply to a fit. Of a test along each mode, the worst counts."""
     tests = list(tests_of_residual(problem, fit, quick=False))
     for finding, (name, meaning) in _RESIDUAL_CHECKS.items():
@@ -83,6 +85,8 @@ def checks_of_fit(problem: Problem, fit: Fit) -> Iterator[Check]:
         "cancel and mean nothing alone: lower the rank, or constrain the factors."
     )
     yield Check("no cancellation", share, math.nan, share >= CANCELLING, meaning)
+    if advice := better_model(problem, fit, axes):
+        yield Check("choice of model", math.nan, math.nan, False, advice)
 
 
 def _dispersion(problem: Problem, fit: Fit) -> Check:

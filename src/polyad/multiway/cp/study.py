@@ -114,7 +114,7 @@ class CPStudy(ProblemStudy):
         return Influence(residual, leverage, placed(found.stands_out, False), index)
 
     def checks(self, fit: Fit, run: Run) -> Iterable[Check]:
-        return checks_of_fit(self.problem, fit)
+        return checks_of_fit(self.problem, fit, self.data.axes)
 
     def notes(self, fit: Fit, rivals: Sequence[Fit]) -> Iterable[str]:
         split = self.for_halves()

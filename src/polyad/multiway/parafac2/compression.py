@@ -17,6 +17,8 @@ class CompressedSlices:
     """Slices, and their coordinates in the leading directions of the mode that they share."""
 
     tensor: RaggedTensor
+    rank: int
+    """The highest that it serves."""
     filled: RaggedTensor
     """The slices with a first guess in their gaps."""
     basis: HostArray
@@ -31,7 +33,7 @@ class CompressedSlices:
         tensor = self.tensor.take(indices)
         filled = tensor if self.filled is self.tensor else self.filled.take(indices)
         small = self.narrow.take(indices), self.triangles.take(indices)
-        return CompressedSlices(tensor, filled, self.basis, *small)
+        return CompressedSlices(tensor, self.rank, filled, self.basis, *small)
 
 
 def compress(tensor: RaggedTensor, rank: int, rng: np.random.Generator) -> CompressedSlices:
@@ -40,7 +42,7 @@ def compress(tensor: RaggedTensor, rank: int, rng: np.random.Generator) -> Compr
     basis = mode_basis(filled.values, 1, 3 * rank + 2, rng)
     narrow = RaggedTensor(filled.values @ basis, tensor.offsets)
     triangles = [np.linalg.qr(part, mode="r") for part in narrow.split(narrow.values)]
-    return CompressedSlices(tensor, filled, basis, narrow, RaggedTensor.of(triangles))
+    return CompressedSlices(tensor, rank, filled, basis, narrow, RaggedTensor.of(triangles))
 
 
 def _imputed(tensor: RaggedTensor, rank: int, rng: np.random.Generator) -> RaggedTensor:

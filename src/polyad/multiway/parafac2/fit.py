@@ -1,13 +1,14 @@
 """Fit PARAFAC2: race some starts on the compressed slices, then finish the best on the data."""
 
 from collections.abc import Iterator
-from functools import partial
+from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
 from polyad.algebra.namespace import HostArray
 from polyad.algebra.products import unit_columns
-from polyad.multiway.momentum import ROUGH, Fit, descend, distinct, race
+from polyad.multiway.momentum import ROUGH, Fit, descend, race, runners_up
 from polyad.multiway.parafac2.compression import CompressedSlices
 from polyad.multiway.parafac2.model import Parafac2
 from polyad.multiway.parafac2.nonnegative import NonnegativeSweeps
@@ -15,12 +16,16 @@ from polyad.multiway.parafac2.sweeps import Factors, Sweeps
 from polyad.solvers.base import Run, Status
 from polyad.tensors.ragged import RaggedTensor
 
+_ROUGH_STARTS = 2
+
 _WARM_UP = 30
 """Sweeps without signs, after which the components of a nonnegative start have come apart."""
 
 
-def fit(data: CompressedSlices, rank: int, nonnegative: bool, run: Run) -> Fit[Parafac2]:
-    """Return the best fit that a race of starts finds, with the other optima that it met."""
+def fit(
+    data: CompressedSlices, rank: int, nonnegative: bool, run: Run, is_rough: bool = False
+) -> Fit[Parafac2]:
+    """Return the best fit that a race of starts finds. A rough one only has to compare ranks."""
     total, basis = data.filled.squares or 1.0, data.basis
     sweeps = free = Sweeps(data.triangles, rank, total)
     starts = (free.start(start) for start in _starts(data.triangles, rank, run.rng))
@@ -28,23 +33,26 @@ def fit(data: CompressedSlices, rank: int, nonnegative: bool, run: Run) -> Fit[P
         sweeps = NonnegativeSweeps(data.narrow, rank, total, basis=basis)
         warm = (descend(free, start, run, ROUGH, _WARM_UP).point for start in starts)
         starts = (sweeps.start(_widened(free, point, basis)) for point in warm)
-    ends = race(sweeps, starts, run)
+    ends = race(sweeps, islice(starts, _ROUGH_STARTS if is_rough else None), run)
     run.record("search", max(ends[0].squares, 0.0) ** 0.5)
-    optima = [sweeps.factors(end.point) for end in distinct(ends)]
+    optima = [sweeps.factors(end.point) for end in (ends[0], *runners_up(ends))]
     if not nonnegative:
         optima = [own._replace(loadings=basis @ own.loadings) for own in optima]
-    found = refit(data, optima[0], nonnegative, run)
+    found = refit(data, optima[0], nonnegative, run, is_rough)
     run.record("refinement", found.relative_error)
-    return found.after(ends, [partial(refit, data, own, nonnegative) for own in optima[1:]])
+    others = [refit(data, own, nonnegative, run, True) for own in optima[1:] if not is_rough]
+    return replace(found, others=others)
 
 
-def refit(data: CompressedSlices, start: Factors, nonnegative: bool, run: Run) -> Fit[Parafac2]:
+def refit(
+    data: CompressedSlices, start: Factors, nonnegative: bool, run: Run, is_rough: bool = False
+) -> Fit[Parafac2]:
     """Descend from some factors, which have a row of scores for each of the slices."""
     rank, status = start.scores.shape[1], Status.CONVERGED
     if not nonnegative:
         sweeps = Sweeps(data.triangles, rank, data.filled.squares or 1.0)
         small = start._replace(loadings=data.basis.T @ start.loadings)
-        point, _, status, _ = sweeps.settle(sweeps.start(small), run)
+        point, _, status, _ = sweeps.settle(sweeps.start(small), run, is_rough)
         start = _widened(sweeps, point, data.basis)
     # Only the data itself has the gaps, and the noise outside the basis.
     kind = NonnegativeSweeps if nonnegative else Sweeps
@@ -53,7 +61,7 @@ def refit(data: CompressedSlices, start: Factors, nonnegative: bool, run: Run) -
     if status == Status.DEGENERATE and not len(data.tensor.gaps):  # no optimum to settle in
         point = descend(sweeps, point, run, ROUGH).point
     else:
-        point, _, status, _ = sweeps.settle(point, run)
+        point, _, status, _ = sweeps.settle(point, run, is_rough)
     return _measured(data.tensor, _canonical(sweeps.model(point)), status)
 
 
@@ -102,7 +110,7 @@ def _widened(sweeps: Sweeps, point: HostArray, basis: HostArray) -> Factors:
 
 def _measured(tensor: RaggedTensor, model: Parafac2, status: Status) -> Fit[Parafac2]:
     squares = float(slice_squares(tensor, model).sum()) / (tensor.squares or 1.0)
-    return Fit(model, squares**0.5, status)
+    return Fit(model, squares**0.5, status, tensor.squares**0.5)
 
 
 def _canonical(model: Parafac2) -> Parafac2:

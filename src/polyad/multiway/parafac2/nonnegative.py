@@ -59,14 +59,17 @@ class NonnegativeSweeps(Sweeps):
         negative = np.minimum(profiles + self._multipliers, 0)
         return point, squares + self._penalty * float(np.vdot(negative, negative)) / self.total
 
-    def settle(self, point: HostArray, run: Run) -> Descent:
+    def settle(self, point: HostArray, run: Run, is_rough: bool = False) -> Descent:
         """Alternate descents with updates of the multipliers, until the profiles are feasible."""
         for _ in range(_MOST_ROUNDS):
-            end = descend(self, point, run, ROUGH / 10, _ROUND_SWEEPS)
+            end = descend(self, point, run, ROUGH if is_rough else ROUGH / 10, _ROUND_SWEEPS)
             point, scores = end.point, self.factors(end.point).scores
             profiles = self._profiles(point)
             negative = np.sqrt(self.tensor.slice_sums(np.minimum(profiles.T, 0) ** 2))
-            is_feasible = (negative <= _FEASIBLE * np.maximum(scores, _FAINT * scores.max())).all()
+            allowed = _FEASIBLE ** (0.5 if is_rough else 1) * np.maximum(
+                scores, _FAINT * scores.max()
+            )
+            is_feasible = (negative <= allowed).all()
             if is_feasible and end.status == Status.CONVERGED:
                 return end
             if run.expired:

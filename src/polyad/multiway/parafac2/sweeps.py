@@ -10,7 +10,7 @@ import numpy as np
 
 from polyad.algebra.namespace import HostArray
 from polyad.algebra.products import grams, hadamard, unit_columns
-from polyad.multiway.momentum import Descent, descend
+from polyad.multiway.momentum import FINE, ROUGH, Descent, descend
 from polyad.multiway.parafac2 import kernels
 from polyad.multiway.parafac2.model import Parafac2, root
 from polyad.solvers.base import Run
@@ -122,9 +122,11 @@ class Sweeps:
             old[:] = new
         return 1 - explained / self.total
 
-    def settle(self, point: HostArray, run: Run) -> Descent:
+    def settle(self, point: HostArray, run: Run, is_rough: bool = False) -> Descent:
         """Descend to the optimum, or until it is plain that there is none."""
-        return descend(self, point, run, term_products=self._term_products)
+        return descend(
+            self, point, run, ROUGH / 10 if is_rough else FINE, term_products=self._term_products
+        )
 
     def _term_products(self, point: HostArray) -> HostArray:
         return hadamard(grams(self.factors(point)))

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from polyad.algebra.namespace import HostArray
-from polyad.multiway.momentum import FINE, Fit, descend, race
+from polyad.multiway.momentum import FINE, descend, race
 from polyad.multiway.tucker import orthogonal
 from polyad.multiway.tucker.alternating import Sweeps, nonnegative_starts, normalized
 from polyad.multiway.tucker.model import Tucker, attainable
+from polyad.multiway.tucker.orthogonal import TuckerFit
 from polyad.multiway.tucker.sources import Source, filled, model_source, slice_squares, source_of
 from polyad.solvers.base import Run
 from polyad.tensors.base import Tensor
@@ -27,7 +27,7 @@ _NONNEGATIVE = 1e-6
 """Nonnegative models are seldom unique, so their sweeps end in a long drift that gains nothing."""
 
 
-def fit(tensor: Tensor, ranks: Sequence[int], nonnegative: bool, run: Run) -> Fit[Tucker]:
+def fit(tensor: Tensor, ranks: Sequence[int], nonnegative: bool, run: Run) -> TuckerFit:
     """Return the best fit that is found."""
     if tensor.is_weighted:
         found = _fit_with_gaps(tensor, ranks, run)
@@ -35,15 +35,15 @@ def fit(tensor: Tensor, ranks: Sequence[int], nonnegative: bool, run: Run) -> Fi
         found = orthogonal.fit(source_of(tensor), ranks, run)
     if nonnegative:
         found = _fit_nonnegative(tensor, found.model, run)
-    return finished(tensor, found, nonnegative)
+    return _finished(tensor, found, nonnegative)
 
 
-def refit(tensor: Tensor, start: Tucker, nonnegative: bool, run: Run) -> Fit[Tucker]:
+def refit(tensor: Tensor, start: Tucker, nonnegative: bool, run: Run) -> TuckerFit:
     """Descend from a model of the tensor's shape."""
     if tensor.is_weighted or nonnegative:
-        return finished(tensor, _alternate(tensor, start, nonnegative, run), nonnegative)
+        return _finished(tensor, _alternate(tensor, start, nonnegative, run), nonnegative)
     bases = [np.linalg.qr(factor)[0] for factor in start.factors]
-    return finished(tensor, orthogonal.refine(source_of(tensor), bases, run), nonnegative)
+    return _finished(tensor, orthogonal.refine(source_of(tensor), bases, run), nonnegative)
 
 
 def score(tensor: Tensor, model: Tucker, mode: int, nonnegative: bool, run: Run) -> Tucker:
@@ -55,13 +55,17 @@ def score(tensor: Tensor, model: Tucker, mode: int, nonnegative: bool, run: Run)
     return sweeps.model(descend(sweeps, sweeps.start(start), run).point)
 
 
-def finished(tensor: Tensor, found: Fit[Tucker], nonnegative: bool) -> Fit[Tucker]:
+def _finished(tensor: Tensor, found: TuckerFit, nonnegative: bool) -> TuckerFit:
     """Put a fit in its standard form, and make sure of its error."""
     model = (normalized if nonnegative else orthogonal.canonical)(found.model)
     error = found.relative_error
     if tensor.is_weighted or (error**2 < _RESOLVED * tensor.rounding and tensor.leading_entries()):
         error = math.sqrt(slice_squares(tensor, model, 0).sum()) / (tensor.magnitude or 1.0)
-    return replace(found, model=model, relative_error=error)
+    spectra = (
+        found.spectra
+        or orthogonal.sweep(_completion(tensor)(model), orthogonal.canonical(model).factors)[1]
+    )
+    return TuckerFit(model, error, found.status, tensor.magnitude, spectra=spectra)
 
 
 def _completion(tensor: Tensor) -> Callable[[Tucker], Source]:
@@ -73,25 +77,26 @@ def _completion(tensor: Tensor) -> Callable[[Tucker], Source]:
 
 def _alternate(
     tensor: Tensor, start: Tucker, nonnegative: bool, run: Run, *limits: float
-) -> Fit[Tucker]:
+) -> TuckerFit:
     sweeps = Sweeps(_completion(tensor), start, tensor.magnitude**2, nonnegative)
     # A sweep fills the gaps as if they were observed, which shortens its step by their share.
-    tolerance = (_NONNEGATIVE if nonnegative else 10 * FINE) * _observed_share(tensor)
+    tolerance = (_NONNEGATIVE if nonnegative else 10 * FINE) * observed_share(tensor)
     end = descend(sweeps, sweeps.start(start), run, tolerance, *limits)
-    return Fit(sweeps.model(end.point), max(end.squares, 0.0) ** 0.5, end.status)
+    return TuckerFit(sweeps.model(end.point), max(end.squares, 0.0) ** 0.5, end.status)
 
 
-def _observed_share(tensor: Tensor) -> float:
+def observed_share(tensor: Tensor) -> float:
+    """Return the share of the entries that are known."""
     return tensor.weights.total / math.prod(tensor.shape)
 
 
-def _fit_with_gaps(tensor: Tensor, ranks: Sequence[int], run: Run) -> Fit[Tucker]:
+def _fit_with_gaps(tensor: Tensor, ranks: Sequence[int], run: Run) -> TuckerFit:
     """Raise the ranks by stages, since weak directions would at first fit the empty gaps."""
     model = Tucker(np.zeros((1,) * tensor.order), [np.zeros((n, 1)) for n in tensor.shape])
     for halvings in range((max(ranks) - 1).bit_length(), -1, -1):
         stage = attainable([-(-rank // 2**halvings) for rank in ranks], tensor.shape)
         # On average over random gaps, a residual that is scaled up like this is the whole one.
-        source = filled(tensor, model, 1 / _observed_share(tensor))
+        source = filled(tensor, model, 1 / observed_share(tensor))
         if source.is_dense:
             model = orthogonal.fit(source, stage, run.quiet()).model
         else:
@@ -111,7 +116,7 @@ def _listed_bases(
     return [np.linalg.qr(starts[rank][mode])[0] for mode, rank in enumerate(ranks)]
 
 
-def _fit_nonnegative(tensor: Tensor, free: Tucker, run: Run) -> Fit[Tucker]:
+def _fit_nonnegative(tensor: Tensor, free: Tucker, run: Run) -> TuckerFit:
     """Race some starts on a compression, and finish the best on the data."""
     free = orthogonal.canonical(free)
     source = _completion(tensor)(free)
@@ -122,4 +127,4 @@ def _fit_nonnegative(tensor: Tensor, free: Tucker, run: Run) -> Fit[Tucker]:
     run.record("nonnegative search", max(best.squares, 0.0) ** 0.5)
     found = _alternate(tensor, sweeps.model(best.point), True, run)
     run.record("refinement", found.relative_error)
-    return found.after(ends, ())
+    return found

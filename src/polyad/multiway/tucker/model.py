@@ -46,6 +46,11 @@ class Tucker(NamedTuple):
         """Return the dense tensor."""
         return times(self.core, self.factors)
 
+    def take(self, rows: Sequence[HostArray]) -> "Tucker":
+        """Return the model of some slices of each mode, with zeros for those never observed."""
+        pairs = zip(self.factors, rows, strict=True)
+        return Tucker(self.core, [np.nan_to_num(factor[own]) for factor, own in pairs])
+
     def to_tensorly(self) -> Any:
         """Return the model as TensorLy's `TuckerTensor`. Needs TensorLy."""
         from tensorly.tucker_tensor import TuckerTensor
@@ -63,6 +68,12 @@ class Tucker(NamedTuple):
 def times(core: HostArray, matrices: Sequence[HostArray | None]) -> HostArray:
     """Multiply each mode that has a matrix by it, from the left."""
     return np.asarray(project(core, [None if m is None else m.T for m in matrices]))
+
+
+def corner(model: Tucker, ranks: Sequence[int]) -> Tucker:
+    """Return the model that has only the first directions of each mode."""
+    factors = [factor[:, :rank] for factor, rank in zip(model.factors, ranks, strict=True)]
+    return Tucker(model.core[tuple(map(slice, ranks))], factors)
 
 
 def as_terms(model: Tucker) -> CP:

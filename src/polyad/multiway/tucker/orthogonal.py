@@ -6,6 +6,7 @@ two on the data recover what the margin lacked.
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -30,9 +31,17 @@ explained if that is less. Those on the data begin near the optimum, and each ga
 of what the one before it did."""
 
 _SERIAL_EIGH = 300
+"""Below this many rows, BLAS threads cost more than they save."""
 
 
-def fit(source: Source, ranks: Sequence[int], run: Run) -> Fit[Tucker]:
+@dataclass(frozen=True, eq=False)
+class TuckerFit(Fit[Tucker]):
+    """A fit, and each mode's singular values once the others are projected on their subspaces."""
+
+    spectra: Sequence[HostArray] = ()
+
+
+def fit(source: Source, ranks: Sequence[int], run: Run) -> TuckerFit:
     """Return the best fit that is found at these ranks."""
     compressed = compress(source, ranks, run)
     found = fit_core(compressed, source.squares, ranks, run)
@@ -62,7 +71,7 @@ def compress(source: Source, ranks: Sequence[int], run: Run) -> Tucker:
     return Tucker(core, bases)
 
 
-def fit_core(compressed: Tucker, squares: float, ranks: Sequence[int], run: Run) -> Fit[Tucker]:
+def fit_core(compressed: Tucker, squares: float, ranks: Sequence[int], run: Run) -> TuckerFit:
     """Fit the compression of a tensor of that squared norm, from its leading directions first."""
     core, bases = compressed
     source = Source(partial(project, core), core.shape, squares)
@@ -78,7 +87,7 @@ def fit_core(compressed: Tucker, squares: float, ranks: Sequence[int], run: Run)
             hits = sum(own.relative_error**2 <= limit for own in fits)
     best = fits[0]
     factors = [basis @ own for basis, own in zip(bases, best.model.factors, strict=True)]
-    return Fit(Tucker(best.model.core, factors), best.relative_error, best.status, len(fits), hits)
+    return replace(best, model=Tucker(best.model.core, factors))
 
 
 def refine(
@@ -88,12 +97,13 @@ def refine(
     squares: float = math.inf,
     tolerance: float | None = None,
     max_sweeps: int = _MOST_SWEEPS,
-) -> Fit[Tucker]:
+) -> TuckerFit:
     """Sweep from some factors, whose squared relative error may be known."""
     tolerance = tolerance or (FINE if math.prod(source.shape) <= _SMALL else _ON_DATA)
     status = Status.ITERATION_LIMIT
     for _ in range(max_sweeps):
-        core, factors = model = _sweep(source, list(factors))
+        model, spectra = sweep(source, factors)
+        core, factors = model
         earlier, squares = squares, 1 - float(np.vdot(core, core)) / (source.squares or math.inf)
         if earlier - squares <= tolerance * min(squares, 1 - squares) + ROUNDING:
             status = Status.CONVERGED
@@ -101,15 +111,16 @@ def refine(
         if run.expired:
             status = Status.TIME_LIMIT
             break
-    return Fit(model, max(squares, 0.0) ** 0.5 if source.squares else 0.0, status)
+    error = max(squares, 0.0) ** 0.5 if source.squares else 0.0
+    return TuckerFit(model, error, status, source.squares**0.5, spectra=spectra)
 
 
-def _sweep(source: Source, factors: list[HostArray]) -> Tucker:
+def sweep(source: Source, start: Sequence[HostArray]) -> tuple[Tucker, list[HostArray]]:
     """Give each mode in turn the leading directions of the projection on the others.
 
     A dense tensor is read twice: once for the mode that shrinks most, and once for all the others.
     """
-    order = len(factors)
+    order, factors, spectra = len(start), list(start), [np.empty(0)] * len(start)
     last = min(range(order), key=lambda j: factors[j].shape[1] / source.shape[j])
     only_last = [factor if j == last else None for j, factor in enumerate(factors)]
     shared = source.project(only_last) if source.is_dense else None
@@ -120,24 +131,26 @@ def _sweep(source: Source, factors: list[HostArray]) -> Tucker:
             part = project(
                 shared, [None if j in (mode, last) else f for j, f in enumerate(factors)]
             )
-        factors[mode] = leading_directions(unfold(part, mode), factors[mode].shape[1])
-    return Tucker(mode_product(part, factors[last], last), factors)
+        factors[mode], spectra[mode] = _svd(unfold(part, mode), factors[mode].shape[1])
+    return Tucker(mode_product(part, factors[last], last), factors), spectra
 
 
-def leading_directions(matrix: HostArray, count: int) -> HostArray:
-    """Return the leading left singular vectors, through the smaller Gram matrix."""
+def _svd(matrix: HostArray, count: int) -> tuple[HostArray, HostArray]:
+    """Return the leading left singular vectors and all values, through the smaller Gram matrix."""
     is_wide = matrix.shape[0] <= matrix.shape[1]
     gram = matrix @ matrix.T if is_wide else matrix.T @ matrix
     with serial_blas(len(gram) < _SERIAL_EIGH):
-        vectors = np.linalg.eigh(gram)[1][:, : -count - 1 : -1]
-        return np.ascontiguousarray(vectors) if is_wide else np.linalg.qr(matrix @ vectors)[0]
+        values, vectors = np.linalg.eigh(gram)
+        vectors = vectors[:, : -count - 1 : -1]
+        leading = np.ascontiguousarray(vectors) if is_wide else np.linalg.qr(matrix @ vectors)[0]
+    return leading, np.sqrt(np.maximum(values[::-1], 0))
 
 
 def canonical(model: Tucker) -> Tucker:
     """Return the same tensor with orthonormal factors and orthogonal slices, the largest first."""
     bases, triangles = zip(*map(np.linalg.qr, model.factors), strict=True)
     core = times(model.core, triangles)
-    turns = [leading_directions(unfold(core, j), rank) for j, rank in enumerate(core.shape)]
+    turns = [_svd(unfold(core, j), rank)[0] for j, rank in enumerate(core.shape)]
     for basis, turn in zip(bases, turns, strict=True):
         columns = (basis @ turn).T
         turn *= np.where(np.vecdot(columns, np.abs(columns)) < 0, -1, 1)

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from polyad.algebra.namespace import HostArray
-from polyad.multiway.momentum import Fit
 from polyad.multiway.tucker import orthogonal
 from polyad.multiway.tucker.fit import fit, refit
-from polyad.multiway.tucker.model import Tucker, attainable
+from polyad.multiway.tucker.model import Tucker, attainable, corner
+from polyad.multiway.tucker.orthogonal import TuckerFit
 from polyad.multiway.tucker.sources import source_of
 from polyad.runtime.limits import require_memory
 from polyad.solvers.base import Run
@@ -24,7 +24,7 @@ _ROOM = 1.5
 """The ranks are chosen inside a model that is at least this many times as wide, or complete."""
 
 
-def smallest_fit(tensor: Tensor, max_error: float, run: Run) -> Fit[Tucker]:
+def smallest_fit(tensor: Tensor, max_error: float, run: Run) -> TuckerFit:
     """Widen a model until it is within the error, then cut it down as far as that allows.
 
     The model's core stands in for the data meanwhile, since what it leaves out is known.
@@ -48,14 +48,14 @@ def smallest_fit(tensor: Tensor, max_error: float, run: Run) -> Fit[Tucker]:
     return found
 
 
-def _wide_fit(tensor: Tensor, sizes: Sequence[int], run: Run) -> Fit[Tucker]:
+def _wide_fit(tensor: Tensor, sizes: Sequence[int], run: Run) -> TuckerFit:
     what = f"a core of shape {tuple(sizes)}"
     require_memory(_CORE_COPIES * 8.0 * math.prod(sizes), what, "raise max_error")
     if tensor.is_weighted:
         return fit(tensor, sizes, False, run.quiet())
     bases = orthogonal.random_bases(tensor.shape, sizes, run.rng)
     found = orthogonal.refine(source_of(tensor), bases, run, max_sweeps=2)
-    return Fit(orthogonal.canonical(found.model), found.relative_error, found.status)
+    return TuckerFit(orthogonal.canonical(found.model), found.relative_error, found.status)
 
 
 def _cheapest_truncation(core: HostArray, spare: float) -> tuple[int, ...]:
@@ -80,7 +80,7 @@ def _shrunk(wide: Tucker, spare: float, run: Run) -> Tucker:
         turns = [_completed(core, best.model.factors, mode) for mode in range(core.ndim)]
         core, factors = project(core, turns), [f @ t for f, t in zip(factors, turns, strict=True)]
         ranks = _cheapest_truncation(core, spare)
-    return _corner(Tucker(core, factors), ranks)
+    return corner(Tucker(core, factors), ranks)
 
 
 def _completed(core: HostArray, factors: list[HostArray], mode: int) -> HostArray:
@@ -89,19 +89,14 @@ def _completed(core: HostArray, factors: list[HostArray], mode: int) -> HostArra
     return np.linalg.eigh(part @ part.T)[1][:, ::-1]
 
 
-def _one_smaller(tensor: Tensor, model: Tucker, max_error: float, run: Run) -> Fit[Tucker] | None:
+def _one_smaller(tensor: Tensor, model: Tucker, max_error: float, run: Run) -> TuckerFit | None:
     """Refit with one rank less in some mode. The wide core overstates what a cut costs."""
     if run.expired:
         return None
     for mode in np.argsort([np.linalg.norm(model.core.take(-1, j)) for j in range(tensor.order)]):
         ranks = attainable([r - int(j == mode) for j, r in enumerate(model.ranks)], tensor.shape)
         if ranks != model.ranks:
-            found = refit(tensor, _corner(model, ranks), False, run)
+            found = refit(tensor, corner(model, ranks), False, run)
             if found.relative_error <= max_error:
                 return found
     return None
-
-
-def _corner(model: Tucker, ranks: Sequence[int]) -> Tucker:
-    factors = [factor[:, :rank] for factor, rank in zip(model.factors, ranks, strict=True)]
-    return Tucker(model.core[tuple(map(slice, ranks))], factors)

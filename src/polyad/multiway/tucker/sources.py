@@ -51,7 +51,7 @@ def model_source(model: Tucker, squares: float) -> Source:
 
 def filled(tensor: Tensor, model: Tucker, step: float = 1.0) -> Source:
     """Return the model plus `step` times its residual: at 1, the tensor with its gaps filled."""
-    residual, own = source_of(_residual(tensor, model)), model_source(model, 0.0)
+    residual, own = source_of(residual_of(tensor, model)), model_source(model, 0.0)
     overlap = own.project(model.factors) + 2 * step * residual.project(model.factors)
     squares = float(np.vdot(model.core, overlap)) + step**2 * residual.squares
 
@@ -84,7 +84,8 @@ def slice_squares(tensor: Tensor, model: Tucker, mode: int) -> HostArray:
     return np.sum(sums, axis=0) if mode else np.concatenate(sums)
 
 
-def _residual(tensor: Tensor, model: Tucker) -> Tensor:
+def residual_of(tensor: Tensor, model: Tucker) -> Tensor:
+    """Return the tensor less a model, with zeros in the gaps."""
     if not isinstance(tensor, WeightedArray):
         return tensor.minus(as_terms(model))
     residual = to_host(tensor.values) - model.to_tensor()

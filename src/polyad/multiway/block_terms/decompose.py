@@ -1,0 +1,81 @@
+"""The public call for block terms."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from polyad.multiway.block_terms.model import check_sizes
+from polyad.multiway.block_terms.result import BlockTermDecomposition
+from polyad.multiway.block_terms.study import BlockFit, BlockTermStudy
+from polyad.multiway.fitting import fit_study, warned
+from polyad.multiway.sliced import read
+from polyad.runtime.progress import reporter
+from polyad.solvers.base import Run, Status
+from polyad.trust.findings import Findings
+from polyad.trust.runs import start_run
+
+_DEGENERATE = (
+    "The fit is degenerate: some terms grow while they cancel, so no best fit of these sizes seems "
+    "to exist and those terms mean nothing. Try fewer terms, or other sizes."
+)
+
+
+def decompose_block_terms(
+    tensor: Any,
+    sizes: Sequence[int],
+    *,
+    sample_mode: int | str | None = None,
+    mask: Any = None,
+    absent: Literal["zero", "missing"] = "zero",
+    max_time: float | None = None,
+    random_state: Any = None,
+    progress: bool = False,
+) -> BlockTermDecomposition:
+    """Fit a sum of terms `outer(A @ B.T, c)`, each a matrix of low rank times a vector.
+
+    This is CP with repeated columns in the last mode, where CP itself is not unique.
+
+    Parameters
+    ----------
+    tensor : real array of shape (I, J, K)
+        Dense, masked, xarray, sparse, Dask or memory-mapped. NaN is missing.
+    sizes : sequence of int
+        The rank L of each term's matrix, which is I by J.
+    sample_mode, mask, absent, max_time, random_state, progress
+        As for `decompose`.
+
+    Returns
+    -------
+    BlockTermDecomposition
+        Its arrays are NumPy's, in double precision.
+
+    Examples
+    --------
+    >>> import polyad
+    >>> tensor, _ = polyad.datasets.make_block_terms((12, 10, 5), [2, 3], random_state=0)
+    >>> result = polyad.decompose_block_terms(tensor, [2, 3], random_state=0)
+    >>> [A.shape for A, B, c in result.model], str(result.certificate.verdict)
+    ([(12, 2), (12, 3)], 'unique')
+    """
+    with reporter(progress, "decompose") as report:
+        run = start_run(random_state, max_time, report)
+        fields = read(tensor, mask, absent, sample_mode)
+        study = BlockTermStudy(**fields, sizes=check_sizes(sizes, fields["tensor"].shape))
+        if not study.null_error:
+            raise ValueError("the tensor is all zeros, so there is nothing to fit")
+        result, _ = fit_study(study, study.sizes, run, _result)
+    return warned(result)
+
+
+def _result(
+    study: BlockTermStudy, fit: BlockFit, findings: Findings, run: Run
+) -> BlockTermDecomposition:
+    if findings.bars:  # in the order of the modes, of which the first two may share a matrix
+        weights, (scores, shared, *vector), *rest = findings.bars
+        by_mode = [[scores, shared, *vector], [shared, scores, *vector], [shared, shared, scores]]
+        bars = (weights * study.data.scale, by_mode[study.along], *rest)
+        findings = findings._replace(bars=bars, entry_bars=None)
+    return BlockTermDecomposition(
+        terms=study.published(fit)[0],
+        _findings=findings,
+        **study.result_fields(fit, run, [_DEGENERATE] * (fit.status == Status.DEGENERATE)),
+    )

@@ -1,0 +1,169 @@
+"""What `decompose_parafac2` returns."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from polyad.algebra.cp import CP
+from polyad.algebra.namespace import HostArray
+from polyad.algebra.products import unit_columns
+from polyad.inputs.ragged import LabelledSlices, as_slices, check_slices, column_order
+from polyad.multiway.momentum import Fit
+from polyad.multiway.parafac2.fit import score, slice_squares
+from polyad.multiway.parafac2.model import Parafac2
+from polyad.multiway.parafac2.study import study_of
+from polyad.multiway.projection import projection_table
+from polyad.multiway.result import Loadings, TensorResult, numbered
+from polyad.runtime.summaries import Summary
+from polyad.solvers.base import Run
+from polyad.tensors.labelled import Axis, as_labelled
+from polyad.trust.runs import start_run
+from polyad.trust.study import Part
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from polyad.certificates.certificate import Certificate
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Parafac2Decomposition(TensorResult):
+    """A fitted PARAFAC2 model. Printing it gives a summary.
+
+    Attributes
+    ----------
+    parafac2, model : Parafac2
+        It unpacks as `scores, profiles, loadings`. The largest component comes first.
+    axes : tuple
+        The names of the samples, the rows and the columns, and the labels of the first and last.
+    row_labels : list
+        For each slice the labels of its rows, or None.
+    relative_error, status, stages, warnings, rank_table, options
+        As in a `Decomposition`.
+    """
+
+    parafac2: Parafac2
+    axes: tuple[Axis, ...]
+    row_labels: list[HostArray | None]
+    _residual_limit: float
+
+    @property
+    def model(self) -> Parafac2:
+        """The same as `parafac2`."""
+        return self.parafac2
+
+    @property
+    def _loadings(self) -> Loadings:
+        peak = self.model.scores.max() or 1.0  # whose square may be out of range
+        scores, weights = unit_columns(self.model.scores / peak)
+        return Loadings(CP(weights * peak, [scores, self.model.loadings]), self.axes[::2])
+
+    def _description(self) -> Summary:
+        scores, profiles, loadings = self.model
+        rows = " to ".join(map(str, sorted({min(map(len, profiles)), max(map(len, profiles))})))
+        kind = "nonnegative PARAFAC2" if self.options["nonnegative"] else "PARAFAC2"
+        shape = f"{len(scores)} slices of {rows} rows and {len(loadings)} columns"
+        return [("Model", f"{kind} of rank {self.model.rank}, for {shape}")]
+
+    def _verdict(self) -> "Certificate":
+        from polyad.certificates.certificate import Certificate
+        from polyad.multiway.parafac2.uniqueness import decide, rigidity
+
+        terms = self._loadings.cp
+        model = Parafac2(terms.factors[0], self.model.profiles, np.nan_to_num(terms.factors[1]))
+        finding = decide(model, self.options["nonnegative"])
+        return Certificate(
+            verdict=finding.verdict,
+            reason=finding.reason,
+            margin=None if math.isnan(finding.margin) else finding.margin,
+            non_unique_components=finding.non_unique_components,
+            locally_unique={"unique": True, "not_unique": False}.get(
+                finding.verdict, bool(rigidity(model)) or None
+            ),
+            condition_number=math.nan,
+            _cp=terms,
+            _is_cp=False,
+        )
+
+    def to_dataframes(self) -> "dict[str, pd.DataFrame]":
+        """Return the scores, the profiles of all samples and the loadings, by their axes' names."""
+        import pandas as pd
+
+        scores, loadings = self._loadings.tables().values()
+        parts = [
+            pd.DataFrame(profile, labels, scores.columns)
+            for profile, labels in zip(self.model.profiles, self.row_labels, strict=True)
+        ]
+        names = [axis.name for axis in self.axes]
+        profiles = pd.concat(parts, keys=scores.index, names=names[:2])
+        return dict(
+            zip(names, (scores * self._loadings.cp.weights, profiles, loadings), strict=True)
+        )
+
+    def _tables(self) -> "dict[str, pd.DataFrame]":
+        return {"components": self._components(), **numbered(self.to_dataframes())}
+
+    def _figures(self) -> "dict[str, tuple[str, pd.DataFrame]]":
+        name = self.axes[1].name
+        return {f"Profiles along {name}": ("profiles", self.to_dataframes()[name])}
+
+    def project(self, new_samples: Any) -> "pd.DataFrame":
+        """Score new slices, of any lengths, on the loadings and the profiles' cross-products.
+
+        Returns a row for each: its scores, its mean squared `residual`, its `leverage`, and whether
+        it is an `outlier` beside the fitted samples.
+        """
+        slices, known = self._matched(new_samples), ~np.isnan(self.model.loadings[:, 0])
+        data = check_slices(replace(slices, matrices=[matrix[:, known] for matrix in slices]))
+        data.check_rank(self.model.rank)
+        model = self.model._replace(loadings=self.model.loadings[known][data.columns])
+        fit = score(data.tensor, model, self.options["nonnegative"], start_run(0, None, None))
+        counts = data.tensor.slice_sums(np.sum(~np.isnan(data.tensor.values), axis=1))
+        residuals = np.sqrt(slice_squares(data.tensor, fit.model) / counts) * data.scale
+        # Where a column is missing from all of them, the loadings that are left are too short.
+        scores = fit.model.scores * data.scale / np.linalg.norm(model.loadings, axis=0)
+        limit = self._residual_limit
+        return projection_table(scores, residuals, slices.axes[0], self.model.scores, limit)
+
+    def _matched(self, data: Any, sample_mode: Any = None) -> LabelledSlices:
+        """Return some slices with their columns in the model's order."""
+        if sample_mode is None and not isinstance(data, Sequence | Mapping):
+            labelled, first = as_labelled(data), self.axes[0].name
+            is_named = labelled and first in [axis.name for axis in labelled.axes]
+            own = self.options["sample_mode"]
+            sample_mode = first if is_named else None if isinstance(own, str) else own
+        slices = as_slices(data, sample_mode)
+        if (count := slices[0].shape[1]) != len(self.model.loadings):
+            raise ValueError(
+                f"the slices have {count} columns, but the model has {len(self.model.loadings)}"
+            )
+        order = column_order(slices.axes[2], self.axes[2], "the data", "the model")
+        return replace(slices, matrices=[matrix[:, order] for matrix in slices])
+
+    def _restated(self, data: Any, run: Run, sample_mode: Any, **arguments: Any) -> Part[Any]:
+        if unknown := [name for name, value in arguments.items() if value is not None]:
+            raise TypeError(f"PARAFAC2 takes no {unknown[0]}; mark gaps with NaN")
+        slices = self._matched(data, sample_mode)
+        lengths = [len(matrix) for matrix in slices], [len(b) for b in self.model.profiles]
+        if lengths[0] != lengths[1]:
+            raise ValueError(
+                "these are not the slices that were fitted, since their number or their lengths "
+                "differ; project scores new ones"
+            )
+        study = study_of(slices, self.model.rank, 0, self.options["nonnegative"])
+        data = study.data
+
+        def as_fit(model: Parafac2) -> Fit[Parafac2]:
+            profiles = data.tensor.split(
+                np.nan_to_num(np.concatenate(model.profiles))[data.kept.values]
+            )
+            loadings = np.nan_to_num(model.loadings[data.columns])
+            own = Parafac2(model.scores / data.scale, profiles, loadings)
+            error = study.relative(math.sqrt(slice_squares(data.tensor, own).sum()))
+            return Fit(own, error, self.status, study.null_error)
+
+        others = [as_fit(rival) for rival, _ in self._findings.rivals]
+        return Part(study.at(self.model.rank, run), replace(as_fit(self.model), others=others))

@@ -1,0 +1,222 @@
+"""Ragged slices as a study. A component is its scores and its loadings."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from polyad.algebra.caching import cached_property
+from polyad.algebra.cp import CP
+from polyad.algebra.namespace import HostArray
+from polyad.algebra.products import unit_columns
+from polyad.inputs.ragged import CheckedSlices, as_slices, check_slices
+from polyad.multiway.momentum import EXACT, Fit
+from polyad.multiway.parafac2 import fit as method
+from polyad.multiway.parafac2.compression import CompressedSlices, compress
+from polyad.multiway.parafac2.model import Parafac2
+from polyad.multiway.parafac2.sweeps import Factors
+from polyad.multiway.sliced import NOISE_SLACK, structure_check
+from polyad.runtime.arguments import check_flag
+from polyad.solvers.base import Run
+from polyad.tensors.labelled import Axis
+from polyad.tensors.ragged import RaggedTensor
+from polyad.trust.scan import Scan
+from polyad.trust.study import Check, Part
+from polyad.trust.tensor_study import TensorStudy
+
+Parafac2Fit = Fit[Parafac2]
+
+_MISFIT = 1.2
+"""Where equal cross-products cost less than this ratio of the residual's variance, they hold."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Parafac2Study(TensorStudy[Parafac2Fit]):
+    """The slices in `tensor`: all that `data` has, or some."""
+
+    data: CheckedSlices
+    tensor: RaggedTensor
+    nonnegative: bool
+    compressed: CompressedSlices | None = None
+
+    @property
+    def axis(self) -> Axis:
+        return self.data.labelled.axes[0]
+
+    @cached_property
+    def counts(self) -> HostArray:  # type: ignore[override]
+        rows, columns = self.tensor.values.shape
+        gaps = np.bincount(self.tensor.gaps // columns, minlength=rows)
+        return self.tensor.slice_sums(columns - gaps)
+
+    @property
+    def null_error(self) -> float:
+        return math.sqrt(self.tensor.squares)
+
+    @property
+    def precision(self) -> float:
+        return float(EXACT**0.5)
+
+    @property
+    def noise_gain(self) -> float:
+        """A component can take any profiles, so it gains what a singular vector does."""
+        return float(sum(map(math.sqrt, self.tensor.values.shape)) ** 2)
+
+    @property
+    def is_threaded(self) -> bool:
+        return False  # a sweep is many short calls, which hold the interpreter
+
+    def parameters(self, size: int) -> int:
+        rows, columns = self.tensor.values.shape
+        return size * (rows + columns - 1) - (self.count - 1) * size * (size - 1) // 2
+
+    def at(self, size: int, run: Run) -> Self:
+        return replace(self, compressed=self._compressed(size, run))
+
+    def _compressed(self, rank: int, run: Run) -> CompressedSlices:
+        if self.compressed and self.compressed.rank >= rank:
+            return self.compressed
+        return compress(self.tensor, rank, run.rng)
+
+    def fit(self, size: int, run: Run) -> Parafac2Fit:
+        return method.fit(self._compressed(size, run), size, self.nonnegative, run, self.is_rough)
+
+    def search(self, like: Parafac2Fit, run: Run) -> Parafac2Fit:
+        return self.fit(like.model.rank, run.quiet())
+
+    def refit(self, start: Parafac2Fit, run: Run) -> Parafac2Fit:
+        data = self._compressed(start.model.rank, run)
+        return method.refit(data, Factors.of(start.model), self.nonnegative, run, self.is_rough)
+
+    def polish(self, rough: Parafac2Fit, run: Run) -> Parafac2Fit:
+        """A rough fit had few starts, so search again."""
+        return min(self.refit(rough, run), self.fit(rough.model.rank, run), key=self.cost)
+
+    def pruned(self, fit: Parafac2Fit, run: Run) -> Parafac2Fit | None:
+        if fit.model.rank == 1:
+            return None
+        scores, profiles, loadings = fit.model
+        kept = np.arange(fit.model.rank) != _own_squares(fit.model).argmin()
+        fewer = Parafac2(scores[:, kept], [b[:, kept] for b in profiles], loadings[:, kept])
+        return self.refit(replace(fit, model=fewer), run)
+
+    def seen_optima(self, fit: Parafac2Fit) -> Sequence[Parafac2Fit]:
+        return fit.others
+
+    def terms(self, fit: Parafac2Fit) -> CP:
+        scores, weights = unit_columns(fit.model.scores)
+        return CP(weights, [scores, fit.model.loadings])
+
+    def part(self, fit: Parafac2Fit, rows: HostArray) -> Part[Parafac2Fit]:
+        if not len(rows):
+            raise ValueError("halves need two slices or more, and there is only one")
+        compressed = self.compressed and self.compressed.take(rows)
+        tensor = compressed.tensor if compressed else self.tensor.take(rows)
+        scores, profiles, loadings = fit.model
+        model = Parafac2(scores[rows], [profiles[k] for k in rows], loadings)
+        study = replace(self, tensor=tensor, compressed=compressed)
+        return Part(study, replace(fit, model=model, others=()))
+
+    def losses(self, fit: Parafac2Fit) -> HostArray:
+        return method.slice_squares(self.tensor, fit.model)
+
+    def unseen_deviance(self, fit: Parafac2Fit, run: Run) -> float:
+        """A slice's own profiles take up much noise, as generalised cross-validation allows."""
+        rank, scored = fit.model.rank, method.score(self.tensor, fit.model, self.nonnegative, run)
+        own = self.tensor.lengths * rank - rank * (rank - 1) // 2
+        spare = np.maximum(self.counts - own, 1) / self.counts
+        return float(np.sum(self.losses(scored) / spare**2))
+
+    def variance(self, fit: Parafac2Fit) -> float:
+        """Return the variance of the noise, if the residual is noise."""
+        return fit.error**2 / max(self.equations - self.parameters(fit.model.rank), 1)
+
+    def score_errors(self, fit: Parafac2Fit) -> tuple[HostArray, HostArray]:
+        """Return the `(K, R)` variances of the scores, and by how much noise has raised them.
+
+        A score is the norm of a profile, every entry of which has noise of its own.
+        """
+        scores, _, loadings = fit.model
+        lengths = self.tensor.lengths[:, None]
+        observed = self.counts[:, None] / (lengths * len(loadings))
+        noise = self.variance(fit) * _inverse_diagonal(loadings.T @ loadings) / observed
+        return noise, scores - np.sqrt(np.maximum(scores**2 - lengths * noise, 0))
+
+    def score_variances(self, fit: Parafac2Fit) -> HostArray:
+        noise, bias = self.score_errors(fit)
+        return np.asarray((noise + bias**2) / (np.sum(fit.model.scores**2, axis=0) + 1e-100))
+
+    def unsound(self, fit: Parafac2Fit) -> dict[int, str]:
+        floor = max(NOISE_SLACK * self.noise_gain * self.variance(fit), EXACT * self.tensor.squares)
+        weak = np.flatnonzero(_own_squares(fit.model) <= floor).tolist()
+        return dict.fromkeys(weak, "noise alone would add as much to the other components")
+
+    def checks(self, fit: Parafac2Fit, run: Run) -> Iterator[Check]:
+        if fit.relative_error <= self.precision:
+            return
+        model, rank = np.concatenate(fit.model.to_slices()), fit.model.rank
+        residual = np.nan_to_num(self.tensor.values - model)
+        observed = self.equations / residual.size
+        noise = observed * self.noise_gain * self.variance(fit)
+        yield structure_check(_squared_values(residual)[0] / noise, "a component may be missing")
+        if (spare := self.equations - rank * (sum(residual.shape) - rank)) > 0:
+            free = _squared_values(model + residual)[rank:].sum() / spare
+            ratio = self.variance(fit) / max(free, EXACT * self.tensor.squares / spare)
+            meaning = (
+                "The residual's variance, over that under profiles which are wholly free. If it is "
+                "high, the peaks of a sample shift apart or change shape: fit narrower windows."
+            )
+            yield Check("equal cross-products", ratio, math.nan, ratio < _MISFIT, meaning)
+
+    def published(self, fit: Parafac2Fit) -> tuple[Parafac2, float]:
+        scores, profiles, loadings = fit.model
+        loadings = self.data.with_all_columns(loadings)
+        model = Parafac2(scores * self.data.scale, self.data.widened(profiles), loadings)
+        return model, fit.relative_error
+
+
+class Parafac2Scan(Scan[Parafac2Fit]):
+    """A scan that goes as high as the slices allow."""
+
+    def most_terms(self) -> int:
+        study: Any = self.study
+        most = min(study.tensor.values.shape[1], int(study.tensor.lengths.min()))
+        return max(
+            (r for r in range(1, most + 1) if self.parameters(r) < self.equations), default=1
+        )
+
+
+def study_of(slices: Any, rank: int, sample_mode: Any, nonnegative: Any) -> Parafac2Study:
+    """Check the slices and the options of `decompose_parafac2`."""
+    nonnegative = check_flag(nonnegative, "nonnegative")
+    data = check_slices(as_slices(slices, sample_mode))
+    if not data.tensor.squares:
+        raise ValueError("the slices are all zeros, so there is nothing to fit")
+    if rank > (columns := data.tensor.values.shape[1]):
+        raise ValueError(
+            f"the rank {rank} is above the {columns} columns with data that the slices share; "
+            "lower it, or transpose the slices if their rows are what they share"
+        )
+    data.check_rank(rank)
+    return Parafac2Study(
+        data=data, tensor=data.tensor, nonnegative=nonnegative, has_samples=sample_mode is not None
+    )
+
+
+def _own_squares(model: Parafac2) -> HostArray:
+    """Return the part of each component's sum of squares that no change of the others can give."""
+    scores, _, loadings = model
+    profiles = (scores.T @ scores) * model.cross_products
+    return np.asarray(1 / (_inverse_diagonal(profiles) * _inverse_diagonal(loadings.T @ loadings)))
+
+
+def _inverse_diagonal(gram: HostArray) -> HostArray:
+    return np.diag(np.linalg.inv(gram + (1e-14 * np.trace(gram) + 1e-100) * np.eye(len(gram))))
+
+
+def _squared_values(matrix: HostArray) -> HostArray:
+    """Return the squared singular values, the largest first."""
+    gram = matrix.T @ matrix if matrix.shape[0] > matrix.shape[1] else matrix @ matrix.T
+    return np.maximum(np.linalg.eigvalsh(gram)[::-1], 0)

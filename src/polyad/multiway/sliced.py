@@ -1,0 +1,256 @@
+"""What the least-squares models of one tensor share: its study, and its result."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from polyad.algebra.caching import cached_property
+from polyad.algebra.namespace import HostArray, is_complex, to_host
+from polyad.algebra.products import unit_columns
+from polyad.inputs.checked import Input
+from polyad.inputs.given import given
+from polyad.inputs.modes import modes_of
+from polyad.inputs.prepare import prepare
+from polyad.multiway.fitting import limit_warnings
+from polyad.multiway.momentum import EXACT, Fit
+from polyad.multiway.projection import projection_table, residual_limit
+from polyad.multiway.result import TensorResult
+from polyad.solvers.base import Run, Status
+from polyad.tensors.base import Tensor
+from polyad.tensors.labelled import Axis, aligned, as_labelled
+from polyad.tensors.weighted import slice_counts
+from polyad.trust.runs import start_run
+from polyad.trust.study import Check, Part
+from polyad.trust.tensor_study import TensorStudy
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+F = TypeVar("F", bound=Fit[Any])
+
+_POWER_STARTS, _POWER_ROUNDS = 8, 15
+
+NOISE_SLACK = 1.5
+"""The strongest pattern of pure noise has up to this multiple of its expected size."""
+
+
+def read(
+    tensor: Any, mask: Any, absent: str, sample_mode: Any, whole_modes: Sequence[int] = ()
+) -> dict[str, Any]:
+    """Check a tensor, and return the fields that every `SlicedStudy` has."""
+    data = prepare(given(tensor, mask, absent=absent), 1, whole_modes=whole_modes)
+    if not data.is_measured or is_complex(data.tensor.prototype):
+        raise TypeError("this model needs an array of real numbers; decompose takes other tensors")
+    (along,) = modes_of([0 if sample_mode is None else sample_mode], data.axes, "sample_mode")
+    has_samples = sample_mode is not None
+    options = {"sample_mode": along if has_samples else None, "absent": absent}
+    fields = {"data": data, "tensor": data.tensor, "along": along, "has_samples": has_samples}
+    return fields | {"options": options}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SlicedStudy(TensorStudy[F]):
+    """The slices of `tensor` along one mode: all that `data` has, or some."""
+
+    data: Input
+    tensor: Tensor
+    along: int
+    options: dict[str, Any]
+
+    @abstractmethod
+    def scored(self, fit: F, run: Run) -> F:
+        """Fit these samples on the loadings of a fit to others."""
+
+    @abstractmethod
+    def scores(self, fit: F) -> HostArray:
+        """Return the `(n, R)` scores of the samples, in the units of `tensor`."""
+
+    @abstractmethod
+    def unscaled(self, model: Any) -> F:
+        """Return a model in the caller's units as a start in those of `tensor`."""
+
+    def restored(self, model: Any, status: Status) -> F:
+        """Return a published model as a fit."""
+        kept = self.data.kept or [np.arange(n) for n in self.data.shape]
+        fit = self.unscaled(model.take(kept))
+        error = math.sqrt(max(self.losses(fit).sum(), 0.0))
+        return replace(
+            fit, relative_error=self.relative(error), status=status, norm=self.null_error
+        )
+
+    @property
+    def axis(self) -> Axis:
+        name, labels = self.data.axes[self.along]
+        if self.data.kept is None:
+            return Axis(name, labels)
+        kept = self.data.kept[self.along]
+        return Axis(name, kept if labels is None else labels[kept])
+
+    @cached_property
+    def counts(self) -> HostArray:  # type: ignore[override]
+        return slice_counts(self.tensor, self.along)
+
+    @property
+    def null_error(self) -> float:
+        return self.tensor.magnitude
+
+    @property
+    def precision(self) -> float:
+        return max(self.tensor.precision, EXACT**0.5)
+
+    @property
+    def noise_gain(self) -> float:
+        return float(sum(map(math.sqrt, self.tensor.shape)) ** 2)
+
+    @property
+    def is_threaded(self) -> bool:
+        return False  # small fits hold the interpreter, and large ones spread over BLAS's threads
+
+    def part(self, fit: F, rows: HostArray) -> Part[F]:
+        if not len(rows):
+            raise ValueError(f"{self.axis.name} has only one sample; give another sample_mode")
+        kept = [rows if j == self.along else np.arange(n) for j, n in enumerate(self.tensor.shape)]
+        study = replace(self, tensor=self.tensor.take(rows, self.along))
+        return Part(study, replace(fit, model=fit.model.take(kept), others=()))
+
+    def seen_optima(self, fit: F) -> Sequence[F]:
+        return fit.others  # type: ignore[return-value]
+
+    def unseen_deviance(self, fit: F, run: Run) -> float:
+        """Each score can take up the noise of one entry, as generalised cross-validation allows."""
+        scored = self.scored(fit, run)
+        counts = np.maximum(self.counts, 1)
+        spare = np.maximum(counts - self.scores_a_sample(scored), 1) / counts
+        return float(np.sum(self.losses(scored) / spare**2))
+
+    def scores_a_sample(self, fit: F) -> int:
+        """Return the number of parameters that each sample has to itself."""
+        return int(self.scores(fit).shape[1])
+
+    @abstractmethod
+    def variance(self, fit: F) -> float:
+        """Return the variance of the noise, if the residual is noise."""
+
+    def structure(self, residual: Tensor, fit: F, remedy: str, run: Run) -> Iterator[Check]:
+        """Check whether a rank-one term gains more from the residual than it would from noise."""
+        if fit.relative_error > self.precision:
+            share = self.tensor.observed / math.prod(self.tensor.shape)
+            noise = share * self.variance(fit) * self.noise_gain
+            yield structure_check(_strongest_term(residual, run) ** 2 / noise, remedy)
+
+    def widened(self, factors: Sequence[HostArray]) -> list[HostArray]:
+        """Give factors a row for each of the caller's slices. Those never observed are NaN."""
+        if self.data.kept is None:
+            return list(factors)
+        blank = np.nan if self.data.has_gaps else 0.0
+        full = [
+            np.full((n, f.shape[1]), blank) for n, f in zip(self.data.shape, factors, strict=True)
+        ]
+        for whole, rows, factor in zip(full, self.data.kept, factors, strict=True):
+            whole[rows] = factor
+        return full
+
+    def result_fields(self, fit: F, run: Run, warnings: Iterable[str] = ()) -> dict[str, Any]:
+        """Return the fields that every `SlicedResult` has, but its findings."""
+        data = self.data
+        losses, counts = np.array([fit.error**2]), np.array([self.tensor.observed])
+        if self.has_samples:  # else the pass over the data is spared
+            losses, counts = self.losses(fit), self.counts
+        return {
+            "relative_error": fit.relative_error,
+            "status": fit.status,
+            "stages": tuple(run.stages),
+            "warnings": (
+                *data.warnings,
+                *limit_warnings(fit.status),
+                *warnings,
+                *data.unseen_slices(),
+            ),
+            "options": self.options,
+            "axes": data.axes,
+            "_residual_limit": residual_limit(losses, counts, self.null_error**2) * data.scale,
+        }
+
+
+def _strongest_term(tensor: Tensor, run: Run) -> float:
+    """Return the weight of the best rank-one term that some rounds of the power method find."""
+    factors = tensor.starts(_POWER_STARTS, run.rng)
+    for _ in range(_POWER_ROUNDS):
+        for mode, product in enumerate(tensor.sweep(factors)):
+            factors[mode], weights = unit_columns(product)
+    return float(to_host(weights).max())
+
+
+def structure_check(ratio: float, remedy: str) -> Check:
+    """Judge the residual's strongest pattern, given as a multiple of that of noise."""
+    meaning = f"The residual's strongest pattern, over that of noise. If it is high, {remedy}."
+    return Check("residual structure", ratio, math.nan, ratio < NOISE_SLACK, meaning)
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class SlicedResult(TensorResult):
+    """A model of one tensor, which can meet that tensor again, or score new slices of it."""
+
+    axes: tuple[Axis, ...]
+    _residual_limit: float
+
+    @abstractmethod
+    def _study(self, fields: dict[str, Any]) -> SlicedStudy[Any]:
+        """Return the study that has these fields, and this model's size and options."""
+
+    @abstractmethod
+    def _scores(self) -> HostArray:
+        """Return the scores of the fitted samples."""
+
+    @property
+    def _along(self) -> int:
+        return int(self.options["sample_mode"] or 0)
+
+    def _restated(self, data: Any, run: Run, sample_mode: Any, **arguments: Any) -> Part[Any]:
+        mask = arguments.pop("mask", None)
+        if unknown := [name for name, value in arguments.items() if value is not None]:
+            raise TypeError(f"this model takes no {unknown[0]}")
+        mode = self.options["sample_mode"] if sample_mode is None else sample_mode
+        study = self._study(read(aligned(data, self.axes), mask, self.options["absent"], mode))
+        if study.data.shape != self.model.shape:
+            raise ValueError(
+                f"the model has shape {self.model.shape}, but the tensor has {study.data.shape}"
+            )
+        others = [study.restored(rival, self.status) for rival, _ in self._findings.rivals]
+        return Part(study, replace(study.restored(self.model, self.status), others=others))
+
+    def project(self, new_samples: Any) -> "pd.DataFrame":
+        """Score new slices along `sample_mode`, by default the first, on the other modes' factors.
+
+        Returns a row for each: its scores, its mean squared `residual`, its `leverage`, and whether
+        it is an `outlier` beside the fitted samples.
+        """
+        along, order = self._along, len(self.axes)
+        axes = [
+            axis._replace(labels=None) if j == along else axis for j, axis in enumerate(self.axes)
+        ]
+        given_axes = getattr(as_labelled(new_samples), "axes", axes)
+        by_place = given_axes[min(along, len(given_axes) - 1)]
+        samples = next((axis for axis in given_axes if axis.name == axes[along].name), by_place)
+        fields = read(aligned(new_samples, axes), None, self.options["absent"], None, range(order))
+        data, tensor, wanted = fields["data"], fields["tensor"], list(self.model.shape)
+        wanted[along] = data.shape[along] if len(data.shape) == order else 1
+        if data.shape != tuple(wanted):
+            raise ValueError(
+                f"the new samples must have a shape such as {tuple(wanted)}, not {data.shape}"
+            )
+        rows = [np.flatnonzero(~np.isnan(factor[:, 0])) for factor in self._loadings.cp.factors]
+        for mode in set(range(order)) - {along}:
+            tensor = tensor if len(rows[mode]) == wanted[mode] else tensor.take(rows[mode], mode)
+        whole = replace(data, tensor=tensor, shape=tensor.shape, kept=None)
+        study = self._study(fields | {"data": whole, "tensor": tensor, "along": along})
+        start = study.unscaled(self.model.take(rows))
+        fit = study.scored(start, start_run(0, None, None))
+        counts = np.where(study.counts, study.counts, np.nan)
+        scores = np.where(study.counts[:, None], study.scores(fit) * data.scale, np.nan)
+        residuals = np.sqrt(np.maximum(study.losses(fit), 0) / counts) * data.scale
+        return projection_table(scores, residuals, samples, self._scores(), self._residual_limit)
