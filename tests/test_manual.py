@@ -32,7 +32,7 @@ def test_the_readme_shows_what_its_commands_print(tmp_path, monkeypatch):
         assert " ".join(line.removesuffix("...").split()) in printed
 
 
-@pytest.mark.parametrize("name", ["event-log", "sequence", "sources", "survey"])
+@pytest.mark.parametrize("name", ["event-log", "sequence", "shifted-peaks", "sources", "survey"])
 def test_the_commands_of_a_tutorial_find_components_that_replicate(name, tmp_path, monkeypatch):
     """The commands of the fluorescence tutorial are those of the README."""
     monkeypatch.chdir(tmp_path)

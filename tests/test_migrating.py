@@ -32,6 +32,7 @@ def tensor_names():
     own = {"X": X, "rank": 2, "cp": cp, "observed": rng.random(X.shape) < 0.9}
     own |= {"start": tensorly.cp_tensor.CPTensor(cp).cp_copy(), "matrix": rng.random((3, 5))}
     own |= {"tensor": pyttb.tensor(X), "counts": pyttb.tensor(X.round()), "ktensor": cp.to_pyttb()}
+    own |= {"slices": list(X), "ranks": [2, 2, 2]}
     return vars(tensorly.cp_tensor) | vars(tensorly.decomposition) | vars(pyttb) | own
 
 
@@ -75,12 +76,12 @@ NAMES = {
 
 
 def seeded(value):
-    takes_seed = value is polyad.decompose or hasattr(value, "fit")
+    takes_seed = getattr(value, "__name__", "").startswith("decompose") or hasattr(value, "fit")
     return functools.partial(value, random_state=0) if takes_seed else value
 
 
 def as_array(value):
-    if isinstance(value, pyttb.ktensor):
+    if isinstance(value, pyttb.ktensor | pyttb.ttensor):
         return value.full().data
     return value.to_tensor() if hasattr(value, "to_tensor") else np.hstack([*map(np.ravel, value)])
 

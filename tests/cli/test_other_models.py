@@ -42,8 +42,10 @@ def test_each_layout_gives_the_same_slices(path):
 def test_columns_that_do_not_look_like_samples_and_times_must_be_named(table):
     table.drop(columns="minute").to_csv("untimed.csv", index=False)
     with pytest.raises(ValueError, match=r"'210' rises and falls .* --time none"):
-        polyad.io.read_slices("untimed.csv")
-    np.testing.assert_allclose(polyad.io.read_slices("untimed.csv", time="none")[1], SLICES[1])
+        polyad.io.read_slices("untimed.csv", header=True)
+    np.testing.assert_allclose(
+        polyad.io.read_slices("untimed.csv", header=True, time="none")[1], SLICES[1]
+    )
     table.sample(frac=1, random_state=0).iloc[:, ::-1].to_csv("mixed.csv", index=False)
     with pytest.raises(ValueError, match="does not name the samples"):
         polyad.io.read_slices("mixed.csv")

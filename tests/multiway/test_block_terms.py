@@ -64,6 +64,11 @@ def test_bars_hold_the_truth_and_new_slices_get_their_scores(mode):
     np.testing.assert_allclose(scores, np.linalg.norm(terms, axis=(1, 2)), atol=0.5)
 
 
+def test_halves_may_have_fewer_samples_than_a_term_has_columns():
+    X = make_block_terms((5, 8, 6), [3], noise=0.01, random_state=0)[0]
+    assert not polyad.validate(fit(X, [3]), X, random_state=0).components.replicates.any()
+
+
 def test_a_size_that_is_too_high_or_too_low_is_noticed():
     X = make_block_terms((12, 10, 6), [1, 3], noise=0.05, random_state=2)[0]
     assert fit(X, [2, 3]).certificate.unstable_components == (0,)

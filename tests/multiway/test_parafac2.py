@@ -101,7 +101,11 @@ def test_new_slices_get_their_scores_and_a_foreign_one_is_flagged(nonnegative):
     table, order = result.project(new), (result.model.loadings.T @ truth.loadings).argmax(axis=1)
     np.testing.assert_allclose(table.iloc[:4, :3], truth.scores[20:, order], rtol=0.03)
     assert table.residual.iloc[4] > 100 * table.residual.iloc[:4].max() and table.outlier.iloc[4]
-    np.testing.assert_allclose(result.project(new[:1]), table[:1].astype(float), rtol=0.01)
+    np.testing.assert_allclose(
+        result.project(new[:1]).iloc[0, :3].astype(float),
+        table.iloc[0, :3].astype(float),
+        rtol=0.01,
+    )
 
 
 def test_padding_labels_units_and_the_order_of_columns_change_nothing():

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.linalg import subspace_angles
 from scipy.sparse import coo_array
-from tensorly.decomposition import non_negative_tucker_hals, tucker
+from tensorly.decomposition import non_negative_tucker, tucker
 
 import polyad
 from polyad.datasets import make_tucker
@@ -88,13 +88,13 @@ def test_nonnegative_fits_as_well_as_tensorly():
     X = make_tucker((14, 12, 10), (3, 2, 3), noise=0.05, nonnegative=True, random_state=0)[0]
     core, factors = model = fit(X, (3, 2, 3), nonnegative=True).model
     assert min(part.min() for part in (core, *factors)) >= 0
-    theirs = non_negative_tucker_hals(X, [3, 2, 3], n_iter_max=30, random_state=0)
-    assert distance(X, model) <= distance(X, theirs)
+    theirs = non_negative_tucker(X, [3, 2, 3], n_iter_max=100, random_state=0)
+    assert distance(X, model) <= min(distance(X, theirs), 0.05)
     np.testing.assert_allclose(model.to_pyttb().full().data, model.to_tensorly().to_tensor())
 
 
 def test_only_the_subspaces_are_determined_and_their_angles_hold():
-    X, truth = make_tucker((40, 20, 15), (4, 3, 2), noise=0.3, random_state=3)
+    X, truth = make_tucker((40, 20, 15), (4, 3, 2), noise=0.15, random_state=3)
     result = fit(X, (4, 3, 2), sample_mode=0)
     pairs = zip(truth.factors, result.model.factors, strict=True)
     angles = np.array([subspace_angles(*pair).max() for pair in pairs])

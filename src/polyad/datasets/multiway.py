@@ -120,8 +120,11 @@ def make_block_terms(
     """
     rng = make_generator(random_state)
     _check_size(shape, noise, missing)
-    shapes = (((shape[0], n), (shape[1], n), shape[2]) for n in check_sizes(sizes, shape))
-    terms = (BlockTerm(*map(rng.standard_normal, own)) for own in shapes)
+    draw = rng.standard_normal
+    terms = [
+        BlockTerm(draw((shape[0], size)), draw((shape[1], size)), draw(shape[2]))
+        for size in check_sizes(sizes, shape)
+    ]
     truth = BlockTerms.of([singular_form(term) for term in terms])
     return _spoiled(truth.to_tensor(), noise, missing, rng), truth
 

@@ -91,7 +91,7 @@ class SlicedStudy(TensorStudy[F]):
         return Axis(name, kept if labels is None else labels[kept])
 
     @cached_property
-    def counts(self) -> HostArray:  # type: ignore[override]
+    def counts(self) -> HostArray:
         return slice_counts(self.tensor, self.along)
 
     @property

@@ -54,9 +54,9 @@ def _from_refits(study: TensorStudy[T], fit: T, rivals: list[T], run: Run) -> Fi
 
     if study.count < _FEWEST_SAMPLES:
         return Findings(f"they need {_FEWEST_SAMPLES} samples or more, and there are {study.count}")
-    found = (
-        None if run.expired else study.own_bars(fit, run) or sample_bars(study, fit, rivals, run)
-    )
+    found = None
+    if not run.expired:
+        found = study.own_bars(fit, rivals, run) or sample_bars(study, fit, rivals, run)
     if found is None or run.expired:
         return Findings("the time limit came first")
     run.record("error bars", study.relative(fit.error))

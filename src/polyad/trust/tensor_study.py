@@ -168,8 +168,8 @@ class TensorStudy(Study[T]):
         """Return the `(factors, R)` shares of each term that its columns describe."""
         return 1.0
 
-    def own_bars(self, fit: T, run: Run) -> Any:
-        """Return the `SampleBars` of a model whose components are not columns, or None."""
+    def own_bars(self, fit: T, rivals: list[T], run: Run) -> Any:
+        """Return the `SampleBars` of a model that the usual ones do not suit, or None."""
         return None
 
     def relative(self, error: float) -> float:

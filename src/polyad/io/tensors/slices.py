@@ -106,7 +106,9 @@ def _from_table(
     is_ordered = when is not None and labels[keys[1]].dtype.kind in "iufmM"
     order = np.lexsort([labels[keys[1]].to_numpy(), which] if is_ordered else [which])
     parts = np.split(order, np.cumsum(np.bincount(which))[:-1])
-    row_labels = [None if times.labels is None else times.labels[when[part]] for part in parts]
+    row_labels = [
+        None if when is None or times.labels is None else times.labels[when[part]] for part in parts
+    ]
     return LabelledSlices(
         [values[part] for part in parts], (samples, Axis(times.name), channels), row_labels
     )

@@ -88,7 +88,7 @@ class Sweeps:
 
 def fit(tensor: Tensor, sizes: Sequence[int], run: Run) -> Fit[BlockTerms]:
     """Race some starts on a compression of the tensor, and finish the best on the data."""
-    small, bases = tensor, [None] * 3
+    small, bases = tensor, list[HostArray | None]([None] * 3)
     if not tensor.is_weighted and (
         found := tensor.compress(sum(sizes) + 2, run.rng, symmetric=False, thorough=True)
     ):
@@ -98,8 +98,10 @@ def fit(tensor: Tensor, sizes: Sequence[int], run: Run) -> Fit[BlockTerms]:
     ends = race(sweeps, map(sweeps.start, _starts(small, sizes, sweeps.total, run)), run)
     run.record("search", max(ends[0].squares, 0.0) ** 0.5)
     best = descend(sweeps, ends[0].point, run, term_products=sweeps.term_products)
-    models = [sweeps.model(end.point) for end in (best, *runners_up(ends))]
-    models = [BlockTerms(*out_of_bases([m.A, m.B, m.C], bases), m.sizes) for m in models]
+    models = []
+    for model in (sweeps.model(end.point) for end in (best, *runners_up(ends))):
+        A, B, C = out_of_bases([model.A, model.B, model.C], bases)
+        models.append(BlockTerms(A, B, C, model.sizes))
     result = refit(tensor, models[0], run)
     run.record("refinement", result.relative_error)
     return replace(result, others=[refit(tensor, model, run) for model in models[1:]])

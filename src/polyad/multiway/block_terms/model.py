@@ -99,8 +99,9 @@ def singular_form(term: BlockTerm) -> BlockTerm:
     """Return the same term with orthogonal columns, the largest first, and its size in A."""
     (left, first), (right, second) = np.linalg.qr(term.A), np.linalg.qr(term.B)
     length = float(np.linalg.norm(term.c)) * (1 if term.c @ np.abs(term.c) >= 0 else -1)
-    u, values, vt = np.linalg.svd(first @ second.T * length)
-    A, B = left @ u * values, right @ vt.T
+    u, values, vt = np.linalg.svd(first @ second.T * length, full_matrices=False)
+    blank = (0, 0), (0, term.A.shape[1] - len(values))  # a few samples may not hold every column
+    A, B = np.pad(left @ u * values, blank), np.pad(right @ vt.T, blank)
     signs = np.where(np.vecdot(B.T, np.abs(B.T)) < 0, -1, 1)
     return BlockTerm(A * signs, B * signs, term.c / (length or 1.0))
 

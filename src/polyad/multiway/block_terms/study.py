@@ -37,7 +37,9 @@ class BlockTermStudy(SlicedStudy[BlockFit]):
         found = method.fit(self.tensor, self._sizes, run)
         terms, order = list(found.model), np.empty(len(self.sizes), int)
         weights = weights_of(found.model)
-        order[np.argsort(self._sizes, kind="stable")] = np.lexsort([-weights, self._sizes])
+        order[np.argsort(self._sizes, kind="stable")] = np.lexsort(
+            [-weights, np.array(self._sizes)]
+        )
         return replace(found, model=BlockTerms.of([terms[r] for r in order]))
 
     @property
@@ -136,7 +138,7 @@ def scores_of(model: BlockTerms, mode: int) -> HostArray:
         return np.asarray(model.C * np.sqrt(np.abs(np.diag(matrix_products(model, model)))))
     return np.column_stack(
         [
-            np.linalg.norm(term[mode] @ np.linalg.qr(term[1 - mode], mode="r").T, axis=1)
+            np.linalg.norm(term[mode] @ np.linalg.qr(term[1 - mode]).R.T, axis=1)
             * np.linalg.norm(term.c)
             for term in model
         ]

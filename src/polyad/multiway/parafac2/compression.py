@@ -41,7 +41,7 @@ def compress(tensor: RaggedTensor, rank: int, rng: np.random.Generator) -> Compr
     filled = _imputed(tensor, rank, rng) if len(tensor.gaps) else tensor
     basis = mode_basis(filled.values, 1, 3 * rank + 2, rng)
     narrow = RaggedTensor(filled.values @ basis, tensor.offsets)
-    triangles = [np.linalg.qr(part, mode="r") for part in narrow.split(narrow.values)]
+    triangles = [np.asarray(np.linalg.qr(part, "r")) for part in narrow.split(narrow.values)]
     return CompressedSlices(tensor, rank, filled, basis, narrow, RaggedTensor.of(triangles))
 
 
@@ -51,7 +51,7 @@ def _imputed(tensor: RaggedTensor, rank: int, rng: np.random.Generator) -> Ragge
     They are admitted one by one, since the weaker ones would fit the empty gaps too.
     """
     values = np.nan_to_num(tensor.values)
-    for count in np.arange(1, rank + 1).repeat(_IMPUTATIONS):
+    for count in np.arange(1, rank + 1).repeat(_IMPUTATIONS).tolist():
         basis = mode_basis(values, 1, count, rng)
         values.put(tensor.gaps, (values @ basis @ basis.T).take(tensor.gaps))
     return RaggedTensor(values, tensor.offsets)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from polyad.inputs.checked import never_observed
+from polyad.inputs.ragged import CheckedSlices
 from polyad.multiway.fitting import check_rank, fit_study, limit_warnings, warned
 from polyad.multiway.parafac2.result import Parafac2Decomposition
 from polyad.multiway.parafac2.study import Parafac2Fit, Parafac2Scan, Parafac2Study, study_of
@@ -88,21 +89,17 @@ def _result(
         axes=data.labelled.axes,
         row_labels=data.labelled.row_labels,
         options={"nonnegative": study.nonnegative, "sample_mode": sample_mode},
-        _findings=_in_given_units(study, fit, findings),
+        _findings=_in_given_units(data, findings),
         _residual_limit=limit * data.scale,
     )
 
 
-def _in_given_units(study: Parafac2Study, fit: Parafac2Fit, findings: Findings) -> Findings:
-    """Scale the weights' bars, after adding the bias that every subset shares with the whole."""
+def _in_given_units(data: CheckedSlices, findings: Findings) -> Findings:
     if not (findings.bars and findings.entry_bars):
         return findings
-    (weights, factors, terms, reliable), scores = findings.bars, fit.model.scores
-    sizes = np.linalg.norm(scores, axis=0)
-    weights = weights + sizes - np.linalg.norm(scores - study.score_errors(fit)[1], axis=0)
     return findings._replace(
-        bars=(weights * study.data.scale, factors, np.maximum(terms, weights / sizes), reliable),
-        entry_bars=[findings.entry_bars[0], study.data.with_all_columns(findings.entry_bars[1])],
+        bars=(findings.bars[0] * data.scale, *findings.bars[1:]),
+        entry_bars=[findings.entry_bars[0], data.with_all_columns(findings.entry_bars[1])],
     )
 
 

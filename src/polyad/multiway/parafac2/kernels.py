@@ -62,7 +62,7 @@ def align(
 
 
 @kernel()
-def _orthogonalize(rows: HostArray, length: int, turn: HostArray) -> None:
+def _orthogonalize(rows: HostArray, length: np.uint64, turn: HostArray) -> None:
     """Rotate pairs of rows, and those of `turn`, until they are orthogonal; then normalise them.
 
     This is the one-sided Jacobi SVD, which finds the direction of a weak component accurately.

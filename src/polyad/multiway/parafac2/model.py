@@ -52,7 +52,7 @@ class Parafac2(NamedTuple):
 
     def to_tensorly(self) -> Any:
         """Return the model as TensorLy's `Parafac2Tensor`, with zeros for NaN. Needs TensorLy."""
-        from tensorly.parafac2_tensor import Parafac2Tensor
+        from tensorly.parafac2_tensor import Parafac2Tensor  # type: ignore
 
         shape = root(self.cross_products)
         # TensorLy asks for exactly orthonormal projections, even where a score is zero.

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -23,10 +23,17 @@ from polyad.solvers.base import Run
 from polyad.tensors.labelled import Axis
 from polyad.tensors.ragged import RaggedTensor
 from polyad.trust.scan import Scan
-from polyad.trust.study import Check, Part
-from polyad.trust.tensor_study import TensorStudy
+from polyad.trust.study import Check, Part, matched
+from polyad.trust.tensor_study import CLEAR_DROP, TensorStudy
+
+if TYPE_CHECKING:
+    from polyad.trust.bars import SampleBars
 
 Parafac2Fit = Fit[Parafac2]
+
+_BIAS_ALLOWANCE = 2.0
+"""Fitted profiles already hold noise where the true ones are zero, so a simulation from them shows
+only a part of the bias."""
 
 _MISFIT = 1.2
 """Where equal cross-products cost less than this ratio of the residual's variance, they hold."""
@@ -46,7 +53,7 @@ class Parafac2Study(TensorStudy[Parafac2Fit]):
         return self.data.labelled.axes[0]
 
     @cached_property
-    def counts(self) -> HostArray:  # type: ignore[override]
+    def counts(self) -> HostArray:
         rows, columns = self.tensor.values.shape
         gaps = np.bincount(self.tensor.gaps // columns, minlength=rows)
         return self.tensor.slice_sums(columns - gaps)
@@ -70,7 +77,7 @@ class Parafac2Study(TensorStudy[Parafac2Fit]):
 
     def parameters(self, size: int) -> int:
         rows, columns = self.tensor.values.shape
-        return size * (rows + columns - 1) - (self.count - 1) * size * (size - 1) // 2
+        return int(size * (rows + columns - 1) - (self.count - 1) * size * (size - 1) // 2)
 
     def at(self, size: int, run: Run) -> Self:
         return replace(self, compressed=self._compressed(size, run))
@@ -133,7 +140,7 @@ class Parafac2Study(TensorStudy[Parafac2Fit]):
         """Return the variance of the noise, if the residual is noise."""
         return fit.error**2 / max(self.equations - self.parameters(fit.model.rank), 1)
 
-    def score_errors(self, fit: Parafac2Fit) -> tuple[HostArray, HostArray]:
+    def _score_errors(self, fit: Parafac2Fit) -> tuple[HostArray, HostArray]:
         """Return the `(K, R)` variances of the scores, and by how much noise has raised them.
 
         A score is the norm of a profile, every entry of which has noise of its own.
@@ -145,8 +152,33 @@ class Parafac2Study(TensorStudy[Parafac2Fit]):
         return noise, scores - np.sqrt(np.maximum(scores**2 - lengths * noise, 0))
 
     def score_variances(self, fit: Parafac2Fit) -> HostArray:
-        noise, bias = self.score_errors(fit)
+        noise, bias = self._score_errors(fit)
         return np.asarray((noise + bias**2) / (np.sum(fit.model.scores**2, axis=0) + 1e-100))
+
+    def own_bars(self, fit: Parafac2Fit, rivals: list[Parafac2Fit], run: Run) -> "SampleBars":
+        """Add the bias that comes from fitting each profile to noise, which all subsets share."""
+        from polyad.trust.bars import WIDEST, SampleBars, sample_bars
+
+        bars, (scores, loadings), doubts = sample_bars(self, fit, rivals, run)
+        bias, sizes = self._loadings_bias(fit, run), np.linalg.norm(fit.model.scores, axis=0)
+        radii = bars.factors[1] + np.linalg.norm(bias, axis=0)
+        unbiased = np.linalg.norm(fit.model.scores - self._score_errors(fit)[1], axis=0)
+        weights = bars.weights + sizes - unbiased
+        terms = np.max([bars.terms, radii, weights / (sizes + 1e-100)], axis=0)
+        bars = type(bars)(weights, [bars.factors[0], radii], terms, radii <= WIDEST)
+        return SampleBars(bars, [scores, loadings + bias], doubts)
+
+    def _loadings_bias(self, fit: Parafac2Fit, run: Run) -> HostArray:
+        """Refit the model plus and minus some noise. In the mean, the first-order moves cancel."""
+        clean = np.concatenate(fit.model.to_slices()) + 0 * self.tensor.values  # with its gaps
+        noise = math.sqrt(self.variance(fit)) * run.rng.standard_normal(clean.shape)
+        mean = np.zeros_like(fit.model.loadings)
+        for values in (clean + noise, clean - noise):
+            study = replace(self, tensor=RaggedTensor(values, self.tensor.offsets), compressed=None)
+            moved = study.refit(fit, run)
+            loadings = moved.model.loadings[:, matched(self.congruences(fit, moved))[0]]
+            mean += loadings * np.sign(np.vecdot(loadings.T, fit.model.loadings.T)) / 2
+        return np.asarray(_BIAS_ALLOWANCE * np.abs(mean - fit.model.loadings))
 
     def unsound(self, fit: Parafac2Fit) -> dict[int, str]:
         floor = max(NOISE_SLACK * self.noise_gain * self.variance(fit), EXACT * self.tensor.squares)
@@ -178,9 +210,20 @@ class Parafac2Study(TensorStudy[Parafac2Fit]):
 
 
 class Parafac2Scan(Scan[Parafac2Fit]):
-    """A scan that goes as high as the slices allow."""
+    """A scan that allows for the freedom of the profiles."""
+
+    def __init__(self, study: TensorStudy[Parafac2Fit], run: Run) -> None:
+        """A component has a parameter for each row, which at the BIC's price few could pay."""
+        super().__init__(study, run)
+        self.observations = math.exp(NOISE_SLACK * study.noise_gain / study.parameters(1) - 1)
+
+    def drop(self, rank: int) -> float:
+        """One free profile fits all peaks of like spectra, so it suffices only if noise follows."""
+        is_followed = rank == 1 and 2 in self.trials and not (self.is_exact(1) or self.is_noise(2))
+        return min(super().drop(rank), CLEAR_DROP) if is_followed else super().drop(rank)
 
     def most_terms(self) -> int:
+        """Go as high as the slices allow."""
         study: Any = self.study
         most = min(study.tensor.values.shape[1], int(study.tensor.lengths.min()))
         return max(

@@ -10,7 +10,7 @@ import numpy as np
 
 from polyad.algebra.namespace import HostArray
 from polyad.algebra.products import grams, hadamard, unit_columns
-from polyad.multiway.momentum import FINE, ROUGH, Descent, descend
+from polyad.multiway.momentum import FINE, Descent, descend
 from polyad.multiway.parafac2 import kernels
 from polyad.multiway.parafac2.model import Parafac2, root
 from polyad.solvers.base import Run
@@ -65,7 +65,7 @@ class Sweeps:
 
     def start(self, factors: Factors, filled: HostArray | None = None) -> HostArray:
         """Return the point with these factors, and in the gaps the entries of a matrix."""
-        imputed = [] if filled is None else filled.take(self.tensor.gaps)
+        imputed = np.empty(0) if filled is None else filled.take(self.tensor.gaps)
         return np.concatenate([*map(np.ravel, factors), imputed])
 
     def factors(self, point: HostArray) -> Factors:
@@ -125,11 +125,11 @@ class Sweeps:
     def settle(self, point: HostArray, run: Run, is_rough: bool = False) -> Descent:
         """Descend to the optimum, or until it is plain that there is none."""
         return descend(
-            self, point, run, ROUGH / 10 if is_rough else FINE, term_products=self._term_products
+            self, point, run, 10 * FINE if is_rough else FINE, term_products=self._term_products
         )
 
     def _term_products(self, point: HostArray) -> HostArray:
-        return hadamard(grams(self.factors(point)))
+        return np.asarray(hadamard(grams(self.factors(point))))
 
     def model(self, point: HostArray) -> Parafac2:
         """Return a point as a model with unit columns."""

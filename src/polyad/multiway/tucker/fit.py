@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from polyad.algebra.namespace import HostArray
-from polyad.multiway.momentum import FINE, descend, race
+from polyad.multiway.momentum import FINE, MAX_SWEEPS, descend, race
 from polyad.multiway.tucker import orthogonal
 from polyad.multiway.tucker.alternating import Sweeps, nonnegative_starts, normalized
 from polyad.multiway.tucker.model import Tucker, attainable
@@ -76,12 +76,12 @@ def _completion(tensor: Tensor) -> Callable[[Tucker], Source]:
 
 
 def _alternate(
-    tensor: Tensor, start: Tucker, nonnegative: bool, run: Run, *limits: float
+    tensor: Tensor, start: Tucker, nonnegative: bool, run: Run, max_sweeps: int = MAX_SWEEPS
 ) -> TuckerFit:
     sweeps = Sweeps(_completion(tensor), start, tensor.magnitude**2, nonnegative)
     # A sweep fills the gaps as if they were observed, which shortens its step by their share.
     tolerance = (_NONNEGATIVE if nonnegative else 10 * FINE) * observed_share(tensor)
-    end = descend(sweeps, sweeps.start(start), run, tolerance, *limits)
+    end = descend(sweeps, sweeps.start(start), run, tolerance, max_sweeps)
     return TuckerFit(sweeps.model(end.point), max(end.squares, 0.0) ** 0.5, end.status)
 
 
@@ -102,7 +102,7 @@ def _fit_with_gaps(tensor: Tensor, ranks: Sequence[int], run: Run) -> TuckerFit:
         else:
             bases = _listed_bases(tensor, stage, run.rng)
             model = Tucker(source.project(bases), bases)
-        found = _alternate(tensor, model, False, run, *[_GROWTH_SWEEPS] * (halvings > 0))
+        found = _alternate(tensor, model, False, run, _GROWTH_SWEEPS if halvings else MAX_SWEEPS)
         model = found.model
         run.record(f"ranks {stage}", found.relative_error)
     return found

@@ -53,7 +53,7 @@ class Tucker(NamedTuple):
 
     def to_tensorly(self) -> Any:
         """Return the model as TensorLy's `TuckerTensor`. Needs TensorLy."""
-        from tensorly.tucker_tensor import TuckerTensor
+        from tensorly.tucker_tensor import TuckerTensor  # type: ignore
 
         return TuckerTensor((self.core, list(self.factors)))
 

@@ -89,7 +89,7 @@ class TuckerDecomposition(SlicedResult):
             )
             if core.shape[mode] < shape[mode]:
                 text += f"; the weakest is {gap:.3g} times the next" * math.isfinite(gap)
-                text += f"; noise turns it by about {angle:.2g}°"
+                text += f"; independent noise would turn it by {angle:.2g}°"
             lines.append((f"Mode {mode}", text))
         return lines
 

@@ -35,9 +35,10 @@ def smallest_fit(tensor: Tensor, max_error: float, run: Run) -> TuckerFit:
         run.record(f"ranks {wide.model.ranks}", wide.relative_error)
         spare = (max_error**2 - wide.relative_error**2) * total
         ranks = _cheapest_truncation(wide.model.core, spare) if spare >= 0 else sizes
-        wanted = [2 * n if _ROOM * r > n else n for r, n in zip(ranks, sizes, strict=True)]
+        doubled = [2 * n if _ROOM * r > n else n for r, n in zip(ranks, sizes, strict=True)]
+        wanted = attainable(doubled, tensor.shape)
         is_enough = spare >= 0 and tensor.is_weighted  # a wider model would only fit more noise
-        if run.expired or is_enough or (wanted := attainable(wanted, tensor.shape)) == sizes:
+        if run.expired or is_enough or wanted == sizes:
             break
         sizes = wanted
     start = _shrunk(wide.model, spare, run.quiet()) if spare >= 0 else wide.model

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from polyad.algebra.cp import placed_like
 from polyad.algebra.namespace import HostArray, to_host
 from polyad.multiway.tucker.model import Tucker, all_combinations, as_terms, times
 from polyad.runtime.limits import require_memory
@@ -87,7 +88,7 @@ def slice_squares(tensor: Tensor, model: Tucker, mode: int) -> HostArray:
 def residual_of(tensor: Tensor, model: Tucker) -> Tensor:
     """Return the tensor less a model, with zeros in the gaps."""
     if not isinstance(tensor, WeightedArray):
-        return tensor.minus(as_terms(model))
+        return tensor.minus(placed_like(as_terms(model), tensor.prototype))
     residual = to_host(tensor.values) - model.to_tensor()
     residual *= to_host(tensor.entry_weights)
     return DenseTensor(residual)
@@ -112,4 +113,4 @@ def _projected(tensor: Tensor, bases: Bases) -> HostArray:
     require_memory(24.0 * math.prod(ranks) * sum(tensor.shape), what, "lower the ranks")
     factors = all_combinations(bases, mode)
     factors[mode] = np.zeros((tensor.shape[mode], math.prod(ranks)))
-    return np.moveaxis(tensor.mttkrp(factors, mode).reshape(-1, *ranks), 0, mode)
+    return np.asarray(np.moveaxis(tensor.mttkrp(factors, mode).reshape(-1, *ranks), 0, mode))

@@ -111,7 +111,7 @@ class TuckerStudy(SlicedStudy[TuckerFit]):
     def score_variances(self, fit: TuckerFit) -> HostArray:
         return np.zeros((self.count, self.tensor.order))  # the subspaces do not depend on scores
 
-    def own_bars(self, fit: TuckerFit, run: Run) -> "SampleBars":
+    def own_bars(self, fit: TuckerFit, rivals: list[TuckerFit], run: Run) -> "SampleBars":
         """Bound the sine of each subspace's largest principal angle, by those of the subsets."""
         from scipy.special import stdtrit
 
