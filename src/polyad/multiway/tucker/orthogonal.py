@@ -17,7 +17,7 @@ from polyad.multiway.tucker.model import Tucker, attainable, times
 from polyad.multiway.tucker.sources import Source
 from polyad.runtime.threads import serial_blas
 from polyad.solvers.base import Run, Status
-from polyad.tensors.compression import compress_modes, mode_product, project, unfold
+from polyad.tensors.compression import compress_modes, mode_basis, mode_product, project, unfold
 
 _MOST_SWEEPS, _MOST_STARTS = 500, 8
 
@@ -64,10 +64,20 @@ def compress(source: Source, ranks: Sequence[int], run: Run) -> Tucker:
         sizes = attainable([rank + rank // 2 + 1 for rank in ranks], source.shape)
         factors = random_bases(source.shape, sizes, run.rng)
         return refine(source, factors, run, max_sweeps=3).model
-    is_small = math.prod(source.shape) <= _SMALL
-    sizes = source.shape if is_small else tuple(2 * rank + 2 for rank in ranks)
-    mixtures = sizes[np.argmax(source.shape)]
-    core, bases, *_ = compress_modes(source.project, source.shape, sizes, mixtures, 1, run.rng)
+    if math.prod(source.shape) <= _SMALL:
+        whole = compress_modes(source.project, source.shape, source.shape, _SMALL, 1, run.rng)
+        return Tucker(whole.core, whole.bases)
+    sizes = [2 * rank + 2 for rank in ranks]
+    # A narrow compression finds the longest mode's directions. In those the tensor fits in memory,
+    # and shows the other modes far better than random mixtures of its slices do.
+    longest = int(np.argmax(source.shape))
+    narrow = [sizes[j] if j == longest else rank + 2 for j, rank in enumerate(ranks)]
+    mixtures = ranks[longest] + 2
+    bases = compress_modes(source.project, source.shape, narrow, mixtures, 1, run.rng).bases
+    core = source.project([basis if j == longest else None for j, basis in enumerate(bases)])
+    for mode in (j for j in range(core.ndim) if j != longest):
+        bases[mode] = mode_basis(core, mode, sizes[mode], run.rng)
+        core = mode_product(core, bases[mode], mode)
     return Tucker(core, bases)
 
 
