@@ -67,7 +67,7 @@ def compress(source: Source, ranks: Sequence[int], run: Run) -> Tucker:
     if math.prod(source.shape) <= _SMALL:
         whole = compress_modes(source.project, source.shape, source.shape, _SMALL, 1, run.rng)
         return Tucker(whole.core, whole.bases)
-    sizes = [2 * rank + 2 for rank in ranks]
+    sizes = tuple(2 * rank + 2 for rank in ranks)
     # A narrow compression finds the longest mode's directions. In those the tensor fits in memory,
     # and shows the other modes far better than random mixtures of its slices do.
     longest = int(np.argmax(source.shape))
