@@ -91,6 +91,8 @@ class Tensor(ABC):
     shape: tuple[int, ...]
     prototype: Array
     """An empty array with the library, device and dtype in which solvers should work."""
+    has_spectral_starts = False
+    """Whether `starts` already lie near the terms, and are not merely random."""
 
     @property
     @abstractmethod

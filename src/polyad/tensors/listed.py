@@ -83,6 +83,8 @@ class ListedTensor(Tensor):
 class WeightedList(WeightedTensor):
     """Values and their weights at some distinct coordinates. Every other entry is missing."""
 
+    has_spectral_starts = True
+
     def __init__(
         self,
         coordinates: Coordinates,

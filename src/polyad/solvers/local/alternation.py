@@ -80,16 +80,20 @@ class Sweeps(Iteration):
     def fade(self, first: float, *, is_brief: bool = False) -> Self:
         """Sweep under a ridge that falls each time, until it no longer matters.
 
-        If `is_brief`, stop once there are enough terms and the ridge causes most of the error.
+        If `is_brief`, stop once there are enough terms and only the ridge moves the error.
         From there Newton steps are quicker, though the best optimum may yet be another.
         """
         ridges = first * _FADING ** np.arange(np.log(_FADED / first) / np.log(_FADING))
+        error = np.inf
         for part in np.array_split(ridges, len(ridges) // _SWEEPS_A_LOOK):
             self._sweep(part)
-            ridge, error = float(part[-1]), self.rough_error / self.problem.null_error
-            if ridge < _IDLE_PULL * error or (
-                is_brief and error < 2 * ridge and self._is_full(ridge)
-            ):
+            ridge, before, error = (
+                float(part[-1]),
+                error,
+                self.rough_error / self.problem.null_error,
+            )
+            is_settled = error < 2 * ridge or 0 < before - error < ridge
+            if ridge < _IDLE_PULL * error or (is_brief and is_settled and self._is_full(ridge)):
                 break
         return self
 

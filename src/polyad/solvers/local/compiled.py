@@ -14,7 +14,7 @@ from polyad.solvers.local.iteration import SWEEPS_A_STEP
 _LOOP_COST = 5
 """A compiled loop takes as long for a term and an entry as BLAS does for so many products."""
 
-_MOST_WORK = 60 * CALL_COST
+_MOST_WORK = 80 * CALL_COST
 """Beyond this work in a sweep, BLAS gains more than the calls to it cost."""
 
 

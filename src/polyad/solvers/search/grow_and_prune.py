@@ -51,7 +51,7 @@ def grow_and_prune(
 
 def _grow_and_merge(problem: Problem, run: Run, start: CP | None) -> CP:
     """Merge the most alike terms, a third of the surplus between two steps."""
-    extra = math.ceil(_EXTRA_FOR_COUNTS * problem.rank) + LEAST_EXTRA
+    extra = max(LEAST_EXTRA, math.ceil(_EXTRA_FOR_COUNTS * problem.rank))
     if start is None:
         cp, steps = random_rates(problem, problem.rank + extra, run), _COUNT_STEPS
     else:

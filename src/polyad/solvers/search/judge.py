@@ -5,7 +5,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from polyad.algebra.namespace import to_host
+from polyad.algebra.namespace import in_double, to_host
 from polyad.solvers.base import Fit, Problem, Run, Status
 from polyad.solvers.local.degeneracy import cancellation
 from polyad.solvers.search.race import MANY_TERMS
@@ -72,7 +72,13 @@ def judge(problem: Problem, fit: Fit, run: Run, whole: Problem) -> Judgement:
     hidden = math.sqrt((fit.error**2 + problem.discarded) / (freedom * problem.fraction))
     if hidden < _FAR_BELOW * weakest:
         return Judgement.DOUBTFUL if _fewer_terms_may_do(problem, fit, hidden) else Judgement.PASSED
-    strongest = np.abs(to_host(residual_terms(problem, fit.cp, CLIMBS, run).weights)).max()
+    found = residual_terms(problem, fit.cp, CLIMBS, run)
+    sizes = np.abs(to_host(found.weights))
+    if hidden < _COMPARABLE * weakest and problem.tensor.is_weighted:
+        # No term is missing. Among few entries a climb ends on a single one: count what is seen.
+        seen = np.diag(in_double(problem.tensor.term_gram(found.factors))).real / problem.fraction
+        sizes = sizes / np.sqrt(np.maximum(seen, 1))
+    strongest = sizes.max()
     if strongest > _COMPARABLE * weakest:
         return Judgement.DOUBTFUL
     deviation = hidden / math.sqrt(whole.tensor.observed)

@@ -1,5 +1,6 @@
 """The cheapest start that suits a problem."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -30,11 +31,12 @@ _PENCILS = 3
 _DISTINCT = 0.3
 """Terms with a greater congruence are taken for the same one."""
 
-STRONG_RIDGE = 0.2
-"""Random terms open under this ridge, which lets in only the strongest terms of the tensor."""
+STRONG_RIDGE, MILD_RIDGE = 0.2, 0.02
+"""Random terms open under the first, which lets in only the strongest terms of the tensor. Under
+the second a start keeps what it has found."""
 
-LEAST_EXTRA = 2
-"""Extra terms that give a descent a way round. One is too easily spent on patching another."""
+LEAST_EXTRA = 4
+"""Extra terms that give a descent a way round. Fewer are too easily spent on patching another."""
 
 _TIDYING_SWEEPS = 3
 """Sweeps that take the roughness from a start."""
@@ -93,7 +95,9 @@ def _free_start(problem: Problem, run: Run) -> tuple[str, CP]:
     if tensor.array is not None and (found := pencil_start(tensor, free.rank, run.rng, _PENCILS)):
         return "jennrich", _tidied(free, found, run)
     descent = sweeps(free, random_start(free, free.rank + LEAST_EXTRA, run), run)
-    return "als", prune(free, descent.fade(STRONG_RIDGE, is_brief=True).model, free.rank)
+    # Among very few entries the start is spectral, and a strong ridge would wipe that out.
+    ridge = math.sqrt(MILD_RIDGE * STRONG_RIDGE) if tensor.has_spectral_starts else STRONG_RIDGE
+    return "als", prune(free, descent.fade(ridge, is_brief=True).model, free.rank)
 
 
 def given_start(problem: Problem, init: CP, run: Run) -> CP:

@@ -21,7 +21,7 @@ from polyad.solvers.search.loop import Search, Strategy
 from polyad.solvers.search.race import MANY_TERMS, Finish, is_crowded, race
 from polyad.solvers.search.redundant_terms import without_redundant_terms
 from polyad.solvers.search.stand_ins import whitened, with_gaps_filled
-from polyad.solvers.search.starts import STRONG_RIDGE, obeying, random_start
+from polyad.solvers.search.starts import MILD_RIDGE, STRONG_RIDGE, obeying, random_start
 
 _STARTS = 12
 """With this many, an optimum that one start in five reaches is missed once in fifteen races."""
@@ -29,9 +29,9 @@ _STARTS = 12
 _RACE_WORK = 1e8
 """The most work in one sweep of all the starts. A race makes about two hundred."""
 
-_RIDGE, _MILD_RIDGE, _WEAK_RIDGE = 0.1, 0.02, 0.003
-"""Crowded terms find their places under the first, and a fit keeps its stronger terms under the
-second. Measured data often has its best optimum where only the third leads."""
+_RIDGE, _WEAK_RIDGE = 0.1, 0.003
+"""Crowded terms find their places under the first. Measured data often has its best optimum where
+only the second leads."""
 
 _HOLD = 100
 """Sweeps under a steady ridge in which crowded terms usually find their places."""
@@ -103,7 +103,7 @@ def _race(state: Search, _: int) -> list[Finish]:
 def _steady_ridge(state: Search, _: int) -> list[Finish]:
     """Structured tensors, such as those of matrix products, have approximations by diverging terms
     that draw in other starts. A ridge that stays until the terms have settled bars the way."""
-    return _raced(state, np.full(_STARTS, _MILD_RIDGE), 2 * _HOLD)
+    return _raced(state, np.full(_STARTS, MILD_RIDGE), 2 * _HOLD)
 
 
 def _squares(state: Search) -> Problem:
@@ -125,14 +125,14 @@ def _grow(state: Search, earlier: int) -> list[Finish]:
     if state.problem.rank > MANY_TERMS:
         ridge, hold = _RIDGE, _HOLD * 2**earlier // (1 if is_crowded(state.whole) else 4)
     else:
-        ridge, hold = (_RIDGE, _MILD_RIDGE, _WEAK_RIDGE)[earlier % 3], 0
+        ridge, hold = (_RIDGE, MILD_RIDGE, _WEAK_RIDGE)[earlier % 3], 0
     stand_in = with_gaps_filled if earlier % 2 else whitened  # which gives up signs and bounds
     return [_grown(state, stand_in(_squares(state)), ridge, hold)]
 
 
 def _regrow(state: Search, _: int) -> list[Finish]:
     assert state.best is not None
-    return [_grown(state, with_gaps_filled(_squares(state)), _MILD_RIDGE, start=state.best.cp)]
+    return [_grown(state, with_gaps_filled(_squares(state)), MILD_RIDGE, start=state.best.cp)]
 
 
 def _suits_langevin(state: Search) -> bool:
