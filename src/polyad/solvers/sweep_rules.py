@@ -7,6 +7,10 @@ PROXIMAL, LEAST_DIAGONAL = 1e-12, 1e-6
 """A proximal term keeps singular systems solvable and, unlike a ridge, biases nothing. These are
 its share of the diagonal, and the diagonal that is assumed for a term that has died."""
 
+MOST_SHRINKING = 16
+"""While a ridge fades, it adds at most this multiple of a diagonal entry. A term that it would kill
+then goes on as a power iteration in the residual, and grows once it has found something there."""
+
 LEAST_ENTRY = 1e-12
 """Nonnegative updates keep entries above this, since a column of zeros could never return."""
 
@@ -16,12 +20,3 @@ def adapted_push(push: float, ceiling: float, has_risen: bool) -> tuple[float, f
     if has_risen:
         return push / _PUSH_CUT, push
     return min(ceiling, _PUSH_GROWTH * push), min(1.0, _CEILING_GROWTH * ceiling)
-
-
-def shortest_vector(ridge: float, order: int) -> float:
-    """Return the length under which a ridge may not shrink a vector, while a part of it fades.
-
-    A term that the ridge would kill then goes on as a power iteration in the residual, and grows
-    again once it has found something there. This is half the length at which the ridge halves it.
-    """
-    return float(0.5 * ridge ** (0.5 / (order - 1)))

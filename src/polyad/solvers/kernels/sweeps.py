@@ -17,13 +17,13 @@ from polyad.solvers.kernels.rows import improve_nonnegative, packed, solve_rows
 from polyad.solvers.sweep_rules import (
     FIRST_PUSH,
     LEAST_DIAGONAL,
+    MOST_SHRINKING,
     PROXIMAL,
     adapted_push,
-    shortest_vector,
 )
 from polyad.tensors.small import SmallCore, Unfoldings
 
-_adapted_push, _shortest_vector = inner_kernel(adapted_push), inner_kernel(shortest_vector)
+_adapted_push = inner_kernel(adapted_push)
 
 
 class Arrays(NamedTuple):
@@ -124,7 +124,6 @@ def _sweep(
     """Refit every factor once, and return the squared residual."""
     order, rank = len(arrays.lengths), arrays.rows.shape[1]
     product, new, normal = arrays.rows[1], arrays.rows[2], arrays.normal[0]
-    shortest = _shortest_vector(ridge + fading, order)
     for mode in range(order):
         n, count = arrays.lengths[mode], core.weights.shape[mode]
         inside = arrays.rows[0] if core.has_basis[mode] else product
@@ -132,13 +131,10 @@ def _sweep(
         if core.has_basis[mode]:
             _multiply(inside, core.bases[1][mode], core.values.shape[mode], n, product)
         _mttkrp(core.weights, arrays.pairs, mode, scales[1], arrays.partial_weights, normal)
-        _refit(arrays, mode, count, ridge + fading)
+        _refit(arrays, mode, count, ridge, fading)
         for r in range(rank):
-            length = math.sqrt(_square(new, r, n)) if fading else 0.0
-            stretch = shortest / length if 0 < length < shortest else 1.0
             least = 0.0 if arrays.is_nonnegative[mode] else -1e300
             for i in range(n):
-                new[r, i] *= stretch
                 move = new[r, i] - arrays.fitted[mode, r, i]
                 arrays.fitted[mode, r, i] = new[r, i]
                 arrays.pushed[mode, r, i] = max(new[r, i] + push * move, least)
@@ -156,7 +152,7 @@ def _sweep(
 
 
 @inlined
-def _refit(arrays: Arrays, mode: int, count: int, ridge: float) -> None:
+def _refit(arrays: Arrays, mode: int, count: int, ridge: float, fading: float) -> None:
     """Solve for the new factor, under the ridge and a proximal term that keeps that possible."""
     n, product, new = arrays.lengths[mode], arrays.rows[1], arrays.rows[2]
     normal, shifted, target = arrays.normal[0], arrays.normal[1], arrays.rows[0]
@@ -167,7 +163,8 @@ def _refit(arrays: Arrays, mode: int, count: int, ridge: float) -> None:
         for i in range(n):
             diagonal = normal[packed(r, r), min(i, count - 1)]
             proximal = PROXIMAL * (diagonal + LEAST_DIAGONAL)
-            shifted[packed(r, r), min(i, count - 1)] = diagonal + proximal + ridge
+            shift = min(ridge + fading, MOST_SHRINKING * diagonal) if fading else ridge
+            shifted[packed(r, r), min(i, count - 1)] = diagonal + proximal + shift
             target[r, i] = product[r, i] + proximal * arrays.pushed[mode, r, i]
             new[r, i] = arrays.pushed[mode, r, i] if arrays.is_nonnegative[mode] else target[r, i]
     if arrays.is_nonnegative[mode]:

@@ -7,17 +7,17 @@ from typing import Self
 import numpy as np
 
 from polyad.algebra.cp import CP, from_factors
-from polyad.algebra.namespace import Array, HostArray, conj, eye, inner, namespace, to_host
+from polyad.algebra.namespace import Array, HostArray, conj, eye, inner, namespace, real, to_host
 from polyad.algebra.products import column_norms, definite_inverse, grams, hadamard
 from polyad.solvers.base import CALL_COST, Problem, Run
-from polyad.solvers.layout import LEAST_LENGTH, balancing_scales
+from polyad.solvers.layout import balancing_scales
 from polyad.solvers.local.iteration import SWEEPS_A_STEP, Iteration
 from polyad.solvers.sweep_rules import (
     FIRST_PUSH,
     LEAST_DIAGONAL,
+    MOST_SHRINKING,
     PROXIMAL,
     adapted_push,
-    shortest_vector,
 )
 from polyad.tensors.weights import rows_times
 
@@ -98,8 +98,8 @@ class Sweeps(Iteration):
         return self
 
     def _is_full(self, ridge: float) -> bool:
-        """Whether the problem's number of terms are well above the length of dead ones."""
-        least = 2 * shortest_vector(self.ridge + ridge, len(self.best))
+        """Whether enough terms are so long that the ridge takes less than half of each."""
+        least = (self.ridge + ridge) ** (0.5 / (len(self.best) - 1))
         return bool(np.sum(to_host(column_norms(self.best[-1])) > least) >= self.problem.rank)
 
     def _step(self) -> None:
@@ -134,15 +134,11 @@ class ArraySweeps(Sweeps):
                 break
 
     def _sweep_once(self, fading: float) -> None:
-        problem, tensor, xp = self.problem, self.problem.tensor, self._xp
+        problem, tensor = self.problem, self.problem.tensor
         for mode, product in enumerate(tensor.sweep(self._pushed)):
             normal = self._normal_matrix(mode)
             product = product / (problem.unit * problem.fraction)
-            new = self._refit(mode, normal, product, self.ridge + fading)
-            if fading:
-                least = shortest_vector(self.ridge + fading, tensor.order)
-                stretch = least / (column_norms(new) + LEAST_LENGTH)
-                new = new * xp.maximum(stretch, xp.ones_like(stretch))
+            new = self._refit(mode, normal, product, fading)
             pushed = new + self._push * (new - self._fitted[mode])
             if mode in self._constraints:
                 pushed = self._constraints[mode].project_factor(pushed)
@@ -175,10 +171,12 @@ class ArraySweeps(Sweeps):
             return tensor.weights.row_gram(self._pushed, mode) / self.problem.fraction
         return hadamard(self._grams, mode)
 
-    def _refit(self, mode: int, normal: Array, product: Array, ridge: float) -> Array:
-        xp = self._xp
-        proximal = PROXIMAL * (xp.linalg.diagonal(normal) + LEAST_DIAGONAL)
-        normal = normal + (proximal + ridge)[..., None] * self._identity
+    def _refit(self, mode: int, normal: Array, product: Array, fading: float) -> Array:
+        xp, ridge = self._xp, self.ridge + fading
+        diagonal = real(xp.linalg.diagonal(normal))
+        proximal = PROXIMAL * (diagonal + LEAST_DIAGONAL)
+        shift = xp.minimum(MOST_SHRINKING * diagonal, ridge + 0 * diagonal) if fading else ridge
+        normal = normal + (proximal + shift)[..., None] * self._identity
         product = product + proximal * self._pushed[mode]
         if mode in self._constraints:
             return self._constraints[mode].refit_factor(normal, product, self._pushed[mode])
