@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+import xarray as xr
 from cases import CASES, case
 from scipy.sparse import coo_array
 
@@ -135,7 +137,26 @@ def peaks():
     )
 
 
+def fluorescence():
+    """A fit with a choice of slices, every correction, a known spectrum and smooth ones."""
+    nm = {"sample": [*"abcdefghijkl"], "em": np.arange(360, 460, 20), "ex": np.arange(330, 370, 10)}
+    X = xr.DataArray(1 + tensor(nonnegative=True), nm)
+    absorbance = pd.DataFrame(0.1, [300, 500], nm["sample"])
+    model = polyad.CPDecomposition(
+        2,
+        blank=np.full((5, 4), 0.5),
+        absorbance=absorbance,
+        raman_area="blank",
+        scale=0,
+        known={"em": np.ones((5, 1))},
+        constraints={"ex": "sparse"},
+        random_state=0,
+    )
+    return model.fit(polyad.subset(X, drop={"sample": "b"})).result_, 0
+
+
 KINDS_OF_VERSION_3 = {name: kind for name, kind in KINDS.items() if "Decomposition" in name} | {
+    "Decomposition-fluorescence": Kind(fluorescence, lambda r, _: r.amounts().to_numpy()),
     "Parafac2Decomposition": other_model(polyad.decompose_parafac2, "auto", peaks),
     "TuckerDecomposition": other_model(polyad.decompose_tucker, (2, 2, 2)),
     "BlockTermDecomposition": other_model(

@@ -10,6 +10,7 @@ from .certificates.evidence import Verdict as Verdict
 from .certificates.generic import identifiability as identifiability
 from .certificates.kruskal import kruskal_rank as kruskal_rank
 from .fluorescence.scatter import scatter_mask as scatter_mask
+from .inputs.selection import subset as subset
 from .io.archive.npz import load as load
 from .io.archive.npz import save as save
 from .models.categorical_hmm import CategoricalHMM as CategoricalHMM

@@ -44,7 +44,7 @@ def test_decompose_save_certify_and_apply():
         pd.read_csv("t/factor-0.csv", index_col=0)
         * pd.read_csv("t/components.csv").weight.to_numpy()
     )
-    np.testing.assert_allclose(pd.read_csv("s.csv", index_col=0), scores, atol=1e-6)
+    np.testing.assert_allclose(pd.read_csv("s.csv").filter(like="component"), scores, atol=1e-6)
     assert "For generic factors: unique" in run("identifiable 10x10x10 --rank 17")
 
 

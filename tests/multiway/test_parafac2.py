@@ -99,7 +99,9 @@ def test_new_slices_get_their_scores_and_a_foreign_one_is_flagged(nonnegative):
     new = [*slices[20:], slices[0][:, ::-1]]
     new[0][:, 5] = np.nan
     table, order = result.project(new), (result.model.loadings.T @ truth.loadings).argmax(axis=1)
-    np.testing.assert_allclose(table.iloc[:4, :3], truth.scores[20:, order], rtol=0.03)
+    heights = truth.scores * [b.max(axis=0) for b in truth.profiles] * truth.loadings.max(axis=0)
+    np.testing.assert_allclose(table.iloc[:4, :3], heights[20:, order], rtol=0.05)
+    np.testing.assert_allclose(result.amounts(), heights[:20, order], rtol=0.1)
     assert table.residual.iloc[4] > 100 * table.residual.iloc[:4].max() and table.outlier.iloc[4]
     np.testing.assert_allclose(
         result.project(new[:1]).iloc[0, :3].astype(float),
@@ -121,7 +123,7 @@ def test_padding_labels_units_and_the_order_of_columns_change_nothing():
     labelled = fit(frames, 2)
     np.testing.assert_allclose(labelled.to_dataframes()["row"].loc["run 2"], plain.model[1][2])
     scores = labelled.project({"again": frames["run 2"]}).loc["again"].iloc[:2]
-    np.testing.assert_allclose(scores.astype(float), plain.model.scores[2], rtol=1e-3)
+    np.testing.assert_allclose(scores.astype(float), plain.amounts().iloc[2], rtol=1e-3)
 
 
 def test_a_column_that_was_never_observed_has_no_loading():

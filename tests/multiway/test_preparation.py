@@ -191,7 +191,7 @@ def test_the_command_line_does_what_the_estimator_does(flags, options, tmp_path,
     model = CPDecomposition(2, random_state=0, **options).fit(X, weights=weights)
     assert facts["loss"] == pytest.approx(model.result_.loss)
     run("apply m.npz x.npy -o s.csv")
-    assert np.allclose(pd.read_csv("s.csv").iloc[:, -2:], model.transform(X))
+    assert np.allclose(pd.read_csv("s.csv").filter(like="component"), model.transform(X))
     assert run("validate m.npz x.npy --seed 0 --json")["held_out"] < 0.5
 
 

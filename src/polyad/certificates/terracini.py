@@ -18,6 +18,7 @@ from polyad.algebra.products import hadamard
 from polyad.certificates.evidence import CALL, MARGIN, Budget, gram, proven_cholesky, shortened
 from polyad.runtime.threads import serial_blas
 from polyad.tensors.array_weights import DenseWeights
+from polyad.tensors.weights import Gramian
 
 SINGULAR = 1e-13
 """Eigenvalues of H below this are rounding error."""
@@ -70,6 +71,11 @@ class Terracini:
         found = {(a, b): hadamard(self.grams, a, b) for a, b in pairs}
         return found | {(b, a): product for (a, b), product in found.items()}
 
+    @cached_property
+    def _gramian(self) -> Gramian:
+        assert self.gaps is not None
+        return self.gaps.gramian(self.factors)
+
     def gauge(self, moves: HostArray) -> HostArray:
         """Map `(..., rows, R)` orthonormal coordinates to moves of the factors, in place.
 
@@ -94,8 +100,7 @@ class Terracini:
         gauged = self.gauge(given.copy())
         moves = [gauged[rows] for rows in self.rows]
         if self.gaps:
-            gramian = self.gaps.gramian(self.factors)
-            image = self.gather(gramian(moves * (self.order // len(moves))))
+            image = self.gather(self._gramian(moves * (self.order // len(moves))))
         elif self.symmetric:
             cross = (self.order - 1) * self._pairs[0, 1] * (gauged.T @ self.blocks[0].conj())
             image = self.order * (gauged @ self.normals[0] + self.blocks[0] @ cross)

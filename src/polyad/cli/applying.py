@@ -9,10 +9,10 @@ import pandas as pd
 
 import polyad
 from polyad.algebra.cp import CP
-from polyad.cli.flags import ONLY_SAMPLES, given
+from polyad.cli.flags import CHOICE, ONLY_SAMPLES, given
 from polyad.cli.output import Writer, check_destinations, show, write_all
 from polyad.cli.samples import read_for_model
-from polyad.cli.tensors import read_for_tensor_model
+from polyad.cli.tensor_files import read_corrections, read_for_tensor_model
 from polyad.data.spectra import from_spectra
 from polyad.io.audio import read_audio, write_audio
 from polyad.io.export import write_csv
@@ -20,7 +20,8 @@ from polyad.io.files import refuse_options, suffix_of
 from polyad.models.access import file_layout, task_table
 from polyad.models.registry import Entry, entry_of
 from polyad.multiway.cp.result import Decomposition
-from polyad.tensors.labelled import LabelledTensor, aligned
+from polyad.multiway.projection import sample_table
+from polyad.tensors.labelled import Axis, as_labelled
 
 
 def apply(flags: dict[str, Any]) -> None:
@@ -65,7 +66,7 @@ def _by_component(values: Any, index: pd.Index | None, title: str = "component")
 
 
 def _on_samples(entry: Entry, model: Any, flags: dict[str, Any]) -> pd.DataFrame:
-    refuse_options("this model", **given(flags, "time"))
+    refuse_options("this model", **given(flags, "time", "blank", "absorbance", *CHOICE))
     flags = flags | given(file_layout(model), "covariates")
     (X, index, _, _), arguments = read_for_model(entry, flags, model)
     if flags["handle_unknown"]:
@@ -84,20 +85,19 @@ def _on_samples(entry: Entry, model: Any, flags: dict[str, Any]) -> pd.DataFrame
 
 
 def _on_tensor(model: Any, flags: dict[str, Any]) -> pd.DataFrame:
-    """Score the slices along the first mode on a decomposition's other factors."""
+    """Score new samples on a decomposition's other factors."""
     refuse_options("a tensor", **given(flags, *ONLY_SAMPLES))
     tensor = read_for_tensor_model(flags["file"], flags, model)
-    if hasattr(model, "project") and not isinstance(model, Decomposition):
-        return model.project(tensor)
-    tensor = aligned(tensor, getattr(getattr(model, "result_", model), "axes", ()), first=1)
-    if isinstance(model, CP | Decomposition):
-        result, cp = model, model if isinstance(model, CP) else model.cp
-        model = polyad.CPDecomposition(cp.rank)
-        if isinstance(result, Decomposition):
-            model.result_ = result
-        model.cp_ = cp
-        model.n_components_ = cp.rank
-        model.n_features_in_ = cp.shape[1]
-    name, labels = tensor.axes[0] if isinstance(tensor, LabelledTensor) else (None, None)
-    index = None if labels is None else pd.Index(labels, name=name)
-    return _by_component(model.transform(tensor), index)
+    result = getattr(model, "result_", model)
+    if isinstance(result, Decomposition):
+        own = read_corrections(flags)
+        scores, table = result._projected(tensor, None, None, own["absorbance"], own["blank"])
+        return _by_component(scores, table.index).join(table)
+    refuse_options("this model", **given(flags, "blank", "absorbance"))
+    if hasattr(result, "project"):
+        return result.project(tensor)
+    if isinstance(model, CP):
+        model, cp = polyad.CPDecomposition(model.rank), model
+        model.cp_, model.n_components_, model.n_features_in_ = cp, cp.rank, cp.shape[1]
+    samples = labelled.axes[0] if (labelled := as_labelled(tensor)) else Axis("row")
+    return sample_table(model.transform(tensor), samples, "component")

@@ -2,7 +2,7 @@
 
 import importlib
 from pathlib import Path
-from typing import Annotated, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import typer
 from typer import Argument, Context, Option
@@ -55,6 +55,15 @@ def _run(module: str, context: Context) -> None:
 _TAKES_A_PATTERN = {"allow_extra_args": True}
 """So that `_run` can explain the words that a shell makes of a pattern without quotation marks."""
 
+
+def _eem(text: str, metavar: str) -> Any:
+    return Option(metavar=metavar, help=text, rich_help_panel="Fluorescence")
+
+
+_Blank: TypeAlias = Annotated[Path | None, _eem("A matrix of pure water, to subtract.", "FILE")]
+_Absorbance: TypeAlias = Annotated[
+    Path | None, _eem("The samples' spectra, to correct the inner filter.", "FILE|DIR")
+]
 _Time: TypeAlias = Annotated[
     str | None,
     flags.reading("In a table of slices, the column that orders the rows.", metavar="NAME|none"),
@@ -65,7 +74,7 @@ _Time: TypeAlias = Annotated[
     context_settings=_TAKES_A_PATTERN,
     epilog="Example: polyad decompose spectra.mat --rank 3 --nonnegative --report spectra.html",
 )
-@flags.with_reading_flags(*flags.TENSOR)
+@flags.with_reading_flags(*flags.TENSOR, *flags.CHOICE)
 def decompose(
     context: Context,
     file: Annotated[
@@ -96,7 +105,12 @@ def decompose(
         str | None, Option(metavar="X|auto", help="Shrink the factors, to predict gaps better.")
     ] = None,
     constraint: Annotated[
-        list[str] | None, Option(metavar="MODE=SHAPE", help="nonnegative, unimodal or simplex.")
+        list[str] | None,
+        Option(metavar="MODE=SHAPE", help="nonnegative, unimodal, simplex, smooth or sparse."),
+    ] = None,
+    hold: Annotated[
+        list[str] | None,
+        Option("--known", metavar="MODE=FILE", help="Spectra that some components keep."),
     ] = None,
     tie: Annotated[
         list[str] | None, Option(metavar="MODE,MODE", help="Give these modes one factor.")
@@ -108,8 +122,16 @@ def decompose(
         str | None, Option(metavar="MODE", help="Give each slice of this mode the same size.")
     ] = None,
     scatter: Annotated[
-        str | None,
-        Option(metavar="NM[,NM]", help="Cut out Rayleigh and Raman scatter, to this half-width."),
+        str | None, _eem("Cut out Rayleigh and Raman scatter, to this half-width.", "NM[,NM]")
+    ] = None,
+    blank: _Blank = None,
+    absorbance: _Absorbance = None,
+    path_length: Annotated[float | None, _eem("That of the absorbance's cell.", "CM")] = None,
+    raman_area: Annotated[str | None, _eem("Convert to Raman units.", "blank|X")] = None,
+    openfluor: Annotated[Path | None, _eem("Write the spectra for OpenFluor.", "FILE.txt")] = None,
+    init: Annotated[Path | None, Option(metavar="MODEL", help="Go on from a saved fit.")] = None,
+    budget: Annotated[
+        float | None, Option(metavar="TIMES", help="Multiplies the work of the search.")
     ] = None,
     solver: Annotated[
         str,
@@ -195,6 +217,8 @@ def fit(
         int | None,
         Option(metavar="DRAWS", min=1, help="Test each number of a range by the bootstrap."),
     ] = None,
+    max_iter: Annotated[int | None, Option(metavar="N", help="The most steps of a fit.")] = None,
+    tol: Annotated[float | None, Option(metavar="X", help="The gain that ends a fit.")] = None,
     validate: flags.Validate = False,
     seed: flags.Seed = None,
     scheduler: Annotated[
@@ -212,7 +236,7 @@ def fit(
 
 
 @app.command(epilog="Example: polyad apply survey.npz new-answers.csv -o classes.csv")
-@flags.with_reading_flags(*flags.TENSOR, *flags.ONLY_SAMPLES)
+@flags.with_reading_flags(*flags.TENSOR, *flags.CHOICE, *flags.ONLY_SAMPLES)
 def apply(
     context: Context,
     model: Annotated[Path, Argument(help="A saved model.")],
@@ -227,6 +251,8 @@ def apply(
         ),
     ],
     json: flags.Json = False,
+    blank: _Blank = None,
+    absorbance: _Absorbance = None,
     handle_unknown: Annotated[
         str | None, flags.reading("What new categories and symbols are.", metavar="error|missing")
     ] = None,
@@ -238,7 +264,7 @@ def apply(
 
 
 @app.command(epilog="Example: polyad certify spectra.npz --tensor spectra.mat")
-@flags.with_reading_flags(*flags.TENSOR)
+@flags.with_reading_flags(*flags.TENSOR, *flags.CHOICE)
 def certify(
     context: Context,
     model: Annotated[Path, Argument(help="A saved model, or a ktensor in .mat or .tns.")],
@@ -261,7 +287,7 @@ def certify(
     context_settings=_TAKES_A_PATTERN,
     epilog="Example: polyad validate spectra.npz spectra.mat --sample-mode 0 --report checks.html",
 )
-@flags.with_reading_flags(*flags.TENSOR, *flags.ONLY_SAMPLES)
+@flags.with_reading_flags(*flags.TENSOR, *flags.CHOICE, *flags.ONLY_SAMPLES)
 def validate(
     context: Context,
     model: Annotated[Path, Argument(help="A saved model, or a ktensor in .mat or .tns.")],

@@ -10,6 +10,7 @@ from typing import Any
 
 import typer
 
+from polyad.cli.remedies import in_shell_words
 from polyad.runtime.summaries import as_text, printable
 from polyad.runtime.warnings import PolyadWarning
 
@@ -52,7 +53,7 @@ def plain_errors(on_device: bool) -> Iterator[None]:
             message = f"{library} failed with {type(error).__name__}: {message}"
         else:
             raise
-        sys.stderr.write(f"polyad: error: {printable(message)}\n")
+        sys.stderr.write(f"polyad: error: {printable(in_shell_words(message))}\n")
         raise typer.Exit(2) from None
 
 
@@ -68,9 +69,9 @@ def plain_warnings() -> Iterator[list[str]]:
     def show(message: Warning | str, category: type[Warning], *place: Any) -> None:
         if not issubclass(category, PolyadWarning):
             show_other(message, category, *place)
-        elif str(message) not in messages:
-            messages.append(str(message))
-            sys.stderr.write(as_text([("Warning", str(message))]) + "\n")
+        elif (text := in_shell_words(str(message))) not in messages:
+            messages.append(text)
+            sys.stderr.write(as_text([("Warning", text)]) + "\n")
 
     with warnings.catch_warnings(action="always", category=PolyadWarning):
         warnings.showwarning = show  # type: ignore[assignment]

@@ -42,7 +42,7 @@ Json: TypeAlias = Annotated[bool, writing("Print one JSON object.", "--json")]
 class Reading(NamedTuple):
     """An option for reading a file, and the files that it suits."""
 
-    suits: Literal["table", "samples", "tensor", "documents", "answers"]
+    suits: Literal["table", "samples", "tensor", "choice", "documents", "answers"]
     kind: Any
     help: str
     metavar: str | None = None
@@ -67,6 +67,11 @@ READING = {
     "count": Reading("tensor", bool, "Each row is an event to be counted."),
     "sum": Reading("tensor", bool, "Add up the rows that have the same labels."),
     "zero_based": Reading("tensor", bool, "A .tns file's indices count from 0."),
+    "modes": Reading("choice", _TEXT, "Names for the modes, in their order.", "A,B,C"),
+    "select": Reading(
+        "choice", _LIST, "Use only these labels, or this range.", "MODE=A,B|LOW:HIGH"
+    ),
+    "drop": Reading("choice", _LIST, "Leave out these labels, or this range.", "MODE=A,B|LOW:HIGH"),
     "missing": Reading("table", _LIST, "Codes for a gap; age=99 is one column's.", "CODE,CODE"),
     "header": Reading("table", _EITHER, "Whether the first row holds names."),
     "separator": Reading("table", _TEXT, "One character, or 'tab'.", "CHAR"),
@@ -76,9 +81,9 @@ READING = {
 }
 """By the name of the readers' argument."""
 
-TABLE, ONLY_SAMPLES, ONLY_TENSORS = (
+TABLE, ONLY_SAMPLES, ONLY_TENSORS, CHOICE = (
     tuple(name for name, flag in READING.items() if flag.suits == files)
-    for files in ("table", "samples", "tensor")
+    for files in ("table", "samples", "tensor", "choice")
 )
 TENSOR = (*TABLE, *ONLY_TENSORS)
 

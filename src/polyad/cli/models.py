@@ -7,19 +7,20 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
+from inspect import signature
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import polyad
-from polyad.cli.flags import count
+from polyad.cli.flags import count, given
 from polyad.cli.model_flags import chosen_entry
 from polyad.cli.model_tables import print_tables, table_facts
 from polyad.cli.output import check_destinations, deliver, on_device, save
 from polyad.cli.remembered import layout_of
 from polyad.cli.samples import check_no_gaps, fit_arguments, read_data
-from polyad.io.files import optional_module, suffix_of
+from polyad.io.files import optional_module, refuse_options, suffix_of
 from polyad.models.access import (
     error_tables,
     highlights,
@@ -124,7 +125,10 @@ def _estimator(entry: Entry, flags: dict[str, Any]) -> Any:
         options = {**entry.for_sound, **options}
     if flags["n_components"] is not None:
         options["n_components"] = count(flags["n_components"], "-k")
-    return entry.estimator()(**options)
+    kind, limits = entry.estimator(), given(flags, "max_iter", "tol")
+    lacking = {name: limits[name] for name in limits if name not in signature(kind).parameters}
+    refuse_options(f"the model {entry.command}", **lacking)
+    return kind(**options, **limits)
 
 
 def _prepared(entry: Entry, X: Any, device: str | None) -> Any:

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from operator import methodcaller
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 
 from polyad.certificates.certificate import Certificate, with_unstable
+from polyad.cli.remedies import in_shell_words
 from polyad.io.archive.npz import write_archive
 from polyad.io.files import replacing
 from polyad.runtime.summaries import Summary, as_text
@@ -30,7 +32,7 @@ Tables = Callable[[], "dict[str, pd.DataFrame]"]
 def check_destinations(flags: dict[str, Any]) -> None:
     """Refuse, before any work, outputs that cannot be written or would replace an input."""
     taken = _inputs(flags)
-    for name in ("output", "report", "tables"):
+    for name in ("output", "report", "openfluor", "tables"):
         if flags.get(name) is None:
             continue
         path = Path(flags[name])
@@ -45,9 +47,9 @@ def check_destinations(flags: dict[str, Any]) -> None:
 
 
 def _inputs(flags: dict[str, Any]) -> list[Any]:
-    return [flags[name] for name in ("file", "model", "weights") if flags.get(name)] + [
-        *flags.get("files", ())
-    ]
+    names = "file", "model", "weights", "blank", "absorbance"
+    known = [text.partition("=")[2] for text in flags.get("hold") or ()]
+    return [flags[name] for name in names if flags.get(name)] + [*flags.get("files", ()), *known]
 
 
 def _is_among(path: Path, others: list[Any]) -> bool:
@@ -90,7 +92,7 @@ def deliver(
     validate: "Callable[[], Validation]",
 ) -> None:
     """Check a fit, write its tables and the `sections` of its report, and print the result."""
-    validation = validate() if flags["validate"] else None
+    validation = for_the_shell(validate()) if flags["validate"] else None
     lines = certificate.summary(summary)
     if validation:
         for component, reason in validation.components["reason"].items():
@@ -108,7 +110,9 @@ def deliver(
         from polyad.plots.report import report
 
         title, components = f"polyad: {Path(flags['file']).name}", all_tables()["components"]
-        return report(title, sections(), lines, certificate, components, validation)
+        return report(
+            title, sections(), _in_shell_words(lines), certificate, components, validation
+        )
 
     write_results(flags, page, all_tables)
     show(flags, lines, facts | certificate_facts(certificate))
@@ -139,6 +143,12 @@ def write_results(flags: dict[str, Any], page: Callable[[], str], tables: Tables
     for path in stale:
         if not _is_among(path, [*_inputs(flags), flags["output"] or path.parent, *writers]):
             path.unlink()
+
+
+def for_the_shell(validation: "Validation") -> "Validation":
+    """Return a validation whose checks and notes name flags."""
+    checks = validation.checks.assign(meaning=validation.checks["meaning"].map(in_shell_words))
+    return replace(validation, checks=checks, notes=tuple(map(in_shell_words, validation.notes)))
 
 
 def validation_tables(validation: "Validation") -> "dict[str, pd.DataFrame]":
@@ -184,7 +194,7 @@ def certificate_facts(certificate: Certificate) -> dict[str, Any]:
 
 def show(flags: dict[str, Any], summary: Summary, facts: dict[str, Any]) -> None:
     """Print the summary or the JSON object. Warnings go to standard error."""
-    printed = flags.get("warnings", [])
+    printed, summary = flags.get("warnings", []), _in_shell_words(summary)
     warnings = [line for line in summary if line[0] == "Warning" and line[1] not in printed]
     if warnings:
         sys.stderr.write(as_text(warnings) + "\n")
@@ -194,6 +204,10 @@ def show(flags: dict[str, Any], summary: Summary, facts: dict[str, Any]) -> None
     else:
         text = as_text([line for line in summary if line[0] != "Warning"])
     sys.stdout.write(text + "\n")
+
+
+def _in_shell_words(summary: Summary) -> Summary:
+    return [(heading, in_shell_words(text)) for heading, text in summary]
 
 
 def _plain(value: Any) -> Any:

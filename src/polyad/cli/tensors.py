@@ -3,14 +3,15 @@
 import dataclasses
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
+from operator import methodcaller
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import polyad
 from polyad.algebra.cp import CP
-from polyad.cli.flags import TENSOR, count, given, mode
+from polyad.cli.flags import CHOICE, TENSOR, count, given, mode
 from polyad.cli.output import (
     certificate_facts,
     check_destinations,
@@ -18,25 +19,32 @@ from polyad.cli.output import (
     on_device,
     save,
     show,
+    write_all,
 )
-from polyad.inputs.sparse import is_sparse
-from polyad.io.files import is_many, refuse_options, suffix_of
-from polyad.io.tensors import read_tensor
+from polyad.cli.tensor_files import (
+    read_corrections,
+    read_for_tensor_model,
+    read_known,
+    read_model,
+    read_slices,
+    read_table_block,
+    read_weights,
+)
+from polyad.inputs.selection import labelled
+from polyad.io.files import refuse_options
 from polyad.multiway.cp.decompose import fit_tensor
 from polyad.multiway.cp.result import Decomposition
-from polyad.multiway.registry import DECOMPOSITIONS, TensorModel, model_of
+from polyad.multiway.registry import DECOMPOSITIONS, TensorModel
 from polyad.multiway.result import TensorResult
-from polyad.tensors.labelled import Axis, LabelledTensor, aligned, as_labelled
+from polyad.tensors.labelled import LabelledTensor
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_SPARSE_SUFFIXES = (".tns", ".mat", ".npz")
-_ARRAY_SUFFIXES = (*_SPARSE_SUFFIXES, ".npy", ".nc", ".h5")
-
 _FIT = (
     *("symmetric", "nonnegative", "loss", "weights", "ridge", "constraint", "tie", "center"),
-    *("scale", "scatter", "solver", "bound", "device"),
+    *("scale", "scatter", "solver", "bound", "device", "hold", "init", "budget", "blank"),
+    *("absorbance", "path_length", "raman_area", "openfluor"),
 )
 """The flags of `decompose` that not every model takes."""
 
@@ -73,8 +81,11 @@ def _decompose_by_row(row: TensorModel, rank: Any, flags: dict[str, Any]) -> Non
     others = given(
         flags | {"solver": None if flags["solver"] == "auto" else flags["solver"]}, *_FIT
     )
-    refuse_options(f"--model {row.name}", **{k: v for k, v in others.items() if k not in row.flags})
-    read = _read_slices if row.reads == "slices" else read_for_tensor_model
+    refuse_options(
+        f"--model {row.name}",
+        **{"known" if k == "hold" else k: v for k, v in others.items() if k not in row.flags},
+    )
+    read = read_slices if row.reads == "slices" else read_for_tensor_model
     data, sample_mode = read(flags["file"], flags), mode(flags["sample_mode"])
     if row.reads == "slices" and sample_mode is not None:
         sample_mode = 0  # the reader has cut them along it
@@ -84,31 +95,23 @@ def _decompose_by_row(row: TensorModel, rank: Any, flags: dict[str, Any]) -> Non
     _deliver(flags, result, partial(polyad.validate, result, data, **shared))
 
 
-def _read_slices(path: Path, flags: dict[str, Any], axes: Sequence[Axis] = ()) -> Any:
-    """Read ragged slices. The `axes` of a model name the columns that its own table had."""
-    options = given(flags, *TENSOR, "time")
-    refuse_options("slices", **given(options, "count", "sum", "absent"))
-    sample = flags.get("sample_mode")
-    if suffix_of(path) not in _ARRAY_SUFFIXES and not is_many(path):
-        sample = None if sample == "0" else sample
-        if axes and axes[0].name != "sample":
-            sample = sample or axes[0].name
-        if axes and axes[1].name != "row":
-            options.setdefault("time", axes[1].name)
-    elif is_many(path) and sample in ("0", "sample"):
-        sample = None
-    return polyad.io.read_slices(path, sample=sample, **options)
-
-
 def _decompose_cp(rank: Any, flags: dict[str, Any]) -> None:
     tensor = read_for_tensor_model(flags["file"], flags)
     if flags["device"]:
-        labelled = isinstance(tensor, LabelledTensor)
-        placed = on_device(tensor.data if labelled else tensor, flags["device"])
-        tensor = dataclasses.replace(tensor, data=placed) if labelled else placed
-    options = given(flags, "solver", "nonnegative", "bound", "max_time", "loss", "absent")
-    options |= _model_options(flags)
-    weights = _read_weights(flags["weights"], tensor) if flags["weights"] else None
+        has_labels = isinstance(tensor, LabelledTensor)
+        placed = on_device(tensor.data if has_labels else tensor, flags["device"])
+        tensor = dataclasses.replace(tensor, data=placed) if has_labels else placed
+    options = given(
+        flags, "solver", "nonnegative", "bound", "max_time", "loss", "absent", "path_length"
+    )
+    options |= _model_options(flags) | read_corrections(flags) | {"known": read_known(flags)}
+    if flags["init"]:
+        options["init"] = getattr(start := read_model(flags["init"]), "result_", start)
+    if flags["openfluor"]:  # refuse before the work
+        from polyad.fluorescence.wavelengths import spectral_modes
+
+        spectral_modes(cast(LabelledTensor, labelled(tensor)))
+    weights = read_weights(flags["weights"], tensor) if flags["weights"] else None
     shared = {"random_state": flags["seed"], "progress": sys.stderr.isatty()}
     saving = partial(save, flags)
     result, _ = fit_tensor(tensor, rank, weights=weights, before_refits=saving, **shared, **options)
@@ -129,6 +132,11 @@ def _deliver(flags: dict[str, Any], result: TensorResult, validate: Callable[[],
         return tensor_sections(result)
 
     save(flags, result)
+    if flags.get("openfluor"):
+        from polyad.io.fluorescence import openfluor_text
+
+        text = openfluor_text(result, name=Path(flags["file"]).stem).encode(errors="replace")
+        write_all({Path(flags["openfluor"]): methodcaller("write", text)}, flags)
     summary = result.summary() + [("Warning", message) for message in result.warnings]
     deliver(flags, result.certificate, summary, result._facts(), tables, sections, validate)
 
@@ -147,6 +155,14 @@ def _model_options(flags: dict[str, Any]) -> dict[str, Any]:
     options["constraints"] = {mode(name.strip()): shape.strip().lower() for name, _, shape in pairs}
     if ridge := flags["ridge"]:
         options["ridge"] = "auto" if ridge.lower() == "auto" else _number(ridge, "--ridge")
+    if area := flags["raman_area"]:
+        options["raman_area"] = (
+            "blank" if area.lower() == "blank" else _number(area, "--raman-area")
+        )
+    if flags["budget"] is not None:
+        if flags["solver"] != "auto" or flags["init"]:
+            raise ValueError("--budget is that of the default search, so no --solver or --init")
+        options["solver"] = polyad.solvers.Auto(budget=flags["budget"])
     if flags["scatter"]:
         widths = [_number(width, "--scatter") for width in flags["scatter"].split(",")]
         options["scatter"] = widths[0] if len(widths) == 1 else widths
@@ -160,39 +176,6 @@ def _number(text: str, flag: str) -> float:
         raise ValueError(f"{flag} needs a number, not {text!r}") from None
 
 
-def read_for_tensor_model(path: Path, flags: dict[str, Any], model: Any = None) -> Any:
-    """Read a tensor. What `--absent` says of a sparse file is left to the fit, or to its model."""
-    options = given(flags, *TENSOR)
-    if (row := model_of(model)) and row.reads == "blocks":
-        raise ValueError(
-            "this command takes a model of one tensor, not one of coupled blocks; polyad couple "
-            "has --validate"
-        )
-    if row and row.reads == "slices":
-        return _read_slices(path, flags, model.axes)
-    refuse_options("a tensor", **given(flags, "time"))
-    own = getattr(getattr(model, "result_", model), "options", {}).get("absent")
-    if suffix_of(path) not in _SPARSE_SUFFIXES or "absent" not in options:
-        return read_tensor(path, **options)
-    if (absent := options.pop("absent")) not in ("zero", "missing"):
-        raise ValueError(f"--absent must be 'missing' or 'zero', not {absent!r}")
-    if (own, absent) == ("missing", "zero"):
-        raise ValueError("the model was fitted with --absent missing, and reads sparse files so")
-    tensor = read_tensor(path, **options)
-    labelled = as_labelled(tensor)
-    if not is_sparse(labelled.data if labelled else tensor):
-        refuse_options("a dense tensor", absent=absent)
-    axes = tuple(Axis(f"mode {j}") for j in range(len(tensor.shape)))
-    return dataclasses.replace(labelled or LabelledTensor(tensor, axes), absent=absent)
-
-
-def _read_weights(path: Path, tensor: Any) -> Any:
-    """Read the weights of the entries. Labelled ones are matched to the tensor's labels."""
-    weights, labelled = read_tensor(path), as_labelled(tensor)
-    weights = as_labelled(aligned(weights, labelled.axes if labelled else ())) or weights
-    return weights.data if isinstance(weights, LabelledTensor) else weights
-
-
 def couple(flags: dict[str, Any]) -> None:
     """Run `polyad couple`."""
     tensors, matrices = flags["files"], flags["matrix"] or ()
@@ -201,7 +184,7 @@ def couple(flags: dict[str, Any]) -> None:
     if len(flags["files"]) < 2:
         raise ValueError("couple needs two or more files; give a table with --matrix")
     blocks = [read_for_tensor_model(path, given(flags, "absent")) for path in tensors]
-    blocks += [_read_matrix(path, flags) for path in matrices]
+    blocks += [read_table_block(path, flags) for path in matrices]
     modes = [mode(name.strip()) for name in flags["shared"].split(",")]
     shared = {"random_state": flags["seed"], "progress": sys.stderr.isatty()}
     result = polyad.decompose_coupled(
@@ -215,29 +198,9 @@ def couple(flags: dict[str, Any]) -> None:
     _deliver(flags, result, partial(polyad.validate, result, blocks, **shared))
 
 
-def _read_matrix(path: Path, flags: dict[str, Any]) -> Any:
-    from polyad.io.cells import as_numbers
-    from polyad.io.files import reading
-
-    table = polyad.io.read_table(path, **given(flags, "index"))
-    with reading(path):
-        return as_numbers(table)
-
-
-def read_model(path: Path) -> Any:
-    """Return a saved model, or a ktensor of the Tensor Toolbox."""
-    if suffix_of(path) not in (".mat", ".tns"):
-        return polyad.load(path)
-    found = read_tensor(path)
-    model = found.data if isinstance(found, LabelledTensor) else found
-    if not isinstance(model, CP):
-        raise ValueError(f"{path} holds a tensor, not a model; decompose it first")
-    return model
-
-
 def certify(flags: dict[str, Any]) -> None:
     """Run `polyad certify`."""
-    options, model = given(flags, *TENSOR), read_model(flags["model"])
+    options, model = given(flags, *TENSOR, *CHOICE), read_model(flags["model"])
     if not flags["tensor"]:
         refuse_options("certify without --tensor", **options, **given(flags, "sample_mode"))
     model = getattr(model, "result_", model)

@@ -5,16 +5,17 @@ from pathlib import Path
 from typing import Any
 
 import polyad
-from polyad.cli.flags import ONLY_SAMPLES, given, mode
+from polyad.cli.flags import CHOICE, ONLY_SAMPLES, given, mode
 from polyad.cli.output import (
     check_destinations,
+    for_the_shell,
     show,
     validation_facts,
     validation_tables,
     write_results,
 )
 from polyad.cli.samples import read_for_model
-from polyad.cli.tensors import read_for_tensor_model, read_model
+from polyad.cli.tensor_files import read_for_tensor_model, read_model
 from polyad.io.files import refuse_options
 from polyad.models.access import file_layout
 from polyad.models.registry import FLAGS, entry_of
@@ -27,7 +28,7 @@ def validate(flags: dict[str, Any]) -> None:
     model = read_model(flags["model"])
     data, arguments = _read(model, flags)
     is_cut = (row := model_of(model)) and row.reads == "slices"  # by the reader
-    validation = polyad.validate(
+    found = polyad.validate(
         model,
         data,
         sample_mode=0 if is_cut else mode(flags["sample_mode"]),
@@ -35,6 +36,7 @@ def validate(flags: dict[str, Any]) -> None:
         progress=sys.stderr.isatty(),
         **arguments,
     )
+    validation = for_the_shell(found)
 
     def page() -> str:
         from polyad.plots.report import validation_report
@@ -50,7 +52,7 @@ def _read(model: Any, flags: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     if not ((entry := entry_of(model)) and entry.command):
         refuse_options("a tensor", **given(flags, *ONLY_SAMPLES))
         return read_for_tensor_model(flags["file"], flags, model), {}
-    refuse_options("this model", **given(flags, "time"))
+    refuse_options("this model", **given(flags, "time", *CHOICE))
     columns = {name: column for name, column in file_layout(model).items() if name in FLAGS}
     data, arguments = read_for_model(entry, flags | columns, model)
     return data.X, arguments

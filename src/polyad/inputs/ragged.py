@@ -28,6 +28,8 @@ class LabelledSlices(Sequence[HostArray]):
     """The samples, rows and columns. The rows' labels are in `row_labels`."""
     row_labels: list[HostArray | None]
     """For each slice the labels of its rows, such as their times, if it has any."""
+    selections: tuple[Any, ...] = ()
+    """The choices of `subset` that gave them."""
 
     def __len__(self) -> int:
         return len(self.matrices)

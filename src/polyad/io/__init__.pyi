@@ -1,5 +1,8 @@
 from .arrays.tns import write_tensor as write_tensor
 from .audio import read_audio as read_audio
+from .fluorescence import read_matrix as read_matrix
+from .fluorescence import read_spectra as read_spectra
+from .fluorescence import write_openfluor as write_openfluor
 from .tables.reader import read_table as read_table
 from .tensors import read_tensor as read_tensor
 from .tensors.slices import read_slices as read_slices

@@ -19,15 +19,11 @@ from polyad.inputs.prepare import is_implicit
 from polyad.inputs.sparse import is_sparse
 from polyad.models.state import ABSENT, all_or_nothing, saved
 from polyad.multiway.cp.decompose import fit_tensor
-from polyad.multiway.cp.result import Scoring
-from polyad.multiway.cp.scoring import Scored, misfit_ratios, sample_scores, scores_for
+from polyad.multiway.cp.scoring import STRANGE, Scoring, sample_scores
 from polyad.runtime.arguments import check_count
 from polyad.runtime.blocks import is_dask
 from polyad.runtime.warnings import warn
-from polyad.tensors.labelled import Axis, aligned, as_labelled
-
-_STRANGE = 5.0
-"""Sound samples of measured data differ in their deviance by up to about this factor."""
+from polyad.tensors.labelled import Axis, as_labelled
 
 _NAMED = 10
 """A warning names at most this many samples."""
@@ -44,13 +40,22 @@ class CPDecomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
     scale : mode, optional
         Give each slice of this mode a root mean square of 1. With 0, each sample is scaled by its
         own size; otherwise new samples get the scales of the fitted ones.
+    blank : DataFrame, xarray or array, optional
+        An excitation-emission matrix of pure water to subtract, as from `polyad.io.read_matrix`.
+    absorbance : DataFrame, optional
+        Corrects the inner-filter effect. Its index holds wavelengths, and it has a column for the
+        label of each sample that is fitted or transformed, as from `polyad.io.read_spectra`.
+    raman_area : "blank" or float, optional
+        Convert to Raman units, by the area of the blank's Raman peak or by this number.
+    path_length : float, optional
+        That of the cell in which `absorbance` was measured, if not 1 cm.
     scatter : float or pair of floats, optional
         Leave out what `scatter_mask` hides at this width in nm, or at these two for Rayleigh and
         Raman scatter. The tensor must be labelled with wavelengths. Gaps in the dark corner, where
         the emission is far below the excitation, are taken as 0.
     sample_mode : mode, optional
         Give 0 for error bars that hold for a new draw of samples.
-    loss, ridge, absent, nonnegative, constraints, symmetric, bound
+    loss, ridge, absent, nonnegative, constraints, known, symmetric, bound
         As for `decompose`.
     solver, max_time, random_state, progress
         As for `decompose`.
@@ -79,6 +84,10 @@ class CPDecomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         *,
         center: int | str | None = None,
         scale: int | str | None = None,
+        blank: Any = None,
+        absorbance: Any = None,
+        raman_area: float | str | None = None,
+        path_length: float | None = None,
         scatter: float | tuple[float, float] | None = None,
         sample_mode: int | str | None = None,
         loss: str = "gaussian",
@@ -86,6 +95,7 @@ class CPDecomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         absent: str = "zero",
         nonnegative: bool | Iterable[int | str] = False,
         constraints: Mapping[Any, str] | None = None,
+        known: Mapping[Any, Any] | None = None,
         symmetric: bool | Sequence[Sequence[int | str]] = False,
         bound: float | None = None,
         solver: Any = "auto",
@@ -96,6 +106,10 @@ class CPDecomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         self.n_components = n_components
         self.center = center
         self.scale = scale
+        self.blank = blank
+        self.absorbance = absorbance
+        self.raman_area = raman_area
+        self.path_length = path_length
         self.scatter = scatter
         self.sample_mode = sample_mode
         self.loss = loss
@@ -103,6 +117,7 @@ class CPDecomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         self.absent = absent
         self.nonnegative = nonnegative
         self.constraints = constraints
+        self.known = known
         self.symmetric = symmetric
         self.solver = solver
         self.bound = bound
@@ -133,8 +148,8 @@ class CPDecomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         self, X: Any, y: Any = None, *, mask: Any = None, weights: Any = None
     ) -> Array:
         """Fit, and return the scores of the same samples."""
-        X = self.fit(X, mask=mask, weights=weights)._checked(X, reset=False)
-        return _beside(self._scored(X, mask, weights).scores, X)
+        self.fit(X, mask=mask, weights=weights)
+        return self._scores(X, mask, weights, warns=False)
 
     @property
     def certificate_(self) -> Certificate:
@@ -147,10 +162,6 @@ class CPDecomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         check_is_fitted(self)
         return dict(self.result_.to_dataframes())
 
-    @property
-    def _axes(self) -> tuple[Axis, ...]:
-        return self.result_.axes if hasattr(self, "result_") else ()
-
     def transform(self, X: Any, *, mask: Any = None, weights: Any = None) -> Array:
         """Return each sample's `(k,)` scores, the components' weights included, from what it has.
 
@@ -159,20 +170,21 @@ class CPDecomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         slices are matched by name. A warning names the samples that the components do not explain.
         """
         check_is_fitted(self)
-        X = self._checked(aligned(X, self._axes, first=1), reset=False)
-        scored = self._scored(X, mask, weights)
-        if hasattr(self, "result_") and self.cp_.shape == self.result_.cp.shape:
-            _warn_of_strangers(misfit_ratios(replace(self.result_, cp=self.cp_), scored), X)
-        return _beside(scored.scores, X)
+        return self._scores(X, mask, weights, warns=True)
 
-    def _scored(self, X: Any, mask: Any, weights: Any) -> Scored:
-        if hasattr(self, "result_"):
-            return scores_for(self.result_, self.cp_, X, mask, weights)
-        modes = self.nonnegative  # the model was set by hand
-        order = len(self.cp_.factors)
-        is_positive = 0 in np.mod(list(modes), order) if isinstance(modes, Iterable) else modes
-        samples = given(X, mask, weights, self.absent)
-        return sample_scores(self.cp_, samples, Scoring(self.loss), is_positive)
+    def _scores(self, X: Any, mask: Any, weights: Any, warns: bool) -> Array:
+        if not hasattr(self, "result_"):  # the model was set by hand
+            X, modes, order = self._checked(X, reset=False), self.nonnegative, len(self.cp_.factors)
+            is_positive = 0 in np.mod(list(modes), order) if isinstance(modes, Iterable) else modes
+            samples, scoring = given(X, mask, weights, self.absent), Scoring(self.loss)
+            return _beside(sample_scores(self.cp_, samples, 0, scoring, is_positive).scores, X)
+        result = replace(self.result_, cp=self.cp_)
+        X = X if as_labelled(X) or result._selections else self._checked(X, reset=False)
+        new = result._prepared(X, 0, mask, weights, self.absorbance, None)[0]
+        scored = result._scored(new, 0)
+        if warns and self.cp_.shape == self.result_.cp.shape:
+            _warn_of_strangers(result._misfit_ratios(scored, 0), new.axes[0])
+        return _beside(scored.scores, X)
 
     def inverse_transform(self, X: Any) -> Array:
         """Return the `(samples, ...)` tensor that `(samples, k)` scores give.
@@ -230,10 +242,9 @@ def _beside(values: HostArray, X: Any) -> Array:
     return namespace(X).asarray(np.ascontiguousarray(values), device=array_api_compat.device(X))
 
 
-def _warn_of_strangers(ratios: HostArray, X: Any) -> None:
-    if not len(rows := np.flatnonzero(ratios > _STRANGE)):
+def _warn_of_strangers(ratios: HostArray, axis: Axis) -> None:
+    if not len(rows := np.flatnonzero(ratios > STRANGE)):
         return
-    axis = labelled.axes[0] if (labelled := as_labelled(X)) else Axis("sample")
     named = ", ".join(map(axis.label, rows[:_NAMED])) + ", ..." * (len(rows) > _NAMED)
     warn(
         f"The components do not explain {len(rows)} of {len(ratios)} samples ({named}): the "

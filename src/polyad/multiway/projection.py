@@ -1,6 +1,7 @@
-"""The table of new samples that a result's `project` returns."""
+"""The tables that a result's `amounts` and `project` return."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,24 +24,32 @@ def residual_limit(losses: HostArray, counts: HostArray, squares: float) -> floa
     return float(max(usual, EXACT * squares / counts.sum()) ** 0.5)
 
 
-def projection_table(
-    scores: HostArray, residuals: HostArray, axis: Axis, fitted: HostArray, limit: float
-) -> "pd.DataFrame":
-    """Table the `(n, R)` scores and the root mean square residuals of new samples.
+def peaks(factors: Sequence[HostArray]) -> HostArray:
+    """Return the `(R,)` entries of greatest size of the outer products of some columns."""
+    known = [np.nan_to_num(factor) for factor in factors]
+    tops = [np.take_along_axis(f, np.abs(f).argmax(axis=0)[None], axis=0)[0] for f in known]
+    return np.asarray(np.prod(tops, axis=0))
 
-    A sample's leverage is the one that it would have if it joined those with the `fitted` scores.
-    """
+
+def sample_table(values: HostArray, axis: Axis, title: str = "amount") -> "pd.DataFrame":
+    """Return `(n, R)` values under the names of their samples."""
     import pandas as pd
 
+    index = pd.Index(range(len(values)) if axis.labels is None else axis.labels, name=axis.name)
+    return pd.DataFrame(values, index).add_prefix(f"{title}_")
+
+
+def with_diagnostics(
+    table: "pd.DataFrame", scores: HostArray, fitted: HostArray, residual: HostArray, is_odd: Any
+) -> "pd.DataFrame":
+    """Add whether new samples, whose `residual` may be odd, are like those with `fitted` scores.
+
+    A sample's leverage is the one that it would have if it joined those.
+    """
     peak = np.nanmax(np.abs(fitted)) or 1.0
     known, lengths = unit_columns(fitted[~np.isnan(fitted[:, 0])] / peak)
     inverse = np.linalg.pinv(known)
-    distances = np.sum((scores / peak / np.where(lengths, lengths, 1) @ inverse) ** 2, axis=1)
+    distances = np.sum(np.abs(scores / peak / np.where(lengths, lengths, 1) @ inverse) ** 2, axis=1)
     leverage = distances / (1 + distances)
-    is_far = leverage > leverage_limit(np.vecdot(known, inverse.T))
-    index = pd.Index(range(len(scores)) if axis.labels is None else axis.labels, name=axis.name)
-    return (
-        pd.DataFrame(scores, index)
-        .add_prefix("component_")
-        .assign(residual=residuals**2, leverage=leverage, outlier=(residuals > limit) | is_far)
-    )
+    is_far = leverage > leverage_limit(np.sum(known * inverse.T, axis=1).real)
+    return table.assign(residual=residual, leverage=leverage, outlier=is_odd | is_far)

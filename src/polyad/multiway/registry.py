@@ -8,7 +8,10 @@ from typing import Any, NamedTuple
 
 from polyad.runtime.record import Record
 
-SHARED_KEYS = "relative_error status stages warnings advice rank_table options findings:_findings"
+SHARED_KEYS = (
+    "relative_error status stages warnings advice rank_table options findings:_findings "
+    "selections:_selections"
+)
 """What a file holds of every `TensorResult`."""
 
 
@@ -53,15 +56,19 @@ TENSOR_MODELS = (
                 f"{SHARED_KEYS} cp axes loss nonnegative_modes noise:_noise scoring:_scoring "
                 "preprocessing:_preprocessing",
             ),
+            "Corrections": Record(
+                "fluorescence.corrections.Corrections",
+                "emission blank area is_area_of_blank path_length absorbances",
+            ),
             "Noise": Record(
                 "multiway.cp.result.Noise", "error mask caveat weights freedom inflation"
             ),
             "Preprocessing": Record(
                 "multiway.cp.preprocessing.Preprocessing",
-                "center scale observed offsets scales dark",
+                "center scale observed offsets scales dark corrections sizes",
             ),
             "Scoring": Record(
-                "multiway.cp.result.Scoring", "loss constant penalty weights typical_weight"
+                "multiway.cp.scoring.Scoring", "loss constant penalty weights typical_weight"
             ),
         },
     ),

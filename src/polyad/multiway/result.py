@@ -5,8 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from polyad.algebra.caching import cached_property
 from polyad.algebra.cp import CP, on_host
+from polyad.algebra.namespace import HostArray
+from polyad.inputs.selection import Selection, selected_again
 from polyad.runtime.summaries import Summary, abridged, as_html, as_text
 from polyad.solvers.base import Run, Stage, Status
 from polyad.tensors.labelled import Axis
@@ -17,6 +21,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from polyad.certificates.certificate import Certificate
+
+_NORMAL_QUANTILE = 1.96
 
 _QUICK_RANK = 10
 """Up to this many components a certificate takes a moment."""
@@ -61,6 +67,7 @@ class TensorResult(ABC):
     rank_table: "pd.DataFrame | None" = None
     options: dict[str, Any] = field(default_factory=dict)
     _findings: Findings = field(default_factory=Findings)
+    _selections: tuple[Selection, ...] = ()
 
     @property
     @abstractmethod
@@ -89,6 +96,10 @@ class TensorResult(ABC):
         """Whether the fit is unique, and its error bars. It is computed on first use."""
         return self._certified()
 
+    def _selected(self, data: Any, new: int | None = None) -> Any:
+        """Return the slices that the fit's own data was cut to, in every mode but `new`."""
+        return selected_again(data, self._selections, getattr(self, "axes", ()), new)
+
     def _certified(self) -> "Certificate":
         caveat = "" if self.status == Status.CONVERGED else NOT_CONVERGED
         return with_findings(self._verdict(), self._findings, caveat)
@@ -102,6 +113,7 @@ class TensorResult(ABC):
         seconds = sum(stage.seconds for stage in self.stages)
         return [
             *self._description(),
+            *([("Slices", "; ".join(map(str, self._selections)))] if self._selections else ()),
             ("Fit", self._quality()),
             ("Status", f"{self.status.replace('_', ' ')} after {seconds:.2g} s"),
             ("Weights", abridged(on_host(self._loadings.cp).weights)),
@@ -114,7 +126,25 @@ class TensorResult(ABC):
 
     def _tables(self) -> "dict[str, pd.DataFrame]":
         """Return what `--tables` writes, by the name of the file."""
-        return {"components": self._components(), **numbered(self._loadings.tables())}
+        factors = numbered(self._loadings.tables())
+        return {"components": self._components(), **factors, **self._error_tables(list(factors))}
+
+    def _error_tables(self, names: list[str]) -> "dict[str, pd.DataFrame]":
+        """Return the 95% half-widths of the loadings' entries, given a name for each factor."""
+        if not self.certificate.error_bars or self._loadings.columns:
+            return {}
+        tables = enumerate(zip(names, self._loadings.tables().values(), strict=True))
+        return {f"{name} error": 0 * abs(t) + self._half_widths(j) for j, (name, t) in tables}
+
+    def _half_widths(self, mode: int) -> HostArray:
+        """Return each entry's own, or else the column's radius spread evenly; NaN if unreliable."""
+        certificate, factor = self.certificate, on_host(self._loadings.cp).factors[mode]
+        if (bars := certificate.error_bars) is None:
+            return np.full(factor.shape, np.nan)
+        even = bars.factors[mode] * min(_NORMAL_QUANTILE / len(factor) ** 0.5, 1)
+        own = certificate.entry_bars and certificate.entry_bars[mode]
+        widths = (even if own is None else own) * np.sqrt(np.nansum(np.abs(factor) ** 2, axis=0))
+        return np.where(bars.reliable, np.broadcast_to(widths, factor.shape), np.nan)
 
     def _components(self) -> "pd.DataFrame":
         import pandas as pd

@@ -17,7 +17,7 @@ from polyad.inputs.modes import modes_of
 from polyad.inputs.prepare import prepare
 from polyad.multiway.fitting import limit_warnings
 from polyad.multiway.momentum import EXACT, Fit
-from polyad.multiway.projection import projection_table, residual_limit
+from polyad.multiway.projection import residual_limit, sample_table, with_diagnostics
 from polyad.multiway.result import TensorResult
 from polyad.solvers.base import Run, Status
 from polyad.tensors.base import Tensor
@@ -230,6 +230,7 @@ class SlicedResult(TensorResult):
         it is an `outlier` beside the fitted samples.
         """
         along, order = self._along, len(self.axes)
+        new_samples = self._selected(new_samples, along)
         axes = [
             axis._replace(labels=None) if j == along else axis for j, axis in enumerate(self.axes)
         ]
@@ -253,4 +254,5 @@ class SlicedResult(TensorResult):
         counts = np.where(study.counts, study.counts, np.nan)
         scores = np.where(study.counts[:, None], study.scores(fit) * data.scale, np.nan)
         residuals = np.sqrt(np.maximum(study.losses(fit), 0) / counts) * data.scale
-        return projection_table(scores, residuals, samples, self._scores(), self._residual_limit)
+        table, is_odd = sample_table(scores, samples, "component"), residuals > self._residual_limit
+        return with_diagnostics(table, scores, self._scores(), residuals**2, is_odd)

@@ -1,4 +1,7 @@
-"""Figures of results. Each function draws on `ax`, or on new axes, and returns them."""
+"""Figures of results. Each function draws on `ax`, or on new axes, and returns them.
+
+`components` fills a whole figure.
+"""
 
 from polyad.plots.classes import class_means, distal_outcome, odds_ratios, selection
 from polyad.plots.decompositions import (
@@ -12,6 +15,7 @@ from polyad.plots.decompositions import (
     singular_values,
 )
 from polyad.plots.gaussians import clusters
+from polyad.plots.grid import components
 from polyad.plots.models import atoms, class_profiles, emissions, top_words, transitions
 from polyad.plots.raters import confusion, workers
 from polyad.plots.sequences import decoded_path, dwell_times
@@ -22,6 +26,7 @@ __all__ = [
     "class_means",
     "class_profiles",
     "clusters",
+    "components",
     "confusion",
     "convergence",
     "decoded_path",

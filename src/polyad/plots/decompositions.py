@@ -1,6 +1,5 @@
 """Figures of a decomposition."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +9,6 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from polyad.algebra.cp import on_host
-from polyad.algebra.namespace import HostArray
 from polyad.multiway.cp.certify import with_its_data
 from polyad.multiway.cp.residuals import deviance_by_pair
 from polyad.multiway.cp.result import Decomposition
@@ -29,6 +27,7 @@ from polyad.plots.drawing import (
     plain,
     surface,
 )
+from polyad.plots.factor_tables import bands, decomposition, factor_table, has_components, mode_of
 from polyad.trust.runs import start_run
 from polyad.trust.scan import STARTS_AGREE
 from polyad.trust.study import SAME_COMPONENT
@@ -38,8 +37,6 @@ _MOST_BARS = 100
 
 _MOST_SAMPLES = 30
 """More profiles than this hide each other."""
-
-_NORMAL_QUANTILE = 1.96
 
 _ROUNDING = 1e-16
 """An exact fit is drawn at this error, since a logarithmic axis has no zero."""
@@ -66,11 +63,11 @@ def factors(
     >>> len(polyad.plots.factors(result, 1).lines)
     2
     """
-    result = _decomposition(result)
-    table = _factor(result, number := _mode(result, mode))
+    result = decomposition(result)
+    table = factor_table(result, number := mode_of(result, mode))
     chosen, rank = chosen_components(components, table.shape[1]), table.shape[1]
-    errors = _bands(result, number, table)[:, chosen]
-    unstable = result.certificate.unstable_components if _has_components(table) else ()
+    errors = bands(result, number, table)[:, chosen]
+    unstable = result.certificate.unstable_components if has_components(table) else ()
     table, ax = table.iloc[:, chosen], axes(ax)
     is_categorical = table.index.dtype.kind in "Ob"
     if len(chosen) > MOST_LINES or (is_categorical and table.size > _MOST_BARS):
@@ -78,21 +75,6 @@ def factors(
     table = table.rename(columns=lambda r: f"{r}, unstable" if r in unstable else r)
     (bars if is_categorical else lines)(ax, table, errors, colours(rank, chosen))
     return legend(ax, table.columns.name)
-
-
-def _has_components(table: pd.DataFrame) -> bool:
-    return bool(table.columns.name == "component")
-
-
-def _bands(result: TensorResult, mode: int, table: pd.DataFrame) -> HostArray:
-    """Return the half-width at each entry, or NaN where there is none to rely on."""
-    certificate = result.certificate
-    if certificate.error_bars is None or not _has_components(table):
-        return np.full(table.shape, np.nan)
-    even = certificate.error_bars.factors[mode] * min(_NORMAL_QUANTILE / math.sqrt(len(table)), 1)
-    own = certificate.entry_bars and certificate.entry_bars[mode]
-    widths = (even if own is None else own) * np.sqrt(np.nansum(table**2, axis=0))
-    return np.where(certificate.error_bars.reliable, np.broadcast_to(widths, table.shape), np.nan)
 
 
 def scores(
@@ -113,12 +95,12 @@ def scores(
     >>> polyad.plots.scores(result, ["ill", "well", "ill", "well"]).get_xlabel()
     'component 0'
     """
-    result = _decomposition(result)
-    number = _mode(result, result._loadings.sample_mode if mode is None else mode)
-    table = _factor(result, number)
+    result = decomposition(result)
+    number = mode_of(result, result._loadings.sample_mode if mode is None else mode)
+    table = factor_table(result, number)
     if len(pair := chosen_components(components, table.shape[1])) != 2:
         raise ValueError(f"components must be a pair, not {components!r}")
-    if _has_components(table):
+    if has_components(table):
         table = table * on_host(result._loadings.cp).weights.real
     across, up = (f"{table.columns.name} {name}" for name in table.columns[pair])
     ax = axes(ax)
@@ -166,11 +148,11 @@ def landscape(
     >>> polyad.plots.landscape(result, 1).get_title()
     'component 1'
     """
-    result = _decomposition(result)
+    result = decomposition(result)
     if result._loadings.columns or len(result._loadings.axes) < len(getattr(result, "axes", ())):
         raise TypeError(f"this draws a component of a CP model, not of a {type(result).__name__}")
     (term,) = chosen_components([component], result._loadings.cp.rank)
-    rows, columns = (_factor(result, mode)[term] for mode in _two_modes(result, modes))
+    rows, columns = (factor_table(result, mode)[term] for mode in _two_modes(result, modes))
     values = np.outer(rows, columns)
     table = pd.DataFrame(values / np.nanmax(np.abs(values)), rows.index, columns.index)
     ax = surface(axes(ax), table, "loading")
@@ -192,13 +174,15 @@ def residual(
     >>> polyad.plots.residual(polyad.decompose(tensor, 2), tensor).get_xlabel()
     'mode 2'
     """
-    if not isinstance(result := _decomposition(result), Decomposition):
+    if not isinstance(result := decomposition(result), Decomposition):
         raise TypeError(f"this draws the residual of a CP model, not of a {type(result).__name__}")
     up, across = _two_modes(result, modes)
     if result._loadings.cp.shape[up] * result._loadings.cp.shape[across] > _MOST_CELLS:
         raise ValueError(f"modes {up} and {across} have too many pairs to draw; choose others")
     values = deviance_by_pair(*with_its_data(result, tensor, start_run(0, None, None)), up, across)
-    table = pd.DataFrame(np.sqrt(values), *(_factor(result, mode).index for mode in (up, across)))
+    table = pd.DataFrame(
+        np.sqrt(values), *(factor_table(result, mode).index for mode in (up, across))
+    )
     is_squares = result.options.get("loss", "gaussian") == "gaussian"
     return surface(axes(ax), table, f"root mean {'square' if is_squares else 'deviance'}")
 
@@ -325,31 +309,12 @@ def _points(
     )
 
 
-def _decomposition(result: Any) -> TensorResult:
-    found = getattr(result, "result_", result)
-    if not isinstance(found, TensorResult):
-        raise TypeError(f"this draws what decompose returns, not a {type(result).__name__}")
-    return found
-
-
-def _mode(result: TensorResult, mode: Any) -> int:
-    names = [axis.name for axis in result._loadings.axes]
-    if mode not in (*names, *range(-len(names), len(names))):
-        raise ValueError(f"mode must be a number or one of {names}, not {mode!r}")
-    return names.index(mode) if isinstance(mode, str) else int(mode) % len(names)
-
-
 def _two_modes(result: TensorResult, modes: Any) -> list[int]:
     every = range(len(result._loadings.axes))
     if modes is None:
         return [mode for mode in every if mode != result._loadings.sample_mode or len(every) == 2][
             -2:
         ]
-    if isinstance(modes, str) or len({_mode(result, mode) for mode in modes}) != 2:
+    if isinstance(modes, str) or len({mode_of(result, mode) for mode in modes}) != 2:
         raise ValueError(f"modes must be two different modes, not {modes!r}")
-    return [_mode(result, mode) for mode in modes]
-
-
-def _factor(result: TensorResult, mode: int) -> pd.DataFrame:
-    table = list(result._loadings.tables().values())[mode]
-    return table.abs() if table.to_numpy().dtype.kind == "c" else table
+    return [mode_of(result, mode) for mode in modes]

@@ -19,6 +19,9 @@ from polyad.runtime.summaries import printable
 MOST_LINES = 10
 """More components than there are colours are drawn as a map."""
 
+_FEWEST_OF_A_CURVE, _MOST_JOINED = 8, 100
+"""Fewer rows cannot show that they are smooth. A line through more rough ones is a solid block."""
+
 _GROUP_WIDTH = 0.8
 """The share of its place that a group of bars fills."""
 _LONGEST_LABEL = 28
@@ -115,6 +118,13 @@ def name_positions(axis: Axis, index: pd.Index) -> None:
     axis.set_label_text(plain(index.name or ""))
 
 
+def is_curve(table: pd.DataFrame) -> bool:
+    """Whether the rows are places along an axis, at which neighbours have like values."""
+    if table.index.dtype.kind not in "iufM" or len(table) < _FEWEST_OF_A_CURVE:
+        return False
+    return bool(np.nanmedian(table.diff().var() / table.var().replace(0, np.inf)) < 1)
+
+
 def lines(ax: Axes, table: pd.DataFrame, errors: Any, palette: HostArray) -> Axes:
     """Draw each column along the rows, with `errors` of the same shape if there are any."""
     ordered = (
@@ -122,8 +132,12 @@ def lines(ax: Axes, table: pd.DataFrame, errors: Any, palette: HostArray) -> Axe
     )
     x = table.index.to_numpy() if ordered else np.arange(len(table))
     marker = "o" if len(table) <= 60 else ""
+    is_cloud = len(table) > _MOST_JOINED and not is_curve(table)
     for j, (name, colour) in enumerate(zip(table.columns, palette, strict=True)):
         y = table.iloc[:, j].to_numpy()
+        if is_cloud:
+            ax.plot(x, y, "o", color=colour, markersize=2, mew=0, alpha=0.7, label=str(name))
+            continue
         ax.plot(x, y, color=colour, marker=marker, markersize=4, linewidth=1.2, label=str(name))
         if errors is not None:
             half = np.minimum(np.asarray(errors)[:, j], 1.0 + np.nanmax(np.abs(y)))

@@ -17,9 +17,12 @@ from polyad.certificates.certificate import Certificate
 from polyad.models.access import error_tables
 from polyad.models.registry import entry_of
 from polyad.multiway.result import TensorResult
-from polyad.plots.drawing import MOST_LINES
+from polyad.plots.drawing import MOST_LINES, is_curve
 from polyad.runtime.summaries import Summary, as_html, name_components
 from polyad.validation.report import Validation
+
+_MOST_ROWS = 12
+"""The overview shows so many components. The sections by mode show them all."""
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430 }
@@ -113,6 +116,7 @@ def _validation(validation: Validation) -> Iterator[str]:
 
 def tensor_sections(result: TensorResult) -> Iterator[str]:
     """Yield each factor of a decomposition, and then how it was found."""
+    yield from _overview(result)
     for mode, (name, table) in enumerate(result._loadings.tables().items()):
         yield _section(name, partial(plots.factors, result, mode), table)
     for title, (function, table) in result._figures().items():
@@ -121,6 +125,25 @@ def tensor_sections(result: TensorResult) -> Iterator[str]:
     if result.rank_table is not None:
         yield _section("Choice of rank", partial(plots.rank_table, result), result.rank_table, 3.0)
     yield _section("Stages", partial(plots.convergence, result), pd.DataFrame(result.stages), 2.6)
+
+
+def _overview(result: TensorResult) -> Iterator[str]:
+    """Yield the grid of the first components and, where two modes are smooth, their landscapes."""
+    loadings = result._loadings
+    if loadings.columns:
+        return
+    shown = range(min(loadings.cp.rank, _MOST_ROWS))
+    figure = Figure((9, 0.9 + 1.1 * len(shown)), layout="constrained")
+    plots.components(result, components=shown, figure=figure)
+    yield _image(figure, "Each component in each mode")
+    tables = enumerate(loadings.tables().values())
+    curves = [j for j, table in tables if j != loadings.sample_mode and is_curve(abs(table))]
+    if len(curves) == 2 and len(loadings.axes) == len(getattr(result, "axes", ())):
+        rows = -(-len(shown) // 3)
+        figure = Figure((9, 2.6 * rows), layout="constrained")
+        for r in shown:
+            plots.landscape(result, r, modes=curves, ax=figure.add_subplot(rows, 3, r + 1))
+        yield f"<h3>Landscapes</h3>{_image(figure, 'Each component over two modes')}"
 
 
 def model_sections(

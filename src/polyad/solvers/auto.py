@@ -118,7 +118,7 @@ def search_on_core(problem: Problem, run: Run, budget: float) -> Fit:
     far less than the noise does. The error is that on the whole tensor.
     """
     with threads_for(problem):
-        if (small := _faithful_core(problem, run)) is None or _is_matrix(problem):
+        if (small := faithful_core(problem, run)) is None or _is_matrix(problem):
             return solve(Auto(budget=budget), problem, run)
         fit, passed = _first_fit(small, problem, run)
         if not (fit and passed):
@@ -129,7 +129,7 @@ def search_on_core(problem: Problem, run: Run, budget: float) -> Fit:
 def refit_on_core(problem: Problem, start: CP, run: Run, tol: float, steps: int) -> Fit:
     """Descend from a feasible model of the whole tensor, on the same core as `search_on_core`."""
     with threads_for(problem):
-        small = _faithful_core(problem, run) or Compressed(problem)
+        small = faithful_core(problem, run) or Compressed(problem)
         start = small.project(start)
         if suits_sweeps(small.problem):
             fit = converge(short_sweeps(small.problem, start, run, _STEP_SHARE * tol), steps)
@@ -140,7 +140,7 @@ def refit_on_core(problem: Problem, start: CP, run: Run, tol: float, steps: int)
         return small.expand_fit(fit)
 
 
-def _faithful_core(problem: Problem, run: Run) -> Compressed | None:
+def faithful_core(problem: Problem, run: Run) -> Compressed | None:
     """Return a core whose optima are those of the problem, if there can be one."""
     if not (problem.loss.is_least_squares and problem.tensor.magnitude) or problem.fixed_modes:
         return None

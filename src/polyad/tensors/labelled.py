@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -30,16 +30,27 @@ class LabelledTensor:
     """A dense or sparse array with an `Axis` for each mode. `decompose` keeps the labels.
 
     If `absent` is "missing", a sparse array lists what was observed, whatever a call says.
+    `selections` are the choices of `subset` that gave it.
     """
 
     data: Any
     axes: tuple[Axis, ...]
     absent: str = "zero"
+    selections: tuple[Any, ...] = ()
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of `data`."""
         return tuple(self.data.shape)
+
+    def __getitem__(self, rows: Any) -> "LabelledTensor":
+        """Return some slices of the first mode by position, as cross-validation asks for them."""
+        rows = rows[0] if isinstance(rows, tuple) and rows[1:] == (...,) else rows
+        if isinstance(rows, tuple) or np.ndim(rows := np.arange(self.shape[0])[rows]) != 1:
+            raise IndexError("only a list or a range of samples can be taken so; use polyad.subset")
+        name, labels = self.axes[0]
+        first = Axis(name, rows if labels is None else np.asarray(labels)[rows])
+        return replace(self, data=self.data[rows], axes=(first, *self.axes[1:]))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
         if hasattr(self.data, "asformat"):
@@ -59,8 +70,21 @@ def as_labelled(tensor: Any) -> LabelledTensor | None:
     return LabelledTensor(tensor.data, tuple(Axis(str(j), labels.get(j)) for j in tensor.dims))
 
 
-def aligned(tensor: Any, axes: Sequence[Axis], first: int = 0) -> Any:
-    """Put a tensor's modes, and from mode `first` on their slices, in the order of `axes`.
+def with_labels(tensor: Any) -> Any:
+    """Return a labelled block or a DataFrame as a `LabelledTensor`, and any other as it is."""
+    if not (hasattr(tensor, "columns") and hasattr(tensor, "index")):
+        return as_labelled(tensor) or tensor
+    axes = [
+        Axis(f"mode {mode}" if index.name is None else str(index.name), index.to_numpy())
+        for mode, index in enumerate((tensor.index, tensor.columns))
+    ]
+    if type(tensor.index).__name__ == "RangeIndex":  # these are positions, not labels
+        axes[0] = axes[0]._replace(labels=None)
+    return LabelledTensor(tensor.to_numpy(float, na_value=np.nan), tuple(axes))
+
+
+def aligned(tensor: Any, axes: Sequence[Axis], new: int | None = None) -> Any:
+    """Put a tensor's modes and their slices in the order of `axes`, but not those of mode `new`.
 
     Slices that it lacks become missing, or zero if it is sparse. Without labels it stays as it is.
     """
@@ -74,9 +98,10 @@ def aligned(tensor: Any, axes: Sequence[Axis], first: int = 0) -> Any:
         order = [names.index(name) for name in wanted]
         data = data.transpose(order)
         given = tuple(given[mode] for mode in order)
-    for mode in range(first, len(axes)):
+    for mode in set(range(len(axes))) - {new}:
         data = _reindexed(data, mode, given[mode], axes[mode])
-    return LabelledTensor(data, (*given[:first], *axes[first:]), labelled.absent)
+    own = tuple(given[mode] if mode == new else axis for mode, axis in enumerate(axes))
+    return LabelledTensor(data, own, labelled.absent)
 
 
 def on_common_labels(
@@ -90,7 +115,7 @@ def on_common_labels(
     given = [axis.labels for axis in axes if axis.labels is not None]
     if len(given) < len(axes):
         return list(tensors)
-    keys, union = _comparable(*given), dict[Any, Any]()
+    keys, union = comparable(*given), dict[Any, Any]()
     for key, label in zip(chain(*keys), chain(*given), strict=True):
         union.setdefault(key, label)
     if len(union) == sum(len(set(own)) for own in keys):
@@ -114,7 +139,7 @@ def on_common_labels(
     return matched
 
 
-def _comparable(*labels: HostArray) -> list[list[Any]]:
+def comparable(*labels: HostArray) -> list[list[Any]]:
     """Return a key for each label. Beside numbers, a text that spells one stands for that number.
 
     One file's reader keeps an id or a wavelength as text where another's makes it a number.
@@ -142,7 +167,7 @@ def _as_number(text: str) -> int | float | str:
 def _reindexed(data: Any, mode: int, new: Axis, old: Axis) -> Any:
     if new.labels is None or old.labels is None or np.array_equal(new.labels, old.labels):
         return data
-    given, wanted = _comparable(new.labels, old.labels)
+    given, wanted = comparable(new.labels, old.labels)
     place = {key: position for position, key in enumerate(wanted)}
     positions = np.array([place.get(key, -1) for key in given])
     if (positions < 0).any():

@@ -42,7 +42,7 @@ def examine(study: TensorStudy[T], fit: T, others: Sequence[T], run: Run) -> Fin
     found = Findings()
     if study.has_samples and terms.weights.any():
         found = _from_refits(study, fit, [rival.fit for rival in rivals], run)
-    kept = rivals[: _RIVAL_NUMBERS // (sum(terms.shape) * terms.rank)]
+    kept = rivals[: _RIVAL_NUMBERS // study.published_size(fit)]
     return found._replace(
         doubts=(found.doubts or {}) | doubted(rivals) | study.unsound(fit),
         rivals=tuple(study.published(rival.fit) for rival in kept),

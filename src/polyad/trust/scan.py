@@ -5,15 +5,21 @@ import sys
 from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple
 
+import numpy as np
+
 from polyad.runtime.limits import MAX_RANK
 from polyad.solvers.base import Run, Status
+from polyad.trust.halves import Replication, replicate
 from polyad.trust.tensor_study import CLEAR_DROP, T, TensorStudy
 
 STARTS_AGREE = 0.9
 """The scan's fits are rough, so two starts with this congruence have found the same terms."""
 
-PATIENCE = 4
+PATIENCE = 3
 """After this many ranks in a row whose components differ between fits, few others will agree."""
+
+_FADED = 1.5
+"""Over so many ranks, the gains of like terms fall by less than this ratio."""
 
 _ROUNDING = 1e-10
 """A relative error that double precision does not reliably go below."""
@@ -47,6 +53,9 @@ class Scan(Generic[T]):
     def __init__(self, study: TensorStudy[T], run: Run) -> None:
         self.study, self.run, self.say = study.rough(), run.quiet(), run.say
         self.trials: dict[int, Trial[T]] = {}
+        self.halves: dict[int, Replication] = {}
+        """At the ranks that were split, all in the same way."""
+        self._seed = int(run.rng.integers(2**63))
         self.offered: Sequence[int] = range(1, MAX_RANK + 1)
         """The ranks to choose from. One below may be fitted too, to measure a last term's gain."""
         self.equations, self.parameters = study.equations, study.parameters
@@ -141,7 +150,7 @@ class Scan(Generic[T]):
             self._enter(rank - 1, self.from_above(rank - 1))
         return is_lacking
 
-    def improve(self, rank: int) -> None:
+    def _improve(self, rank: int) -> None:
         """Search at a rank, and keep the better fit."""
         trial = self.trials[rank]
         if (found := self.study.search(trial.fit, self.run)) is not None:
@@ -151,10 +160,34 @@ class Scan(Generic[T]):
         """Whether the two highest ranks gained only what noise would."""
         return len(self.trials) > 1 and all(map(self.is_noise, sorted(self.trials)[-2:]))
 
-    def ends_in_disagreement(self) -> bool:
-        """Whether two starts found different terms at each of the highest ranks."""
-        last = [self.trials[rank].agreement for rank in sorted(self.trials)[-PATIENCE:]]
-        return len(last) == PATIENCE and max(last) < STARTS_AGREE
+    def replicating(self, rank: int) -> int:
+        """Return how many components of the fit at a rank both halves of the data find."""
+        study, fit = self.study, self.trials[rank].fit
+        if rank not in self.halves and study.shares(fit).any():
+            self.halves[rank] = found = replicate(study, fit, self._seed, self.run, is_start=True)
+            if found.held_out < study.relative(fit.error):  # so the scan's fit was a poor one
+                self._improve(rank)
+            least = found.split_half.min()
+            self.say(f"rank {rank}: held-out error {found.held_out:.4g}, halves agree {least:.2f}")
+        agreed = self.halves[rank].split_half >= study.same_component if rank in self.halves else 0
+        return int(np.sum(agreed))
+
+    def replicates(self, rank: int) -> bool:
+        """Whether all of them do. Halves are not fitted where a term means nothing anyway."""
+        return not self.study.unsound(self.trials[rank].fit) and self.replicating(rank) == rank
+
+    def ends_unstable(self) -> bool:
+        """Whether the highest ranks do not replicate, and no later one is likely to.
+
+        Below a crowd of like terms none does either, but there each term gains about as much.
+        """
+        last = sorted(self.trials)[-PATIENCE:]
+        is_fading = len(last) == PATIENCE and self.gain(last[0]) > _FADED * self.gain(last[-1])
+        if not (is_fading and self.can_split) or self.may_drop_later():
+            return False
+        # What is known already comes first, and then the rank whose answer will serve longest.
+        order = sorted(last, key=lambda rank: (rank not in self.halves, -rank))
+        return not any(map(self.replicates, order))
 
     def _enter(self, rank: int, fit: T) -> None:
         """Compare a fit with the earlier one at this rank or a fresh one, and keep the better."""
@@ -182,7 +215,11 @@ class Scan(Generic[T]):
     def is_far_enough(self) -> bool:
         """Whether `explore` should go no higher."""
         is_exact = self.is_exact(max(self.trials))
-        return is_exact or self.ends_in_noise() or self.ends_in_disagreement()
+        return is_exact or self.ends_in_noise() or self.ends_unstable()
+
+    def may_drop_later(self) -> bool:
+        """Whether the error may yet drop sharply, at a rank above those fitted."""
+        return False
 
     def is_exact(self, rank: int) -> bool:
         """Whether the residual is rounding error."""

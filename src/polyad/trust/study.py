@@ -120,6 +120,10 @@ class Study(ABC, Generic[F]):
     def influence(self, fit: F) -> Influence:
         """Measure each sample."""
 
+    def examined_samples(self, fit: F, run: Run) -> Influence:
+        """Return `influence` as the caller should see it. That may take refits."""
+        return self.influence(fit)
+
     def checks(self, fit: F, run: Run) -> Iterable[Check]:
         """Yield the checks of whether the model suits the data."""
         return ()

@@ -12,7 +12,7 @@ from polyad.algebra.cp import CP, normalized
 from polyad.algebra.namespace import HostArray
 from polyad.solvers.base import Run, Status
 from polyad.tensors.labelled import Axis
-from polyad.trust.outliers import deviance_limit, leverages
+from polyad.trust.outliers import deviance_limit, leverages, outliers
 from polyad.trust.rivals import may_be_chance
 from polyad.trust.runs import each
 from polyad.trust.study import Influence, Part, Study, matched
@@ -23,6 +23,9 @@ TIE_ERROR = 1.01
 CLEAR_DROP = 3
 """The gains of terms that fit only noise are within a factor of two of each other, so a term that
 gains this many times what any later one does is not one of them."""
+
+_MOST_OUTLIERS = 0.25
+"""Past this share, odd samples are no outliers but a sign that the model does not suit."""
 
 _FRESH_STARTS = 2
 """Searches of the whole data for other optima, since a fit that looked right made none."""
@@ -172,6 +175,10 @@ class TensorStudy(Study[T]):
         """Return the `SampleBars` of a model that the usual ones do not suit, or None."""
         return None
 
+    def published_size(self, fit: T) -> int:
+        """Return about how many numbers `published` would give."""
+        return sum(factor.size for factor in self.terms(fit).factors)
+
     def relative(self, error: float) -> float:
         """Return an error as a share of that of no model."""
         return error / self.null_error if self.null_error else 0.0
@@ -212,6 +219,9 @@ class TensorStudy(Study[T]):
         return congruences(self.terms(fit), self.terms(other), self.mode)
 
     def agreement(self, fit: T, other: T) -> HostArray:
+        """A component is its loadings where there are samples, and else all of its columns."""
+        if self.has_samples:
+            return super().agreement(fit, other)
         own, others = (self.terms(one).factors[self.mode] for one in (fit, other))
         return matched(self.congruences(fit, other) * np.abs(own.conj().T @ others))[1]
 
@@ -228,6 +238,24 @@ class TensorStudy(Study[T]):
             residual > max(deviance_limit(residual), rounding),
             pd.Index(range(self.count) if labels is None else labels, name=name),
         )
+
+    def examined_samples(self, fit: T, run: Run) -> Influence:
+        """Refit without the outliers until no more appear, since one can hide another.
+
+        The residuals and the leverages stay those of the fit itself.
+        """
+        found = self.influence(fit)
+        flags = outliers(found)
+        is_new = flags.any()
+        while is_new and flags.mean() < _MOST_OUTLIERS and not run.expired:
+            run.say(f"refitting without {flags.sum()} outliers")
+            kept = np.flatnonzero(~flags)
+            rest, start = cast(tuple[TensorStudy[T], T], self.part(fit, kept))
+            fits = rest.search(fit, run), rest.refit(start, run)
+            best = min((one for one in fits if one is not None), key=rest.cost)
+            flags[kept] = outliers(rest.influence(best))
+            is_new = flags[kept].any()
+        return found._replace(stands_out=flags)
 
     def notes(self, fit: T, rivals: Sequence[T]) -> Iterable[str]:
         if rivals and self.cost(rivals[0]) < self.cost(fit):

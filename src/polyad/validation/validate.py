@@ -73,7 +73,7 @@ def _opened(
     """Return the study of the data, the caller's fit, and what its certificate holds unstable."""
     fitted = getattr(fitted, "result_", fitted)
     if isinstance(fitted, TensorResult):
-        study, fit = fitted._restated(data, run, sample_mode, **arguments)
+        study, fit = fitted._restated(fitted._selected(data), run, sample_mode, **arguments)
         return study, fit, fitted.certificate.why_unstable
     if not hasattr(fitted, "fit"):
         return *with_its_data(fitted, data, run, sample_mode, **arguments), {}
@@ -93,7 +93,7 @@ def _validation(study: Study[F], fit: F, unstable: Mapping[int, str], run: Run) 
     checks = pd.DataFrame(list(study.checks(fit, run)), columns=Check._fields)
     return Validation(
         components=_components(shares, split_half, least_agreement(study, fit, rivals), reasons),
-        samples=_samples(study.influence(fit)),
+        samples=_samples(study.examined_samples(fit, run)),
         checks=checks.astype({"passed": bool}).set_index("name").rename_axis("check"),
         held_out=held_out,
         held_out_measure=study.held_out_measure,

@@ -62,7 +62,7 @@ def decompose_block_terms(
         study = BlockTermStudy(**fields, sizes=check_sizes(sizes, fields["tensor"].shape))
         if not study.null_error:
             raise ValueError("the tensor is all zeros, so there is nothing to fit")
-        result, _ = fit_study(study, study.sizes, run, _result)
+        result, _ = fit_study(study, study.sizes, run, _result, tensor=tensor)
     return warned(result)
 
 

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polyad.algebra.namespace import HostArray, is_complex
-from polyad.inputs.checked import Input, from_container
+from polyad.inputs.checked import Input
 from polyad.inputs.given import given
 from polyad.inputs.modes import mode_number, modes_of
 from polyad.inputs.prepare import prepare
 from polyad.runtime.arguments import check_positive
 from polyad.tensors.coupled import CoupledTensor
-from polyad.tensors.labelled import Axis, LabelledTensor, as_labelled, on_common_labels
+from polyad.tensors.labelled import LabelledTensor, on_common_labels, with_labels
 from polyad.tensors.weighted import slice_counts
 
 
@@ -63,19 +63,6 @@ def read_blocks(tensors: Any, shared: Any, rank: int, absent: str) -> list[Block
             "samples that it lacks, or label them in every block"
         )
     return blocks
-
-
-def with_labels(tensor: Any) -> Any:
-    """Return a labelled block or a DataFrame as a `LabelledTensor`, and any other as it is."""
-    if not (hasattr(tensor, "columns") and hasattr(tensor, "index")):
-        return as_labelled(tensor) or tensor
-    axes = [
-        Axis(f"mode {mode}" if index.name is None else str(index.name), index.to_numpy())
-        for mode, index in enumerate((tensor.index, tensor.columns))
-    ]
-    if type(tensor.index).__name__ == "RangeIndex":  # these are positions, not labels
-        axes[0] = axes[0]._replace(labels=None)
-    return LabelledTensor(from_container(tensor), tuple(axes))
 
 
 def joined(blocks: list[Block], weights: Any) -> CoupledTensor:

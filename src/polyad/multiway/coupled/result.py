@@ -8,13 +8,12 @@ import numpy as np
 from polyad.algebra.cp import CP, as_cp, on_host
 from polyad.algebra.namespace import HostArray, epsilon
 from polyad.algebra.products import grams, hadamard, unit_columns
-from polyad.multiway.coupled.blocks import with_labels
 from polyad.multiway.coupled.study import study_of
 from polyad.multiway.cp.result import certificate_of
 from polyad.multiway.result import Loadings, TensorResult, numbered
 from polyad.runtime.summaries import Summary, abridged
 from polyad.solvers.base import Fit, Run, SearchRecord
-from polyad.tensors.labelled import Axis, aligned
+from polyad.tensors.labelled import Axis, aligned, with_labels
 from polyad.trust.study import Part
 
 if TYPE_CHECKING:
@@ -112,11 +111,18 @@ class CoupledDecomposition(TensorResult):
 
     def _tables(self) -> "dict[str, pd.DataFrame]":
         weights = {f"weight in block {number}": cp.weights for number, cp in enumerate(self.cps)}
-        return {"components": self._components().assign(**weights)} | {
+        factors = {
             f"block {number} {name}": table
             for number, block in enumerate(self.to_dataframes())
             for name, table in numbered(block).items()
         }
+        names = iter(factors)
+        by_block = [[next(names) for _ in axes] for axes in self.axes]
+        own = [by_block[0][self.shared[0]]]
+        for block, shared in zip(by_block, self.shared, strict=True):
+            own += block[:shared] + block[shared + 1 :]
+        components = self._components().assign(**weights)
+        return {"components": components, **factors, **self._error_tables(own)}
 
     def _facts(self) -> dict[str, Any]:
         return super()._facts() | {"relative_errors": self.relative_errors}

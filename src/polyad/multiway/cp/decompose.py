@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
+from polyad.fluorescence.corrections import plan_corrections
 from polyad.inputs.given import given
 from polyad.multiway.cp.finishing import build_result
+from polyad.multiway.cp.known import known_count
 from polyad.multiway.cp.options import check_solver, study_of
 from polyad.multiway.cp.preprocessing import plan_preprocessing
 from polyad.multiway.cp.result import Decomposition
@@ -29,6 +31,7 @@ def decompose(
     absent: Literal["zero", "missing"] = "zero",
     nonnegative: bool | Iterable[int | str] = False,
     constraints: Mapping[Any, str] | None = None,
+    known: Mapping[Any, Any] | None = None,
     symmetric: bool | Sequence[Sequence[int | str]] = False,
     init: Any = None,
     fixed_modes: Iterable[int | str] = (),
@@ -66,8 +69,12 @@ def decompose(
         What the entries are that a sparse tensor does not list.
     nonnegative : bool or sequence of modes
         Keep all factors, or those of the listed modes, nonnegative.
-    constraints : dict from modes to "nonnegative", "unimodal" or "simplex"
-        Each column is nonnegative; and has one peak; or sums to 1.
+    constraints : dict from modes to "nonnegative", "unimodal", "simplex", "smooth" or "sparse"
+        Each column is nonnegative; and has one peak; or sums to 1. Or it is a spline, or has
+        zeros, as far as held-out entries favour that.
+    known : dict from modes to arrays of shape (n, m), or DataFrames
+        Columns, such as the spectra of standards, that m of the components keep in those modes.
+        The others are free. A DataFrame is matched by its index, and interpolated between numbers.
     symmetric : bool or sequence of groups of modes
         Give every mode the same factor, or those within each group, such as `[(0, 1)]`. If every
         mode is in a group of even size, the weights may be negative.
@@ -109,6 +116,7 @@ def decompose(
         absent=absent,
         nonnegative=nonnegative,
         constraints=constraints,
+        known=known,
         symmetric=symmetric,
         init=init,
         fixed_modes=fixed_modes,
@@ -137,24 +145,38 @@ def fit_tensor(
     center: int | str | None = None,
     scale: int | str | None = None,
     scatter: Any = None,
+    blank: Any = None,
+    absorbance: Any = None,
+    raman_area: Any = None,
+    path_length: Any = None,
     ranks: list[int] | None = None,
     **options: Any,
 ) -> Outcome[Decomposition]:
     """Do `decompose`, without its warnings. `before_refits` and `ranks` are as for `fit_study`.
 
-    `center`, `scale` and `scatter` are as for `CPDecomposition`.
+    The steps from `center` to `path_length` are as for `CPDecomposition`.
     """
     method, size = check_solver(solver), check_rank(rank)
     if size is None and (init is not None or method.name != "auto"):
         raise ValueError("rank='auto' needs solver='auto', and no init")
     with reporter(progress, "decompose" if size else "select rank") as report:
         run, data = start_run(random_state, max_time, report), given(tensor, mask, weights, absent)
-        if steps := plan_preprocessing(data, center, scale, scatter, options):
+        corrections = plan_corrections(data, blank, absorbance, raman_area, path_length)
+        if steps := plan_preprocessing(data, center, scale, scatter, corrections, options):
             data, steps = steps.applied(data)
         study = study_of(data, size or max(ranks or [1]), run, init=init, **options)
+        if size and (count := known_count(study.options)) > size:
+            raise ValueError(f"known has {count} components, but the rank is only {size}")
         study = replace(study, solver=method, preprocessing=steps)
         return fit_study(
-            study, size, run, build_result, scan=_scan, ranks=ranks, before_refits=before_refits
+            study,
+            size,
+            run,
+            build_result,
+            tensor=tensor,
+            scan=_scan,
+            ranks=ranks,
+            before_refits=before_refits,
         )
 
 

@@ -9,7 +9,8 @@ from polyad.algebra.cp import CP, placed_like
 from polyad.algebra.namespace import HostArray, to_host
 from polyad.multiway.cp.advice import advice_on, warnings_about
 from polyad.multiway.cp.checks import noise_caveat
-from polyad.multiway.cp.result import Decomposition, Noise, Scoring
+from polyad.multiway.cp.result import Decomposition, Noise
+from polyad.multiway.cp.scoring import Scoring
 from polyad.multiway.cp.study import CPStudy
 from polyad.solvers.base import Fit, Run, Status
 from polyad.solvers.losses import Bernoulli
@@ -47,6 +48,10 @@ def evidence_of(study: CPStudy, fit: Fit, findings: Findings) -> tuple[Noise, Fi
     caveat = "" if fit.status == Status.CONVERGED else NOT_CONVERGED
     if not study.has_samples:
         findings = findings._replace(no_bars=_why_no_bars(study))
+        if any((study.options.get("strengths") or {}).values()):
+            caveat = (
+                caveat or "a constraint moves the columns by more than the error bars allow for"
+            )
         caveat = caveat or ("" if findings.no_bars else noise_caveat(problem, fit))
     if findings.bars and findings.entry_bars:
         findings = findings._replace(

@@ -2,12 +2,14 @@
 
 from polyad.algebra.cp import CP, join_terms, placed_like
 from polyad.multiway.cp.refits import ProblemStudy, in_numpy
-from polyad.solvers.auto import threads_for
+from polyad.solvers.auto import faithful_core, threads_for
 from polyad.solvers.base import Fit, Problem, Run
+from polyad.solvers.compressed import Compressed
 from polyad.solvers.constraints import feasible
 from polyad.solvers.local.degeneracy import converge
 from polyad.solvers.local.descent import alternates, descend
 from polyad.solvers.search.judge import is_exact
+from polyad.solvers.search.race import MANY_TERMS
 from polyad.solvers.search.starts import cheap_start
 from polyad.solvers.terms import distinct_terms, prune, residual_terms
 from polyad.trust.scan import Scan
@@ -38,11 +40,15 @@ class GrowingScan(Scan[Fit]):
 
     def from_scratch(self, rank: int) -> Fit:
         problem = self.study.of_rank(rank)
-        if problem.loss.is_least_squares:
-            with threads_for(problem):
-                return self._descend(problem, cheap_start(problem, self.run))
-        # No cheap start is good enough for the other losses.
-        return self.study.search_at(rank, self.run)
+        # No cheap start is good enough for other losses, or where the error falls smoothly.
+        if not problem.loss.is_least_squares or self._is_smooth(rank):
+            return self.study.search_at(rank, self.run)
+        with threads_for(problem):
+            return self._descend(problem, cheap_start(problem, self.run))
+
+    def _is_smooth(self, rank: int) -> bool:
+        below = [other for other in self.trials if other < rank]
+        return rank <= MANY_TERMS and bool(below) and not self.is_noise(max(below))
 
     def from_below(self, rank: int) -> Fit:
         problem = self.study.of_rank(rank)
@@ -70,9 +76,14 @@ class GrowingScan(Scan[Fit]):
         work = self.run.work - self._first_work
         if work > _MOST_WORK + _WORK_AN_ENTRY * self.study.problem.tensor.work:
             return True
-        is_found = self.best and self.drop(self.best) > CLEAR_DROP
-        is_over = self.ends_in_noise() and (is_found or work > _CHEAP_WORK)
-        return self.is_exact(max(self.trials)) or is_over
+        is_found = self.best > 0 and self.drop(self.best) > CLEAR_DROP
+        if self.ends_in_noise():
+            return is_found or work > _CHEAP_WORK or self.is_exact(max(self.trials))
+        return self.is_exact(max(self.trials)) or self.ends_unstable()
+
+    def may_drop_later(self) -> bool:
+        """Nothing says that it will not, so a small tensor is followed on."""
+        return self.run.work - self._first_work < _CHEAP_WORK
 
     def is_exact(self, rank: int) -> bool:
         return is_exact(self.study.problem, self.trials[rank].fit)
@@ -81,7 +92,9 @@ class GrowingScan(Scan[Fit]):
         return placed_like(self.trials[rank].fit.cp, self.study.problem.tensor.prototype)
 
     def _descend(self, problem: Problem, start: CP) -> Fit:
-        descent = descend(problem, feasible(problem, start), self.run, tol=_TOLERANCE, damping=1e-2)
+        small = faithful_core(problem, self.run) or Compressed(problem)
+        start = small.project(feasible(problem, start))
+        descent = descend(small.problem, start, self.run, tol=_TOLERANCE, damping=1e-2)
         is_slow = alternates(problem) or not problem.loss.is_least_squares
         fit = converge(descent.advance_while_falling(_ROUND, _FALL), _SLOW_STEPS * is_slow)
-        return in_numpy(fit)
+        return in_numpy(small.expand_fit(fit))

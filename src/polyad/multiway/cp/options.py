@@ -6,11 +6,19 @@ from numbers import Real
 from typing import Any
 
 from polyad import solvers
+from polyad.algebra.namespace import is_complex
 from polyad.inputs.checked import Input
 from polyad.inputs.given import Given
 from polyad.inputs.modes import check_modes, modes_of
 from polyad.inputs.prepare import prepare
-from polyad.multiway.cp.structure import check_groups, check_init, check_structure
+from polyad.multiway.cp.known import check_known, unit_spectra
+from polyad.multiway.cp.structure import (
+    TUNED_SHAPES,
+    Structure,
+    check_groups,
+    check_init,
+    check_structure,
+)
 from polyad.multiway.cp.study import CPStudy
 from polyad.runtime.arguments import check_positive
 from polyad.solvers.base import Objective, Problem, Run, Solver
@@ -42,6 +50,8 @@ def study_of(
     constraints: Any = None,
     fixed_modes: Iterable[int | str] = (),
     bound: float | None = None,
+    known: Any = None,
+    strengths: dict[int, Any] | None = None,
 ) -> CPStudy:
     """Check a tensor and the options of `decompose`. Every fit and every refit begins here."""
     if not isinstance(loss, str) or loss not in LOSSES:
@@ -69,13 +79,45 @@ def study_of(
     mode = None if sample_mode is None else _check_sample_mode(sample_mode, data, problem)
     options = {"sample_mode": mode, "loss": loss, "ridge": ridge, "absent": tensor.absent}
     problem = problem if isinstance(ridge, str) else with_ridge(problem, ridge)
-    return CPStudy(
+    study = CPStudy(
         problem=problem,
         mode=mode or 0,
         has_samples=sample_mode is not None,
         data=data,
         options=structure._asdict() | options,
     )
+    is_tuned = any(map(structure.modes_that_are, TUNED_SHAPES))
+    return _with_shaped_columns(study, structure, known, strengths) if known or is_tuned else study
+
+
+def _with_shaped_columns(
+    study: CPStudy, structure: Structure, known: Any, strengths: dict[int, Any] | None
+) -> CPStudy:
+    from polyad.multiway.cp.shaped import ShapedStudy  # a plain fit needs no SciPy
+
+    data, problem = study.data, study.problem
+    tables = check_known(known, data) if known else {}
+    others = {
+        "symmetric": structure.symmetric,
+        "bound": structure.bound,
+        "fixed_modes": structure.fixed_modes,
+        "loss='poisson'": problem.loss.name == "poisson",
+        "complex entries": is_complex(data.tensor.prototype),
+        "a moment or a model": not data.is_measured,
+        "a unimodal shape in their mode": set(tables) & {*structure.modes_that_are("unimodal")},
+    }
+    if clashes := [name for name, is_given in others.items() if is_given]:
+        raise ValueError(f"known, smooth and sparse columns cannot go with {clashes[0]}")
+    if negative := [j for j in tables if j in problem.nonnegative and tables[j].min().min() < 0]:
+        raise ValueError(
+            f"{data.axes[negative[0]].name} is nonnegative, but known has negative entries there; "
+            "set them to 0"
+        )
+    shaped = ShapedStudy(**vars(study), known=unit_spectra(tables, data.kept))
+    shaped.options.update(known=tables or None, strengths=strengths)
+    if study.has_samples and study.mode in shaped.whole_modes:
+        raise ValueError("the samples are independent, so their mode cannot be smooth or known")
+    return shaped
 
 
 def _check_sample_mode(sample_mode: int | str, data: Input, problem: Problem) -> int:

@@ -1,7 +1,8 @@
-"""Cut out scatter, centre across a mode and scale within one (Bro and Smilde, 2003).
+"""Correct fluorescence, cut out scatter, centre across a mode and scale within one.
 
-Samples lie along the first mode. What was computed from all of them is kept, and new samples get
-the same; what each sample gets from its own entries is computed anew.
+The last two are those of Bro and Smilde (2003). Samples lie along the first mode. What was
+computed from all of them is kept, and new samples get the same; what each sample gets from its own
+entries is computed anew.
 """
 
 import math
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from polyad.algebra.namespace import HostArray, like, namespace, to_host
+from polyad.fluorescence.corrections import Corrections
 from polyad.fluorescence.scatter import scatter_regions
 from polyad.inputs.arrays import as_array, checked_mask
 from polyad.inputs.checked import checked_weights, floating
@@ -20,7 +22,7 @@ from polyad.inputs.given import Given
 from polyad.inputs.modes import modes_of
 from polyad.inputs.prepare import is_implicit
 from polyad.inputs.sparse import densified, is_sparse, listed_entries
-from polyad.multiway.cp.structure import check_groups
+from polyad.multiway.cp.structure import TUNED_SHAPES, check_groups
 from polyad.runtime.blocks import is_dask, unmasked
 from polyad.runtime.limits import require_memory
 from polyad.tensors.labelled import Axis
@@ -45,12 +47,16 @@ class Preprocessing(NamedTuple):
     """The root mean square of each slice, unless `scale` is 0."""
     dark: HostArray | None = None
     """True where there is no light, so that a gap there is 0."""
+    corrections: Corrections | None = None
+    sizes: HostArray | None = None
+    """What each of the samples that were prepared last was divided by, if `scale` is 0."""
 
     def applied(self, tensor: Given) -> tuple[Given, "Preprocessing"]:
         """Return a prepared copy of the tensor, and these steps with the statistics they lacked."""
+        tensor = self.corrections.applied(tensor) if self.corrections else tensor
         data, mask, weights, _, absent = tensor
         is_listed = absent == "missing"
-        if is_sparse(data) and not is_listed and self._replace(scale=None, scales=None)._is_used:
+        if is_sparse(data) and not is_listed and self._fills_zeros:
             data = densified(data, "centring, or cutting out scatter,")
         entries = _List(data, is_listed) if is_sparse(data) else _Array(data)
         if self.dark is not None and not is_sparse(weights):
@@ -63,8 +69,8 @@ class Preprocessing(NamedTuple):
         return tensor._replace(data=entries.tensor()), steps
 
     @property
-    def _is_used(self) -> bool:
-        return any(part is not None for part in self)
+    def _fills_zeros(self) -> bool:
+        return self.center is not None or self.observed is not None
 
     def _standardise(self, entries: "_Array | _List") -> "Preprocessing":
         """Centre, then scale. In one and the same mode scaling undoes centring, so goes first."""
@@ -83,11 +89,18 @@ class Preprocessing(NamedTuple):
                     scales = np.where(sizes > least, sizes, 1.0)
                 entries.update(np.divide, scales)
         return self._replace(
-            offsets=offsets if self.center == 0 else None, scales=scales if self.scale else None
+            offsets=offsets if self.center == 0 else None,
+            scales=scales if self.scale else None,
+            sizes=scales.ravel() if scales is not None and self.scale == 0 else None,
         )
 
+    def for_samples(self, tensor: Given, blank: Any, absorbance: Any) -> "Preprocessing":
+        """Return the steps for new samples, with their absorbance and perhaps another blank."""
+        corrections = (self.corrections or Corrections(1)).for_samples(tensor, blank, absorbance)
+        return self._replace(corrections=self.corrections and corrections)
+
     def undone(self, tensor: HostArray) -> HostArray:
-        """Undo the steps that are the same for all samples."""
+        """Undo the centring and the scaling that are the same for all samples."""
         if self.scales is not None:
             tensor = tensor * self.scales
         return tensor if self.offsets is None else tensor + self.offsets
@@ -99,14 +112,19 @@ class Preprocessing(NamedTuple):
         words = words[::-1] if self.center == self.scale else words
         if self.observed is not None:
             words.insert(0, f"scatter cut out ({1 - self.observed.mean():.0%} of the entries)")
-        return ", then ".join(words)
+        return ", then ".join((self.corrections.descriptions() if self.corrections else []) + words)
 
 
 def plan_preprocessing(
-    tensor: Given, center: Any, scale: Any, scatter: Any, options: Mapping[str, Any]
+    tensor: Given,
+    center: Any,
+    scale: Any,
+    scatter: Any,
+    corrections: Corrections | None,
+    options: Mapping[str, Any],
 ) -> Preprocessing | None:
     """Check the steps against a tensor and the options of its fit. None if there are no steps."""
-    if center is None and scale is None and scatter is None:
+    if center is None and scale is None and scatter is None and corrections is None:
         return None
     if is_implicit(data := tensor.data):
         raise ValueError("center, scale and scatter need measured entries, not a moment or a model")
@@ -115,6 +133,7 @@ def plan_preprocessing(
     steps = Preprocessing(
         None if center is None else modes_of([center], axes, "center")[0],
         None if scale is None else modes_of([scale], axes, "scale")[0],
+        corrections=corrections,
     )
     _check_compatible(steps, axes, options)
     if scatter is None:
@@ -139,9 +158,15 @@ def _known_zeros(observed: HostArray, dark: HostArray) -> HostArray:
 def _check_compatible(
     steps: Preprocessing, axes: tuple[Axis, ...], options: Mapping[str, Any]
 ) -> None:
-    if (loss := options.get("loss")) in ("poisson", "bernoulli") and steps._is_used:
-        raise ValueError(f"loss={loss!r} needs the entries as they are, so no center or scale")
-    signs, shaped = options.get("nonnegative", False), options.get("constraints") or ()
+    changed = {steps.center, steps.scale} - {None}
+    if (loss := options.get("loss")) in ("poisson", "bernoulli") and (changed or steps.corrections):
+        raise ValueError(
+            f"loss={loss!r} needs the entries as they are, so no center or scale, and no correction"
+        )
+    if changed & set(modes_of(options.get("known") or (), axes, "known")):
+        raise ValueError("center and scale would change the known columns; give them another mode")
+    signs, shapes = options.get("nonnegative", False), dict(options.get("constraints") or {})
+    shaped = [mode for mode, shape in shapes.items() if shape not in TUNED_SHAPES]
     positive = range(len(axes) * bool(signs)) if isinstance(signs, bool | np.bool_) else signs
     if steps.center in (
         *modes_of(positive, axes, "nonnegative"),
@@ -153,7 +178,7 @@ def _check_compatible(
         )
     groups = check_groups(options.get("symmetric", False), axes)
     tied = range(len(axes) * groups) if isinstance(groups, bool) else chain(*groups)
-    if {steps.center, steps.scale} & set(modes_of(tied, axes, "symmetric")):
+    if changed & set(modes_of(tied, axes, "symmetric")):
         raise ValueError("center and scale would break the symmetry; give them another mode")
 
 

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from polyad.algebra.caching import cached_property
 from polyad.algebra.cp import CP, placed_like, select_terms
+from polyad.algebra.namespace import HostArray, take, to_host
 from polyad.algebra.products import grams, hadamard
 from polyad.certificates.error_bars import variances
 from polyad.certificates.residual import UNEVEN
@@ -19,10 +21,16 @@ from polyad.multiway.cp.study import CPStudy
 from polyad.solvers.base import Run, Status
 from polyad.solvers.local.degeneracy import observed_gram
 from polyad.solvers.terms import has_spare_parameters, multilinear_rank
+from polyad.tensors.compression import unfold
 from polyad.tensors.factored import FactoredTensor
+from polyad.trust.tensor_study import CLEAR_DROP
 
 _VERDICT_BUDGET = 0.02
 """The table's verdicts get a few hundredths of a second each."""
+
+_SPECTRUM_SAMPLES, _TRUSTED_VALUES = 256, 0.75
+"""So many samples show a gap at any rank that a scan reaches. Past this share of the values,
+noise has gaps of its own."""
 
 
 class RankScan(GrowingScan):
@@ -45,6 +53,27 @@ class RankScan(GrowingScan):
         if problem.loss.degree == 1:  # a sparse tensor of counts has as many observations as events
             self.least_variance = problem.least_count
             self.observations *= min(problem.mean / problem.least_count, 1)
+
+    def may_drop_later(self) -> bool:
+        """Terms that stand out from the rest leave a gap in the samples' singular values."""
+        if self._spectrum is None:
+            return super().may_drop_later()
+        later = self._spectrum[max(self.trials) - 1 : int(_TRUSTED_VALUES * len(self._spectrum))]
+        return bool(np.any(later[:-1] > CLEAR_DROP * later[1:]))
+
+    @cached_property
+    def _spectrum(self) -> HostArray | None:
+        """The falling squares of those of the first samples, if all have the same gaps."""
+        tensor, mode = self.study.problem.tensor, self.study.mode
+        if not (self.study.has_samples and self.study.problem.loss.is_least_squares):
+            return None
+        values, weights = tensor.leading_entries() or (None, None)
+        if values is None or (weights is not None and np.ptp(to_host(weights), axis=mode).any()):
+            return None
+        first = take(values, np.arange(min(values.shape[mode], _SPECTRUM_SAMPLES)), mode)
+        rows = to_host(first) * (1 if weights is None else to_host(weights).take([0], mode) ** 0.5)
+        rows = unfold(rows, mode)
+        return np.linalg.eigvalsh(rows @ rows.conj().T)[::-1][: np.count_nonzero(rows.any(axis=0))]
 
     def recount(self) -> str:
         """Count only independent entries, where the best fit shows that some repeat others.

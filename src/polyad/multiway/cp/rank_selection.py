@@ -66,6 +66,7 @@ def select_rank(
     absent: Literal["zero", "missing"] = "zero",
     nonnegative: bool | Iterable[int | str] = False,
     constraints: Mapping[Any, str] | None = None,
+    known: Mapping[Any, Any] | None = None,
     symmetric: bool | Sequence[Sequence[int | str]] = False,
     bound: float | None = None,
     max_time: float | None = None,
@@ -76,7 +77,7 @@ def select_rank(
 
     Parameters
     ----------
-    tensor, loss, weights, mask, absent, nonnegative, constraints, symmetric, bound
+    tensor, loss, weights, mask, absent, nonnegative, constraints, known, symmetric, bound
         As for `decompose`.
     ranks : sequence of int, optional
         The ranks to compare. By default they rise until more terms fit only noise.
@@ -116,6 +117,7 @@ def select_rank(
         absent=absent,
         nonnegative=nonnegative,
         constraints=constraints,
+        known=known,
         symmetric=symmetric,
         bound=bound,
         max_time=max_time,

@@ -11,26 +11,27 @@ from polyad.algebra.canonical import canonical
 from polyad.algebra.cp import CP, join_terms, normalized, on_host, placed_like, select_terms
 from polyad.algebra.namespace import HostArray, in_double
 from polyad.algebra.products import hadamard
-from polyad.solvers.auto import Auto, threads_for
+from polyad.solvers.auto import Auto, refit_on_core, search_on_core
 from polyad.solvers.base import Fit, Problem, Run, Solver, Status, solve
 from polyad.solvers.constraints import Bounded
 from polyad.solvers.local.degeneracy import CANCELLING, cancellations, observed_gram
-from polyad.solvers.local.descent import descend_fully
 from polyad.solvers.terms import prune
 from polyad.tensors.weighted import slice_counts
 from polyad.trust.rivals import may_be_chance
 from polyad.trust.study import Part
 from polyad.trust.tensor_study import TensorStudy, rows_of
 
-_TOLERANCE, _STEPS = 1e-7, 150
-"""A refit is needed only to a small share of its distance from the whole fit."""
+_GAIN, _TOLERANCE, _STEPS = 0.02, 1e-7, 150
+"""A refit is needed only to a small share of its distance from the whole fit, which is about one
+variance of the noise for each parameter. It ends when a step gains this share of one variance, or
+the second share of the whole deviance."""
 
 _COLD_BUDGET = 0.5
 """A refit from scratch has the warm one to fall back on, so it searches half as long."""
 
-_THREADED_WORK = 2**16, 2**23
-"""Between these sizes refits share the cores. A smaller one spends its time in Python, and a larger
-one keeps BLAS busy by itself and should not be copied once for each core."""
+_SMALL_WORK = 2**23
+"""A larger tensor keeps BLAS busy by itself, and should not be copied for each core or kept in
+halves."""
 
 _ABSENT_SHARE, _ABSENT_ERROR = 0.05, 1.01
 """Some samples lack a term if their mean squared score is under the first share of that of all
@@ -49,6 +50,8 @@ class ProblemStudy(TensorStudy[Fit]):
 
     problem: Problem
     solver: Solver = field(default_factory=Auto)
+    subsets: dict[tuple[int, bytes], Problem] | None = None
+    """Those that a scan has split off. Each remembers its compression for the next rank."""
 
     @property
     def counts(self) -> HostArray:
@@ -72,7 +75,7 @@ class ProblemStudy(TensorStudy[Fit]):
 
     @property
     def is_threaded(self) -> bool:
-        return _THREADED_WORK[0] < self.problem.tensor.work < _THREADED_WORK[1]
+        return self.problem.tensor.work < _SMALL_WORK
 
     @property
     def noise_gain(self) -> float:
@@ -87,6 +90,10 @@ class ProblemStudy(TensorStudy[Fit]):
 
     def at(self, size: int, run: Run) -> Self:
         return replace(self, problem=self.of_rank(size))
+
+    def rough(self) -> Self:
+        is_small = self.problem.tensor.work < _SMALL_WORK
+        return replace(self, is_rough=True, subsets={} if is_small else None)
 
     def fit(self, size: int, run: Run) -> Fit:
         return self.in_final_order(solve(self.solver, self.of_rank(size), run))
@@ -112,9 +119,8 @@ class ProblemStudy(TensorStudy[Fit]):
         factors = [np.where(f.any(axis=0), f, len(f) ** -0.5) for f in cp.factors]
         weights = np.where(cp.weights == 0, _TOLERANCE * problem.unit, cp.weights)
         cp = placed_like(CP(weights, factors), problem.tensor.prototype)
-        with threads_for(problem):
-            fit = descend_fully(problem, cp, run, tol=_TOLERANCE, steps=_STEPS, damping=1e-5)
-        return in_numpy(fit)
+        tol = max(_GAIN / problem.equations, _TOLERANCE)
+        return in_numpy(refit_on_core(problem, cp, run, tol, _STEPS))
 
     def search(self, like: Fit, run: Run) -> Fit | None:
         return None if self.problem.fixed_modes else self.search_at(like.cp.rank, run)
@@ -122,7 +128,7 @@ class ProblemStudy(TensorStudy[Fit]):
     def search_at(self, rank: int, run: Run) -> Fit:
         """Fit from scratch, with less patience than `fit`."""
         problem = replace(self.problem, rank=rank, init=None)
-        return in_numpy(solve(Auto(budget=_COLD_BUDGET), problem, run))
+        return in_numpy(search_on_core(problem, run, _COLD_BUDGET))
 
     def pruned(self, fit: Fit, run: Run) -> Fit | None:
         if fit.cp.rank < 2:
@@ -161,7 +167,7 @@ class ProblemStudy(TensorStudy[Fit]):
         A term may come from one contaminated sample. Without that sample it would be a spare, and
         would split a sound term in two.
         """
-        subset, start = subset_of(self.problem, rows, self.mode), rows_of(fit.cp, rows, self.mode)
+        subset, start = self._subset(rows), rows_of(fit.cp, rows, self.mode)
 
         def error_of(terms: HostArray) -> float:
             return subset.error_of(placed_like(select_terms(start, terms), subset.tensor.prototype))
@@ -176,8 +182,14 @@ class ProblemStudy(TensorStudy[Fit]):
             others = held[held != term]
             if len(others) and error_of(others) <= limit:
                 held = others
-        study = replace(self, problem=replace(subset, rank=len(held)))
+        study = replace(self, problem=replace(subset, rank=len(held)), subsets=None)
         return Part(study, fit._replace(cp=select_terms(start, held), search=None))
+
+    def _subset(self, rows: HostArray) -> Problem:
+        subsets, key = {} if self.subsets is None else self.subsets, (self.mode, rows.tobytes())
+        if key not in subsets:
+            subsets[key] = subset_of(self.problem, rows, self.mode)
+        return subsets[key]
 
     def unsound(self, fit: Fit) -> dict[int, str]:
         """Return the terms that the observed entries do not bound.

@@ -1,17 +1,29 @@
 """What `decompose` returns."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from polyad.algebra.cp import CP, on_host
+from polyad.algebra.cp import CP, normalized, on_host, parameter_count
 from polyad.algebra.namespace import HostArray, epsilon
-from polyad.inputs.given import given
+from polyad.inputs.arrays import as_array
+from polyad.inputs.given import Given, given
 from polyad.inputs.sparse import is_sparse
+from polyad.multiway.cp.known import held_terms, unit_spectra
 from polyad.multiway.cp.preprocessing import Preprocessing
 from polyad.multiway.cp.restating import restated
+from polyad.multiway.cp.scoring import (
+    STRANGE,
+    Scored,
+    Scoring,
+    check_sample_shape,
+    misfit_ratios,
+    sample_scores,
+)
+from polyad.multiway.projection import peaks, sample_table, with_diagnostics
 from polyad.multiway.result import Loadings, TensorResult
 from polyad.runtime.summaries import Summary
 from polyad.solvers.base import Fit, Run
@@ -20,6 +32,8 @@ from polyad.trust.findings import Findings
 from polyad.trust.study import Part
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from polyad.certificates.assessment import Misfit
     from polyad.certificates.certificate import Certificate
 
@@ -40,19 +54,6 @@ class Noise(NamedTuple):
     freedom: int | None = None
     inflation: HostArray | None = None
     """As in `Misfit`."""
-
-
-class Scoring(NamedTuple):
-    """The objective of a fit in the caller's units, under which new samples are scored."""
-
-    loss: str = "gaussian"
-    constant: float | None = None
-    """Huber's threshold, or the smoothing of yes and no."""
-    penalty: float = 0.0
-    weights: HostArray | None = None
-    """The weights of the entries, if all samples had the same."""
-    typical_weight: float | None = None
-    """The weight at which `constant` is the threshold. None is the median of those scored."""
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -110,6 +111,103 @@ class Decomposition(TensorResult):
         """The same as `cp`."""
         return self.cp
 
+    def amounts(self) -> "pd.DataFrame":
+        """Return each component's height in each sample (Fmax), in the units of the data.
+
+        That is the entry of greatest size of its part of the sample, with any scaling undone. The
+        samples are the slices of `sample_mode`, or else of the first mode.
+        """
+        (weights, factors), mode = self._unscaled(), self._loadings.sample_mode
+        heights = weights * peaks(factors[:mode] + factors[mode + 1 :])
+        return sample_table(factors[mode] * heights, self.axes[mode])
+
+    def project(
+        self,
+        samples: Any,
+        *,
+        mask: Any = None,
+        weights: Any = None,
+        absorbance: Any = None,
+        blank: Any = None,
+    ) -> "pd.DataFrame":
+        """Return the `amounts` of new samples, and whether they are like those that were fitted.
+
+        Parameters
+        ----------
+        samples : tensor
+            As it was measured. It gets the fit's own corrections, centring and scaling.
+        mask, weights
+            As for `decompose`.
+        absorbance, blank
+            As for `CPDecomposition`. Without a blank, that of the fit is used.
+
+        Returns
+        -------
+        DataFrame
+            The amounts; `residual`, the mean deviance of an entry; the `leverage` that the sample
+            would have among those fitted; and `outlier`, where either is far above theirs.
+        """
+        return self._projected(samples, mask, weights, absorbance, blank)[1]
+
+    def _projected(
+        self, samples: Any, mask: Any, weights: Any, absorbance: Any, blank: Any
+    ) -> "tuple[HostArray, pd.DataFrame]":
+        """Return the scores of new samples, and the table of `project`."""
+        mode, cp = self._loadings.sample_mode, on_host(self.cp)
+        new, steps = self._prepared(samples, mode, mask, weights, absorbance, blank)
+        scored, factors = self._scored(new, mode), list(cp.factors)
+        factors[mode] = scored.scores
+        model = CP(np.ones(cp.rank), factors)
+        axis = new.axes[mode] if new.axes else Axis(self.axes[mode].name)
+        axes = tuple(axis if j == mode else own for j, own in enumerate(self.axes))
+        return scored.scores, with_diagnostics(
+            replace(self, cp=model, axes=axes, _preprocessing=steps).amounts(),
+            scored.scores,
+            cp.factors[mode] * cp.weights,
+            scored.deviances / np.where(scored.counts, scored.counts, np.nan),
+            self._misfit_ratios(scored, mode) > STRANGE,
+        )
+
+    def _prepared(
+        self, samples: Any, mode: int, mask: Any, weights: Any, absorbance: Any, blank: Any
+    ) -> tuple[Given, Preprocessing]:
+        """Return new slices along a mode as the fitted ones were prepared, and the steps taken."""
+        samples = samples if hasattr(samples, "shape") else as_array(samples)
+        samples = aligned(self._selected(samples, mode), self.axes, mode)
+        check_sample_shape(samples.shape, self.cp, mode)
+        new = given(samples, mask, weights, self.options.get("absent", "zero"))
+        if not new.axes:
+            new = new._replace(
+                axes=tuple(Axis(a.name) if j == mode else a for j, a in enumerate(self.axes))
+            )
+        steps = (self._preprocessing or Preprocessing()).for_samples(new, blank, absorbance)
+        if mode and self._preprocessing:
+            raise ValueError("new samples can be prepared only if they lie along the first mode")
+        return steps.applied(new) if self._preprocessing else (new, steps)
+
+    def _scored(self, new: Given, mode: int) -> Scored:
+        return sample_scores(self.cp, new, mode, self._scoring, mode in self.nonnegative_modes)
+
+    def _misfit_ratios(self, scored: Scored, mode: int) -> HostArray:
+        noise, parameters = self._noise, parameter_count(self.cp.shape, self.cp.rank)
+        observed = math.prod(self.cp.shape) if noise.mask is None else int(noise.mask.sum())
+        observed = observed if noise.freedom is None else max(noise.freedom + parameters, 1)
+        if parameters >= observed or scored.is_weighted != (noise.weights is not None):
+            return np.zeros(len(scored.scores))
+        # The fit's own residual is too small by this share, and a new one about as much too large.
+        usual = self.loss / (1 - parameters / observed) ** 2
+        return misfit_ratios(self.cp, mode, self._scoring.loss, usual, scored)
+
+    def _unscaled(self) -> CP:
+        """Return the model in NumPy, with the scaling of the data undone."""
+        (weights, factors), steps = on_host(self.cp), self._preprocessing
+        if steps is None or steps.scale is None:
+            return CP(weights, factors)
+        if (sizes := steps.scales if steps.scale else steps.sizes) is None:
+            raise ValueError("this file lacks the sizes of its samples; give them to project")
+        scaled = factors[steps.scale] * sizes.reshape(-1, 1)
+        return CP(weights, [scaled if j == steps.scale else f for j, f in enumerate(factors)])
+
     @property
     def _loadings(self) -> Loadings:
         return Loadings(self.cp, self.axes, self.options.get("sample_mode") or 0)
@@ -131,14 +229,36 @@ class Decomposition(TensorResult):
         model = f"rank {self.cp.rank}, for a {' x '.join(map(str, self.cp.shape))} tensor"
         if ridge := self.options.get("ridge"):
             model += f", under a ridge of {ridge:.3g}"
+        lines = [("Model", model), *(("Columns", line) for line in self._shapes())]
         steps = self._preprocessing
-        return [("Model", model), *([("Data", steps.description(self.axes))] if steps else [])]
+        return [*lines, ("Data", steps.description(self.axes))] if steps else lines
+
+    def _shapes(self) -> Iterator[str]:
+        """Say which components are the known ones, and which strengths were chosen."""
+        if tables := self.options.get("known"):
+            weights, factors = on_host(self.cp)
+            seen = [np.flatnonzero(~np.isnan(factor[:, 0])) for factor in factors]
+            cp = normalized(CP(weights, [f[rows] for f, rows in zip(factors, seen, strict=True)]))
+            terms = held_terms(unit_spectra(tables, seen), cp)
+            for name, term in zip(next(iter(tables.values())), terms, strict=True):
+                yield f"component {term} is the known {name!r}" if term >= 0 else f"no {name!r}"
+        for mode, strength in (self.options.get("strengths") or {}).items():
+            name, shape = self.axes[mode].name, self.options["constraints"][mode]
+            if not strength:
+                yield f"{name} left free, since {shape} columns predict worse"
+            elif shape == "smooth":
+                yield f"{name} smooth ({strength} splines)"
+            else:
+                yield f"{name} sparse (0 under {strength:.1%} of a column's peak)"
 
     def _quality(self) -> str:
         if (loss := self.options.get("loss", "gaussian")) == "gaussian":
             return super()._quality()
         error = f"relative error {self.relative_error:.4g}"
         return f"mean {loss.title()} deviance {self.loss:.4g}; {error}"
+
+    def _tables(self) -> "dict[str, pd.DataFrame]":
+        return super()._tables() | {"amounts": self.amounts()}
 
     def _facts(self) -> dict[str, Any]:
         own = {"shape": self.cp.shape, "loss": self.loss, "ridge": self.options.get("ridge", 0)}
@@ -157,7 +277,12 @@ class Decomposition(TensorResult):
         if mask is not None and hasattr(data, "where") and hasattr(data, "dims"):
             data, mask = data.where(mask), None  # so that it follows its tensor's labels
         weights = own.weights if weights is None else weights
-        tensor = given(aligned(data, self.axes), mask, weights, options.pop("absent", "zero"))
+        tensor = given(
+            aligned(data, self.axes),
+            mask,
+            weights,
+            options.pop("absent", "zero"),
+        )
         if mask is None and not is_sparse(tensor.data):
             tensor = tensor._replace(mask=own.mask)
         if self._preprocessing and np.shape(tensor.data) == self.cp.shape:
@@ -188,7 +313,8 @@ def certificate_of(
         options.get("fixed_modes", ()),
         (options.get("bound") or np.inf) ** len(factors),
         symmetric is True,
-        has_others="unimodal" in shapes or not isinstance(symmetric, bool),
+        has_others=bool({"unimodal", "smooth", "sparse"} & set(shapes) or options.get("known"))
+        or not isinstance(symmetric, bool),
     )
     if evidence is None:
         return assess(known, None, budget, rules)

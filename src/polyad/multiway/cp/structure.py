@@ -14,7 +14,10 @@ from polyad.solvers.base import Constraint, Run, symmetry_fault
 from polyad.solvers.constraints import Bounded, Fixed, Nonnegative, Tied, Unimodal
 from polyad.tensors.labelled import Axis
 
-_SHAPES = ("nonnegative", "unimodal", "simplex")
+TUNED_SHAPES = ("smooth", "sparse")
+"""These have a strength, and say nothing of signs."""
+
+_SHAPES = ("nonnegative", "unimodal", "simplex", *TUNED_SHAPES)
 
 _SEED_WEIGHT = 1e-3
 """A term of `init` with weight 0 gets this share of an even one, since at 0 it has no gradient."""
@@ -81,7 +84,8 @@ def check_structure(
     if isinstance(nonnegative, bool | np.bool_):
         nonnegative = range(order * bool(nonnegative))
     shapes = _check_shapes(constraints, axes)
-    positive = {*modes_of(nonnegative, axes, "nonnegative"), *shapes}
+    positive = {*modes_of(nonnegative, axes, "nonnegative")}
+    positive |= {mode for mode, shape in shapes.items() if shape not in TUNED_SHAPES}
     fixed = modes_of(fixed_modes, axes, "fixed_modes")
     if is_complex(data.tensor.prototype) and (positive or symmetric):
         raise ValueError("a complex tensor cannot go with symmetric, nonnegative or constraints")

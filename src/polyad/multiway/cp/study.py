@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -61,6 +61,11 @@ class CPStudy(ProblemStudy):
         scales = [self.data.scale] * self.problem.loss.degree
         return math.prod(scales, start=self.data.weight_scale or 1.0)
 
+    @property
+    def whole_modes(self) -> set[int]:
+        """The modes that cannot be split in halves."""
+        return {mode for group in self.problem.tied_modes for mode in group}
+
     def at(self, size: int, run: Run) -> Self:
         """Replace `ridge="auto"` by the number that predicts held-out entries best at this rank."""
         problem = self.of_rank(size)
@@ -74,11 +79,10 @@ class CPStudy(ProblemStudy):
         """Split the first mode with enough slices, trying the samples' first; or the longest."""
         if not self.data.is_measured:
             raise ValueError("validate needs a measured tensor, not a moment or a CP model")
-        shape = self.problem.tensor.shape
-        tied = {mode for group in self.problem.tied_modes for mode in group}
-        modes = [j for j in (self.mode, *range(len(shape))) if j not in tied and shape[j] > 1]
+        shape, whole = self.problem.tensor.shape, self.whole_modes
+        modes = [j for j in (self.mode, *range(len(shape))) if j not in whole and shape[j] > 1]
         if not modes:
-            return _Entries(**vars(self))
+            return _Entries(**{f.name: getattr(self, f.name) for f in fields(CPStudy)})
         return replace(self, mode=max(modes, key=lambda j: min(shape[j], _FEWEST_TO_SPLIT)))
 
     def unseen_deviance(self, fit: Fit, run: Run) -> float:
@@ -98,11 +102,11 @@ class CPStudy(ProblemStudy):
         deviation = 2 * math.sqrt(variance * squared_norm(difference) * problem.fraction)
         return other.error**2 - fit.error**2 <= _TIE_DEVIATIONS * deviation
 
-    def influence(self, fit: Fit) -> Influence:
+    def examined_samples(self, fit: Fit, run: Run) -> Influence:
         """A sample that was never observed has NaN."""
         import pandas as pd
 
-        found, (name, labels) = super().influence(fit), self.data.axes[self.mode]
+        found, (name, labels) = super().examined_samples(fit, run), self.data.axes[self.mode]
         index = pd.Index(range(self.data.shape[self.mode]) if labels is None else labels, name=name)
 
         def placed(values: HostArray, blank: float = math.nan) -> HostArray:
@@ -128,6 +132,9 @@ class CPStudy(ProblemStudy):
             )
         if rivals and self.cost(rivals[0]) < self.cost(fit):
             yield "The first rival fits better. Pass its model as init to go on from there."
+
+    def published_size(self, fit: Fit) -> int:
+        return sum(self.data.shape) * fit.cp.rank
 
     def published(self, fit: Fit) -> tuple[CP, float]:
         return self.data.widened(fit.cp), self.relative(fit.error)

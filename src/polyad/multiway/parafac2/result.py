@@ -15,7 +15,7 @@ from polyad.multiway.momentum import Fit
 from polyad.multiway.parafac2.fit import score, slice_squares
 from polyad.multiway.parafac2.model import Parafac2
 from polyad.multiway.parafac2.study import study_of
-from polyad.multiway.projection import projection_table
+from polyad.multiway.projection import peaks, sample_table, with_diagnostics
 from polyad.multiway.result import Loadings, TensorResult, numbered
 from polyad.runtime.summaries import Summary
 from polyad.solvers.base import Run
@@ -104,19 +104,26 @@ class Parafac2Decomposition(TensorResult):
         )
 
     def _tables(self) -> "dict[str, pd.DataFrame]":
-        return {"components": self._components(), **numbered(self.to_dataframes())}
+        factors = numbered(self.to_dataframes())
+        errors = self._error_tables(list(factors)[::2])  # the profiles have none
+        return {"components": self._components(), **factors, **errors, "amounts": self.amounts()}
 
     def _figures(self) -> "dict[str, tuple[str, pd.DataFrame]]":
         name = self.axes[1].name
         return {f"Profiles along {name}": ("profiles", self.to_dataframes()[name])}
 
+    def amounts(self) -> "pd.DataFrame":
+        """Return each component's height in each sample, in the units of the data."""
+        return _amounts(self.model, self.axes[0])
+
     def project(self, new_samples: Any) -> "pd.DataFrame":
         """Score new slices, of any lengths, on the loadings and the profiles' cross-products.
 
-        Returns a row for each: its scores, its mean squared `residual`, its `leverage`, and whether
-        it is an `outlier` beside the fitted samples.
+        Returns a row for each: its `amounts`, its mean squared `residual`, its `leverage`, and
+        whether it is an `outlier` beside the fitted samples.
         """
-        slices, known = self._matched(new_samples), ~np.isnan(self.model.loadings[:, 0])
+        slices = self._matched(self._selected(new_samples, 0))
+        known = ~np.isnan(self.model.loadings[:, 0])
         data = check_slices(replace(slices, matrices=[matrix[:, known] for matrix in slices]))
         data.check_rank(self.model.rank)
         model = self.model._replace(loadings=self.model.loadings[known][data.columns])
@@ -125,8 +132,11 @@ class Parafac2Decomposition(TensorResult):
         residuals = np.sqrt(slice_squares(data.tensor, fit.model) / counts) * data.scale
         # Where a column is missing from all of them, the loadings that are left are too short.
         scores = fit.model.scores * data.scale / np.linalg.norm(model.loadings, axis=0)
-        limit = self._residual_limit
-        return projection_table(scores, residuals, slices.axes[0], self.model.scores, limit)
+        table = _amounts(
+            fit.model._replace(scores=scores, loadings=self.model.loadings), slices.axes[0]
+        )
+        is_odd = residuals > self._residual_limit
+        return with_diagnostics(table, scores, self.model.scores, residuals**2, is_odd)
 
     def _matched(self, data: Any, sample_mode: Any = None) -> LabelledSlices:
         """Return some slices with their columns in the model's order."""
@@ -167,3 +177,8 @@ class Parafac2Decomposition(TensorResult):
 
         others = [as_fit(rival) for rival, _ in self._findings.rivals]
         return Part(study.at(self.model.rank, run), replace(as_fit(self.model), others=others))
+
+
+def _amounts(model: Parafac2, samples: Axis) -> "pd.DataFrame":
+    heights = np.array([peaks([profile, model.loadings]) for profile in model.profiles])
+    return sample_table(model.scores * heights, samples)

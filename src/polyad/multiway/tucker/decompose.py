@@ -81,7 +81,7 @@ def decompose_tucker(
         study.options.update(
             nonnegative=study.nonnegative, max_error=size if ranks is None else None
         )
-        result, _ = fit_study(study, size, run, _result)
+        result, _ = fit_study(study, size, run, _result, tensor=tensor)
     return warned(result)
 
 
