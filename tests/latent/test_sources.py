@@ -135,7 +135,9 @@ def test_the_count_is_found_and_certified():
     assert SparseCoding(random_state=0).fit(CODED).n_components_ == 20
     model = OvercompleteICA(random_state=0).fit(make_sources(200_000, 5, 7, random_state=0)[0])
     assert (model.n_components_, model.certificate_.verdict) == (7, "unique")
-    assert 0 < model.certificate_.error_bars["mixing_"].max() < 0.1
+    bars = model.certificate_.error_bars["mixing_"]
+    assert 0 < np.median(bars) < 0.025
+    assert bars.max() < 0.2  # it ranges from 0.05 to 0.15 by seed
 
 
 FOUR_IN_THREE = unit(np.array([[1, 0, 0, 1], [0.2, 1, 0, -1], [0, 0.3, 1, 1.0]]))

@@ -16,14 +16,12 @@ from polyad.latent.base import Fitting
 from polyad.latent.selection import for_trials
 from polyad.latent.spectral.words import pair_spectrum
 from polyad.runtime.blocks import Rows
-from polyad.trust.sizes import Criterion, choose_size
+from polyad.trust.sizes import FEW, Criterion, choose_size
 
 _MOST_DOCUMENTS = 200_000
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 20_000
 _STANDARD_ERRORS = 2.0
 """More topics must gain this many standard errors of the difference, over the same documents."""
-_FEW_TOPICS = 10
-"""Below this, the search goes on after one number that gains nothing, since fits are cheap."""
 _DIRECTIONS = (32, 128, 300)
 """The growing numbers of directions that the first guess looks at."""
 _SHOWN, _ALWAYS_SHOWN = 2, 10
@@ -67,12 +65,9 @@ class _HeldOut(Criterion):
         least = max(_STANDARD_ERRORS * self._error(k, other), self.method.least_gain)
         return bool(self.scores[other] - self.scores[k] > times * least)
 
-    def patience(self, k: int) -> int:
-        return 1 + (k < _FEW_TOPICS)
-
     def may_hide_better(self, low: int, high: int) -> bool:
         """Nothing between two numbers that differ little could be told from both."""
-        return high - low > 1 and self.is_worse(low, high, 1 + (low >= _FEW_TOPICS))
+        return high - low > 1 and self.is_worse(low, high, 1 + (low >= FEW))
 
     def _error(self, k: int, other: int) -> float:
         """Return the standard error of the difference between two scores."""

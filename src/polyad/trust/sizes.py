@@ -3,6 +3,10 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
+FEW = 9
+"""Below this, the search goes on after one number that gains nothing. Its fit may have been a poor
+optimum, which would not hide the gain of three more components."""
+
 
 class Criterion(ABC):
     """Scores numbers of components. `scores` has a number for each one tried; higher is better."""
@@ -20,10 +24,6 @@ class Criterion(ABC):
     def is_worse(self, k: int, other: int) -> bool:
         """Whether k does clearly worse than another number."""
         return self.scores[k] < self.scores[other]
-
-    def patience(self, k: int) -> int:
-        """Return how many numbers in a row may gain nothing. One may have had a poor optimum."""
-        return 2
 
     def may_hide_better(self, low: int, high: int) -> bool:
         """Whether a number between two that were tried could be the one to choose."""
@@ -51,7 +51,7 @@ def choose_size(
     for k in sorted({1, guess}):
         criterion.add(k)
     misses = 0
-    while k < most and misses < criterion.patience(k):
+    while k < most and misses < 1 + (k < FEW):
         before, k = criterion.best, min(k + max(k // 2, 1), most)
         criterion.add(k)
         misses = 0 if criterion.is_worse(before, k) else misses + 1

@@ -98,7 +98,7 @@ def _labels(em: EM, k: int, run: Fitting, is_rough: bool) -> HostArray:
     if not is_rough:
         some = em.table.subsample(max(_CLUSTERED, _CLUSTERED_A_STATE * k), run.rng)
         search = MixtureSearch(EM(em.family.on(some.rows, None), some, rough=True), k, run)
-        return em.likeliest(search.from_start(None, races=False, is_trial=True))[0]
+        return em.likeliest(search.from_start(None, races=False, is_trial=False))[0]
     points = np.nan_to_num(em.family.locations(em.table.rows.collect(np.asarray, COUNTING_BLOCK)))
     return kmeans(points.astype(float), em.table.row_weights, k, run.rng)
 

@@ -26,7 +26,7 @@ from polyad.latent.mixture.classes import ITEMS_THAT_COUNT, Classes
 from polyad.latent.mixture.em import EM
 from polyad.latent.mixture.method import MixtureMethod
 from polyad.latent.mixture.regression import Regression, RegressionEM, curvature
-from polyad.latent.mixture.restarts import SAME_OPTIMUM, restarted
+from polyad.latent.mixture.restarts import restarted
 from polyad.latent.spectral.batches import Thinned
 from polyad.latent.spectral.decomposing import blended
 from polyad.latent.spectral.items import estimate_classes
@@ -49,6 +49,9 @@ _SMALL_SURVEY, _ROW_COST = 2e6, 60
 The exponential of a row counts as so many. Moments would then cost as much as the starts."""
 _MOST_STARTS, _FEWEST_STARTS, _STARTS_BUDGET = 240, 8, 1e9
 """While the best fit has not recurred, starts are added up to this many multiplications a step."""
+_SAME_OPTIMUM, _SAME_IN_A_TRIAL = 5e-3, 0.2
+"""Log-likelihoods within this many nats are one optimum. Tables print two decimals."""
+
 _BEFORE_RESTARTS = 0.01
 """The search's own fit stops at a gain of so many nats, since it goes on with the random starts."""
 _COUNT_DIGITS = 6
@@ -151,13 +154,14 @@ class ClassesMethod(MixtureMethod):
         """Climb from the search's optimum and from random starts, with the covariates if any."""
         run.say("trying random starts")
         fewest = min(_FEWEST_STARTS if self.is_trial else _RANDOM_STARTS, most)
+        same = _SAME_IN_A_TRIAL if self.is_trial else _SAME_OPTIMUM
         sample = data.subsample(_RANDOM_START_ROWS, run.rng)
         known = _with_covariates(fitted.model, data)
         em = self._em_with_covariates(sample, known)
         with serial_blas():
-            ends, scores = restarted(em, _state(em, known), fewest, most, run.rng)
-        best, *others = distinct_optima(scores, SAME_OPTIMUM)
-        is_best = scores > scores[best] - SAME_OPTIMUM
+            ends, scores = restarted(em, _state(em, known), fewest, most, same, run.rng)
+        best, *others = distinct_optima(scores, same)
+        is_best = scores > scores[best] - same
         is_whole = sample.rows.count == data.rows.count
         # On a subsample another optimum may win by chance, so all rows decide between the two.
         finalists = [0] * (not is_whole) + [best] * (is_whole or not is_best[0])

@@ -137,7 +137,7 @@ class EM(Climber):
         rough = self.rough and table.rows.count * components > _WORTH_SINGLE_PRECISION
         densities = self._placed_family.densities(stats, namespace(stats).log(shares(stats)), rough)
         weights, labels, watch = table.weights, table.labels, self.watch
-        read = self._reader(densities, table.rows.count * stats.shape[-1])
+        read = self._reader(densities, stats.shape[-1])
 
         def on_block(place: slice, block: Any) -> tuple[Array, Array, Any]:
             own = [None if values is None else values[place] for values in (weights, labels)]
@@ -151,11 +151,14 @@ class EM(Climber):
         self.watch, self.seen = None, seen or self.seen
         return sums, total
 
-    def _reader(self, densities: Densities, size: int) -> Callable[[slice, Any], Any]:
-        """Return the map from a block to its features. Those of a small table are kept."""
+    def _reader(self, densities: Densities, width: int) -> Callable[[slice, Any], Any]:
+        """Return the map from a block to its features. Those of a small, tall table are kept."""
         rows = self.table.rows
         is_array = isinstance(rows.source, np.ndarray) and not rows.transforms
-        if not is_array or size > _CACHED_FEATURES or densities.slopes is None:
+        if (
+            not (is_array and width < rows.count < _CACHED_FEATURES / width)
+            or densities.slopes is None
+        ):
             return lambda _, block: densities.read(block)
         if (precision := densities.slopes.dtype) not in self._features:
             self._features[precision] = densities.read(rows.source)

@@ -82,8 +82,8 @@ class MixtureSearch:
     def from_start(self, start: HostArray | None, races: bool, is_trial: bool) -> HostArray:
         """Return the best statistics found from a start with any number of components.
 
-        A trial has no `races` if extra components never find more than noise, since k is then
-        too large to be chosen.
+        Without `races`, the caller has other starts, and a trial then makes do with one. It also
+        has none if extra components never find more than noise, since k is then too large.
         """
         if self.k == 1:
             return self.em.average.copy()
@@ -98,7 +98,7 @@ class MixtureSearch:
                 if (gain := wide_score - score) > -_ROUGH_START and self._is_noise(stats, gain):
                     return stats
         self._overfit_and_merge(start[None])
-        if self._is_clear_cut(self.best):
+        if (is_trial and not races) or self._is_clear_cut(self.best):
             return self.best.stats
         work = self._work()
         affordable = min(int(_BUDGET / work), _MOST_STARTS)
