@@ -136,7 +136,7 @@ def test_the_rank_is_chosen_and_the_bars_hold_the_truth(tmp_path):
 @pytest.mark.filterwarnings("ignore::polyad.PolyadWarning")
 def test_a_spare_component_and_free_rotations_do_not_replicate():
     blocks, _ = study(1)
-    report = polyad.validate(fit(blocks, 4), blocks, random_state=0)
+    report = polyad.validate(fit(blocks, 4, sample_mode=0), blocks, random_state=0)
     assert 1 <= report.components["replicates"].sum() <= 3
     matrices = [noisy(MATRIX), noisy(A @ B.T)]
     assert not fit(matrices, sample_mode=0).certificate.interpretable_components

@@ -37,7 +37,7 @@ _LARGEST_CHECKED = 2**25
 """In a table with more cells, the estimator finds the gaps, without naming their place."""
 
 
-class Data(NamedTuple):
+class FileData(NamedTuple):
     """What an estimator takes, with the rows' labels and whatever else the file gave."""
 
     X: Any
@@ -46,7 +46,7 @@ class Data(NamedTuple):
     vocabulary: Any = None
 
 
-def read_data(entry: Entry, flags: dict[str, Any], model: Any = None) -> Data:
+def read_data(entry: Entry, flags: dict[str, Any], model: Any = None) -> FileData:
     """Read the file. With a fitted `model`, take the columns or words that it knows."""
     path = str(flags["file"])
     unsuited = [name for name, kinds in _OWN_FLAGS.items() if entry.reads not in kinds]
@@ -58,7 +58,9 @@ def read_data(entry: Entry, flags: dict[str, Any], model: Any = None) -> Data:
     if model is None and in_parts and not entry.has_ids:
         unserved = given(flags, *ONLY_SAMPLES, "stop_words", "tick_boxes", "device", *_COLUMN_FLAGS)
         refuse_options("files that are read in partitions", **unserved)
-        return Data(read_partitions(path, entry.is_numeric, set_aside=True, **given(flags, *TABLE)))
+        return FileData(
+            read_partitions(path, entry.is_numeric, set_aside=True, **given(flags, *TABLE))
+        )
     if in_parts and not os.path.isfile(path):
         raise ValueError(f"this command takes one file at a time, not {path}")
     refuse_options("a single file", **given(flags, "scheduler"))
@@ -83,7 +85,7 @@ def read_data(entry: Entry, flags: dict[str, Any], model: Any = None) -> Data:
     elif "case" not in options:  # the fit has settled which columns are codes
         options["measured"] = doubtful_numbers
     table = read_cells(path, numeric=entry.is_numeric, keep_empty=bool(boxes), **options)
-    return Data(_with_blanks_filled(table, boxes) if boxes else table, table.index)
+    return FileData(_with_blanks_filled(table, boxes) if boxes else table, table.index)
 
 
 def _named_as_numbers(flags: dict[str, Any], table: pd.DataFrame) -> list[Any]:
@@ -114,14 +116,14 @@ def _reading_options(flags: dict[str, Any], model: Any) -> dict[str, Any]:
     return options
 
 
-def _sound(entry: Entry, path: str, options: dict[str, Any]) -> Data:
+def _sound(entry: Entry, path: str, options: dict[str, Any]) -> FileData:
     if not entry.for_sound:
         raise ValueError(f"sound is separated by the model ica, not {entry.command}")
     refuse_options("sound", **options)
-    return Data(to_spectra(*read_audio(path)))
+    return FileData(to_spectra(*read_audio(path)))
 
 
-def _documents(path: str, options: dict[str, Any], model: Any) -> Data:
+def _documents(path: str, options: dict[str, Any], model: Any) -> FileData:
     known = getattr(model, "vocabulary_", None)
     kind = None if model is None else corpus_format(path, options.get("encoding"))
     if known is not None and kind == "text":
@@ -137,10 +139,10 @@ def _documents(path: str, options: dict[str, Any], model: Any) -> Data:
         counts = (counts[:, positions] * (positions >= 0)).tocsr()
     elif kind == "ldac" and counts.shape[1] < model.n_features_in_:
         counts.resize(counts.shape[0], model.n_features_in_)  # the file does not state its width
-    return Data(counts, index, vocabulary=words)
+    return FileData(counts, index, vocabulary=words)
 
 
-def _sequences(sequences: dict[Any, Any], numeric: bool) -> Data:
+def _sequences(sequences: dict[Any, Any], numeric: bool) -> FileData:
     parts = list(sequences.values())
     lengths = [len(steps) for steps in sequences.values()]
     joined: Any = pd.concat(parts) if isinstance(parts[0], pd.DataFrame) else np.concatenate(parts)
@@ -154,10 +156,12 @@ def _sequences(sequences: dict[Any, Any], numeric: bool) -> Data:
         [pd.Index(list(sequences)).repeat(lengths), steps], names=["sequence", "step"]
     )
     single_table = isinstance(joined, pd.DataFrame) and list(sequences) == [0]
-    return Data(joined, joined.index if single_table else index, lengths)
+    return FileData(joined, joined.index if single_table else index, lengths)
 
 
-def fit_arguments(entry: Entry, data: Data, flags: dict[str, Any]) -> tuple[Data, dict[str, Any]]:
+def fit_arguments(
+    entry: Entry, data: FileData, flags: dict[str, Any]
+) -> tuple[FileData, dict[str, Any]]:
     """Return the data without its columns of weights or the like, and what each flag names."""
     arguments: dict[str, Any] = {"lengths": data.lengths} if entry.is_sequential else {}
     for flag in entry.flags:
@@ -178,7 +182,9 @@ def fit_arguments(entry: Entry, data: Data, flags: dict[str, Any]) -> tuple[Data
     return data._replace(X=table.drop(columns=taken)), arguments
 
 
-def read_for_model(entry: Entry, flags: dict[str, Any], model: Any) -> tuple[Data, dict[str, Any]]:
+def read_for_model(
+    entry: Entry, flags: dict[str, Any], model: Any
+) -> tuple[FileData, dict[str, Any]]:
     """Read the file as the data of a fitted model, with the columns that `flags` name."""
     refuse_options(str(entry.command), **given(flags, *ONLY_TENSORS))
     data, arguments = fit_arguments(entry, read_data(entry, flags, model), flags)
@@ -191,7 +197,7 @@ def read_for_model(entry: Entry, flags: dict[str, Any], model: Any) -> tuple[Dat
     return data._replace(X=X), arguments
 
 
-def _pop_column(data: Data, name: str) -> tuple[Data, pd.Series]:
+def _pop_column(data: FileData, name: str) -> tuple[FileData, pd.Series]:
     """Take a column of numbers out of a table."""
     if not isinstance(data.X, pd.DataFrame):
         raise ValueError(f"the file has no columns, so none named {name!r}")

@@ -157,6 +157,9 @@ class TensorStudy(Study[T]):
         return None
 
     def without_spares(self, rival: T, run: Run) -> T:
+        """That takes refits, which only a caller who named the samples has asked for."""
+        if not self.has_samples:
+            return rival
         spare = self.equations - self.parameters(len(self.shares(rival)))
         by_chance = CLEAR_DROP * self.noise_gain * rival.error**2 / max(spare, 1)
         while (fewer := self.pruned(rival, run)) and fewer.error**2 - rival.error**2 < by_chance:

@@ -45,7 +45,7 @@ class Sign(Enum):
 OF_RECORDS = frozenset((Sign.NUMBER, Sign.ALIKE, Sign.ANSWER))
 
 
-class Columns:
+class ColumnSigns:
     """The forms that the cells of some rows take, counted by column."""
 
     def __init__(self, rows: Sequence[Row]) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from polyad.io.cells import GAP_WORDS
 from polyad.io.numerals import NUMBER, is_number
-from polyad.io.tables.evidence import OF_RECORDS, Columns, Row, Sign, UnsureHeaderError
+from polyad.io.tables.evidence import OF_RECORDS, ColumnSigns, Row, Sign, UnsureHeaderError
 from polyad.io.tables.survey_headers import is_question_row, survey_header
 
 _MOST_NOTES = 100
@@ -34,7 +34,7 @@ class Layout(NamedTuple):
 
 def find_layout(rows: Sequence[Row], header: bool | None) -> Layout:
     """Return the layout of a table. A row that could be a record is never left out."""
-    used, columns = _used(rows), Columns(rows)
+    used, columns = _used(rows), ColumnSigns(rows)
     lengths = Counter(len(rows[i]) for i in used)
     width = max(lengths, key=lambda length: length * lengths[length])
     heads = [i for i in used if header or not _is_comment_with_data(rows[i], columns)]
@@ -81,7 +81,7 @@ def ragged_layout(rows: Sequence[Row], header: bool | None) -> Layout:
         cells = [cell for cell in row if cell not in GAP_WORDS]
         is_steps = len(set(cells)) < len(cells) or all(words[cell] > 1 for cell in cells)
         is_steps |= len(cells) == 1 and len(cells[0]) > _LONGEST_NAME
-        header = not is_steps and Columns(rows[first:]).is_header(row)
+        header = not is_steps and ColumnSigns(rows[first:]).is_header(row)
     names = [row[0], *((j < len(row) and row[j]) or f"column {j + 1}" for j in range(1, width))]
     return Layout(first + header, names if header else None, width, notes)
 
@@ -93,7 +93,9 @@ def _used(rows: Sequence[Row]) -> list[int]:
     raise ValueError("the table is empty")
 
 
-def _find_names(rows: Sequence[Row], used: list[int], width: int, columns: Columns) -> int | None:
+def _find_names(
+    rows: Sequence[Row], used: list[int], width: int, columns: ColumnSigns
+) -> int | None:
     """Return the row, down to the first record, that names the most columns, and at least half."""
     filled = {j for i in used[len(used) // 2 :] for j, cell in enumerate(rows[i]) if cell}
     best, most = None, 0.5
@@ -121,13 +123,13 @@ def _share_named(row: Row, filled: set[int], width: int) -> float:
     return len(named & filled) / (len(filled) + 0.1 * any(row[width:]))  # a title may be longer
 
 
-def _is_header(rows: Sequence[Row], first: int, columns: Columns) -> bool:
-    row, columns = rows[first], Columns(rows[first:]) if first else columns
+def _is_header(rows: Sequence[Row], first: int, columns: ColumnSigns) -> bool:
+    row, columns = rows[first], ColumnSigns(rows[first:]) if first else columns
     is_survey = survey_header(row, rows[first + 1 :], columns)[1] > 0
     return is_survey or (_is_comment(row) and not columns.is_record(row)) or columns.is_header(row)
 
 
-def _is_note(rows: Sequence[Row], i: int, width: int, columns: Columns) -> bool:
+def _is_note(rows: Sequence[Row], i: int, width: int, columns: ColumnSigns) -> bool:
     """Whether a row is a comment, or is half empty and shows that it is no record."""
     row = rows[i]
     if _is_remark(row):  # unless the records begin so too, as "# 12" may
@@ -150,7 +152,7 @@ def _is_comment(row: Row) -> bool:
     return row[0].partition(" ")[0] == "#"
 
 
-def _is_comment_with_data(row: Row, columns: Columns) -> bool:
+def _is_comment_with_data(row: Row, columns: ColumnSigns) -> bool:
     """Whether a comment has a number or an answer for a cell, as a citation or a record does."""
     return _is_comment(row) and (
         any(is_number(cell.removeprefix("# ")) for cell in row)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from polyad.io.files import letters_of
-from polyad.io.tables.evidence import Columns, Row
+from polyad.io.tables.evidence import ColumnSigns, Row
 
 _IMPORT_ID = re.compile(r"\{\s*.ImportId.")
 _RESTATED = {"startdate", "enddate", "recordeddate", "responseid"}
@@ -17,14 +17,16 @@ _NO_PART = {"Response", "Open-Ended Response"}
 """What SurveyMonkey writes under a question that has only one part."""
 
 
-def is_question_row(row: Row, second: Row, columns: Columns) -> bool:
+def is_question_row(row: Row, second: Row, columns: ColumnSigns) -> bool:
     """Whether SurveyMonkey's questions stand in a row, and their parts in the second."""
     is_marked = letters_of(row[0]) == "respondentid" or bool(_NO_PART.intersection(second))
     fits = bool(row[0]) and any(row[1:]) and not second[0]
     return is_marked and fits and not (all(row) and columns.is_record(second))
 
 
-def survey_header(names: Row, later: Sequence[Row], columns: Columns) -> tuple[list[str], int, int]:
+def survey_header(
+    names: Row, later: Sequence[Row], columns: ColumnSigns
+) -> tuple[list[str], int, int]:
     """Return the columns' names, how many `later` rows are no data, and how many give no names."""
     if not (used := [i for i, row in enumerate(later) if any(row)][:2]):
         return list(names), 0, 0

@@ -14,7 +14,7 @@ from polyad.algebra.namespace import HostArray
 from polyad.io.cells import as_text, text_columns
 from polyad.io.files import HEAD, PathLike, listing, warn_about, warn_of_lines
 from polyad.io.numerals import Decimal, is_number
-from polyad.io.tables.evidence import Columns, Sign
+from polyad.io.tables.evidence import ColumnSigns, Sign
 from polyad.io.tables.layout import Layout
 
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum|mean|average", re.IGNORECASE)
@@ -132,7 +132,10 @@ def _check_no_notes(table: pd.DataFrame) -> None:
     cells = table.iloc[-1].dropna()
     if isinstance(first := cells.iloc[0], str) and (_TOTAL.fullmatch(first) or len(cells) == 1):
         rows = text_rows(table[[cells.index[0]]].tail(HEAD))
-        if not Columns(rows).is_record(rows[-1]) and (table[cells.index[0]] == first).sum() == 1:
+        if (
+            not ColumnSigns(rows).is_record(rows[-1])
+            and (table[cells.index[0]] == first).sum() == 1
+        ):
             raise ValueError(f"the last row ({first[:60]!r}) may be a total or a note; remove it")
 
 
@@ -148,7 +151,7 @@ def check_first_record(path: PathLike, table: pd.DataFrame) -> None:
                 f"{top!r} tops the numbers of the column {name!r}; remove a row of units or a "
                 "second header, or name it as a gap with --missing"
             )
-    columns = Columns(rows)
+    columns = ColumnSigns(rows)
     if columns.is_names(rows[0]) and columns.signs(rows[0])[Sign.RARE] > 1:
         doubt = f"no answer of the first row, such as {max(rows[0], key=bool)!r}, occurs again"
         warn_about(path, f"{doubt}; if it is a second header, remove it")

@@ -20,6 +20,8 @@ from polyad.solvers.ridge import with_ridge
 from polyad.tensors.coupled import CoupledTensor
 from polyad.tensors.labelled import Axis
 
+_ROTATING = "matrices alone leave their components free to rotate"
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class CoupledStudy(ProblemStudy):
@@ -62,6 +64,11 @@ class CoupledStudy(ProblemStudy):
             for a, b in pairs
         ]
         return np.asarray(np.minimum(np.abs(np.sum(products, axis=0)), 1))
+
+    def unsound(self, fit: Fit) -> dict[int, str]:
+        """A few refits might by chance agree on a rotation that nothing fixes."""
+        is_free = self.whole.order == 2 and not self.problem.nonnegative and fit.cp.rank > 1
+        return dict.fromkeys(range(fit.cp.rank), _ROTATING) if is_free else super().unsound(fit)
 
     def unseen_deviance(self, fit: Fit, run: Run) -> float:
         """Each score can take up the noise of one entry, as generalised cross-validation allows."""
