@@ -22,6 +22,10 @@ _LEAST_TRANSITION = 1e-14
 """Of a state's transitions, so that none is quite impossible."""
 _CACHED_VALUES = 2**15
 """Chains take a step together while their posteriors hold no more values than this."""
+_COSTLY_PASS, _FIRST_LOOK = 3e8, 5
+"""From this many multiplications a pass on, a race keeps two starts after so many steps. With so
+many states, random starts never catch up with those from moments or clusters."""
+
 _NUDGE = 1e-4
 """The share of a move of EM over which a derivative is taken."""
 _OVERTAKING = [(3, 1)] + [(9, 1)] * 5
@@ -92,6 +96,11 @@ class BaumWelch(Climber):
         with serial_blas():
             state, steps, converged = maximize(self._at, self.powered(stats, 0.5), max_iter, tol)
         return self.powered(state, 2), steps, converged
+
+    def affordable(self, rounds: list[tuple[int, int]], k: int) -> list[tuple[int, int]]:
+        """Return the rounds of a race among chains of k states, or fewer if a pass is costly."""
+        is_costly = self.data.steps * k**2 > _COSTLY_PASS
+        return [(_FIRST_LOOK, 2), (rounds[1][0], 2)] if is_costly else rounds
 
     def nats(self, stats: HostArray) -> float:
         """Return the total score of one chain."""

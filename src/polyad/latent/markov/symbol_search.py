@@ -34,9 +34,6 @@ _EVEN_MOVES, _COMMON_SYMBOLS = 0.1, 0.05
 _RANDOM_STARTS, _SHORT_STARTS, _WIDE_STARTS, _TABLE_SURVIVORS = 24, 15, 8, 12
 """How many are drawn; and how many race on short data, without a table, and after the table."""
 _RACE, _RACE_TOLERANCE = [(6, 6), (24, 2), (45, 2)], 1e-5
-_COSTLY_PASS, _SHORT_RACE = 3e8, [(5, 2), (24, 2)]
-"""From this many multiplications a pass on, random starts never catch up with the moments'."""
-
 _WAVES = [1, 4, 8, 16]
 """The table is climbed by growing groups of starts, since the first often explains it."""
 _PROMISING, _EXPLAINED = 30, 4
@@ -84,8 +81,8 @@ def search_chain(
     if explained:
         return FoundChains(np.stack(chains), np.zeros(1), excerpt), has_moment
     run.say("comparing starts on the sequences")
-    rounds = _RACE if excerpt.steps * k**2 < _COSTLY_PASS else _SHORT_RACE
-    result = BaumWelch(family, excerpt).race(np.stack(chains), rounds, _RACE_TOLERANCE)
+    engine = BaumWelch(family, excerpt)
+    result = engine.race(np.stack(chains), engine.affordable(_RACE, k), _RACE_TOLERANCE)
     return FoundChains(result.states, result.scores, excerpt), has_moment
 
 

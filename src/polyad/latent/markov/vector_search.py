@@ -36,9 +36,6 @@ _SEED = 0.7
 """The share of those steps in it. The rest is the average, which keeps the start broad."""
 _RACE = (15, 1 / 4), (45, 1 / 8)
 """The steps of each round, and the share of the starts that survive it, but at least two."""
-_COSTLY_PASS, _FIRST_LOOK = 3e8, 5
-"""From this many multiplications a pass on, the first round has only so many steps."""
-
 _SETTLED, _AGREEMENT = 0.02, 1.0
 """In nats: a climb ends at a smaller gain, and optima that differ by less are the same."""
 _EVEN_MOVES = 1e-3
@@ -71,10 +68,8 @@ def search_chain(
         starts += [_random_chain(em, k, run.rng) for _ in range(affordable)]
     run.say("comparing starts on the sequences")
     rounds = [(steps, max(int(share * len(starts)), 2)) for steps, share in _RACE]
-    if excerpt.steps * k**2 > _COSTLY_PASS:
-        rounds[0] = _FIRST_LOOK, 2
     tol = _SETTLED / excerpt.steps
-    found = engine.race(np.stack(starts), rounds, tol)
+    found = engine.race(np.stack(starts), engine.affordable(rounds, k), tol)
     chains, scores = list(found.states), list(found.scores)
     agreed = (scores[0] - scores[1]) * excerpt.steps < _AGREEMENT
     emissions = parts(chains[0])[2]

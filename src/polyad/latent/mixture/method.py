@@ -85,7 +85,8 @@ class MixtureMethod(Method):
         return EM(family, table, place, rough)
 
     def fit(self, data: Table, k: int, run: Fitting) -> Fitted:
-        with serial_blas(data.rows.count <= _SEARCH_ROWS):
+        # A small fit would else spend a tenth of its time on setting and restoring the limit.
+        with serial_blas(data.rows.count * k <= _SEARCH_ROWS):
             return self._fit(data, k, run)
 
     def _fit(self, data: Table, k: int, run: Fitting) -> Fitted:
