@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 import sklearn.datasets
@@ -56,7 +58,9 @@ def test_the_pure_gaussian_estimate_converges(d, k, covariance, order):
     for n in (5000, 500_000):
         labels = rng.choice(k, n, p=weights)
         samples = means[labels] + deviations[labels, None] * rng.standard_normal((n, d)) @ shape
-        model = fit(samples, k, covariance=given_as, order=order, refine=False)
+        # From few samples the moment is mostly noise, and the fit may rightly say so.
+        with warnings.catch_warnings(action="ignore" if n == 5000 else None):
+            model = fit(samples, k, covariance=given_as, order=order, refine=False)
         errors.append(worst_row_error(means, model.means_))
     found = partners(means, model.means_)
     assert errors[1] < min(errors[0] / 3, 0.15)

@@ -1,5 +1,6 @@
 """Exact tensors on which a descent from a random start ends in a local minimum."""
 
+import array_api_strict
 import numpy as np
 import pytest
 from helpers import worst_cosine
@@ -22,6 +23,24 @@ def test_terms_are_recovered_with_four_parameters_for_five_entries(shape, rank):
     truth = unit_terms(shape, rank, seed=3)
     result = polyad.decompose(1e-7 * truth.to_tensor(), rank, random_state=0)
     assert worst_cosine(truth.factors, result.cp.factors) > 0.999
+
+
+@pytest.mark.parametrize("library", [np, array_api_strict])
+@pytest.mark.parametrize("kind", ["positive", "gaps"])
+def test_many_terms_are_recovered_where_they_are_alike_or_entries_are_missing(kind, library):
+    rng, shape = np.random.default_rng(0), (12, 12, 12)
+    if kind == "positive":
+        truth = polyad.CP(np.ones(34), [rng.exponential(size=(12, 34)) for _ in shape])
+    else:
+        truth = unit_terms(shape, 28, seed=0)
+    tensor = np.where(rng.random(shape) < 0.2 * (kind == "gaps"), np.nan, truth.to_tensor())
+    result = polyad.decompose(
+        library.asarray(tensor),
+        truth.rank,
+        nonnegative=kind == "positive" and library is np,
+        random_state=0,
+    )
+    assert worst_cosine(truth.factors, map(np.from_dlpack, result.cp.factors)) > 0.999
 
 
 def test_langevin_dynamics_shortens_its_step_among_correlated_terms():
