@@ -3,7 +3,8 @@
 Each part is switched off in turn, on several kinds of problem. A fit succeeds if its error is
 within a thousandth of the least that any fit of that problem reached. The work is counted, in the
 multiplications by which the search is budgeted, so the table is the same on every machine. A part
-that changes neither for any kind should be deleted.
+that changes neither for any kind should be deleted. The passes that compress a tensor and the
+algebraic starts are not counted, so the narrow core shows its worth only in `speed.py`.
 """
 
 import argparse
@@ -60,8 +61,9 @@ def like_mass_spectra(rng):
 
 def mostly_missing_slices(rng):
     """So many gaps in some slices that imputing them puts a false term in the core."""
-    values, rank, options = planted((90, 80, 80), 4, spread=100, noise=1e-4)(rng)
-    values[rng.random(values.shape) < np.where(np.arange(80) < 8, 0.97, 0.3)] = np.nan
+    values, rank, options = planted((90, 80, 80), 5, "positive", spread=1000, noise=1e-5)(rng)
+    shares = np.where(np.arange(90) < 10, 0.995, 0.35)[:, None, None]
+    values[rng.random(values.shape) < shares] = np.nan
     return values, rank, options
 
 
@@ -81,6 +83,7 @@ KINDS = {
     "gaps": planted((15, 12, 10), 8, "alike", spread=30, noise=1e-3, gaps=0.45),
     "spare terms": planted((8, 8, 8), 9, spare=2),
     "many, uneven": planted((16, 16, 16), 44, spread=300, noise=1e-4),
+    "crowded, uneven": planted((20, 20, 20), 90, spread=30),
     "many, positive": planted((16, 16, 16), 60, "positive", nonnegative=True),
     "many, gaps": planted((16, 16, 16), 48, gaps=0.2),
     "frontier": planted((20, 20, 20), 115),
@@ -117,7 +120,9 @@ PARTS = {row.name: without(row.name) for row in strategies.STRATEGIES} | {
     "subspace": returning(starts, "suits_subspace", False),
     "free start": returning(auto, "_starts_free", False),
     "no start if crowded": returning(auto, "is_crowded", False),
-    "check of imputed": patch.object(auto.Auto, "_confirmed", lambda self, problem, fit, run: fit),
+    "check of imputed": patch.object(
+        auto.Auto, "_confirmed", lambda self, problem, fit, run: (fit, False)
+    ),
     "redundant terms": patch("polyad.solvers.search.redundant_terms._NEARLY_EXACT", -1.0),
     "whitening": patch.object(strategies, "whitened", strategies.with_gaps_filled),
     "filled gaps": patch("polyad.solvers.search.stand_ins._Filled", lambda v, g, p: p.tensor),

@@ -88,6 +88,9 @@ def tensors():
             {"nonnegative": True, "noise": 0.01},
             ("TensorLy HALS",),
         ),
+        ("20³, rank 100, nonnegative", (20,) * 3, 100, {"nonnegative": True}, ALL[3:4]),
+        ("20³, rank 80, 20% missing", (20,) * 3, 80, {"missing": 0.2}, ALL[3:4]),
+        ("20³, rank 105, cosines 0.3", (20,) * 3, 105, {"correlation": 0.3}, ALL[3:4]),
         ("5×6×7, rank 2", (5, 6, 7), 2, {"noise": 0.01}, QUICK),
     ]:
         ours = _as_solver(partial(_default, nonnegative=kind.get("nonnegative", False)))

@@ -213,7 +213,7 @@ CUBE = make_tensor((5, 5, 4), 2, random_state=0)[0]
         (CUBE, {"symmetric": [(0, 3)]}, "order 3"),
         (np.ones((3, 3, 2)), {"symmetric": [(0, 1)], "nonnegative": [0]}, "only some"),
         (np.ones((3, 3, 2)), {"symmetric": [(0, 1)], "sample_mode": 0}, "sample_mode"),
-        (CUBE, {"constraints": {1: "smooth"}}, "'unimodal'"),
+        (CUBE, {"constraints": {1: "wavy"}}, "'unimodal'"),
         (CUBE, {"constraints": "unimodal"}, "must map modes"),
         (CUBE, {"constraints": {"time": "unimodal"}}, "'time', which the tensor lacks"),
         (CUBE, {"constraints": {1: "unimodal"}, "solver": "gauss_newton"}, "support unimodal"),

@@ -86,18 +86,23 @@ class Auto(Solver):
         if not (fit and (passed or run.expired)):
             with threads_for(small.problem):
                 fit = search(small.problem, problem, fit, run, self.budget)
+        if small.is_imputed:
+            fit, passed = self._confirmed(problem, _expanded(small, fit), run)
+            small = Compressed(problem)
         done = fit.status == Status.CONVERGED and (passed or is_exact(problem, fit))
         if small.is_whole and done and not alternates(problem):
             return fit
-        fit = _polish(problem, small, fit, run)
-        return self._confirmed(problem, fit, run) if small.is_imputed else fit
+        return _polish(problem, small, fit, run)
 
-    def _confirmed(self, problem: Problem, fit: Fit, run: Run) -> Fit:
-        """Search on the observed entries alone, if a fit from imputed ones looks wrong there."""
+    def _confirmed(self, problem: Problem, fit: Fit, run: Run) -> tuple[Fit, bool]:
+        """Go on with the observed entries alone, and search if the fit looks wrong there.
+
+        Also says whether it stood the test.
+        """
+        fit = _descended(problem, fit.cp, run, is_patient=False)._replace(search=fit.search)
         if run.expired or judge(problem, fit, run, problem) != Judgement.DOUBTFUL:
-            return fit
-        fit = search(problem, problem, fit, run, self.budget)
-        return _polish(problem, Compressed(problem), fit, run)
+            return fit, True
+        return search(problem, problem, fit, run, self.budget), False
 
     def _maximise_likelihood(self, problem: Problem, run: Run) -> Fit:
         """Search on the tensor itself, since only least squares can be compressed."""
@@ -221,9 +226,8 @@ def _polish(problem: Problem, small: Compressed, fit: Fit, run: Run) -> Fit:
     if record and record.is_doubtful and is_at_frontier(problem):  # it might crawl on for minutes
         polished = race([descend(problem, start, run, tol=FULL_TOLERANCE)])[0].fit
     else:
-        is_near = not (small.is_whole or small.is_imputed)
         polished = descend_fully(
-            problem, start, run, damping=1e-7, products=20, has_its_zeros=is_near
+            problem, start, run, damping=1e-7, products=20, has_its_zeros=not small.is_whole
         )
     if record and is_exact(problem, polished):
         record = record._replace(is_doubtful=False)

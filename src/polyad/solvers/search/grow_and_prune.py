@@ -15,15 +15,13 @@ from polyad.solvers.base import Problem, Run
 from polyad.solvers.constraints import feasible
 from polyad.solvers.local.compiled import compiles, sweeps
 from polyad.solvers.local.counts import CountDescent, merge_terms, random_rates, split_terms
+from polyad.solvers.local.degeneracy import ROUND
 from polyad.solvers.search.starts import LEAST_EXTRA, for_sweeps, random_start
 from polyad.solvers.terms import prune, residual_terms
 
 _EXTRA, _EXTRA_FOR_COUNTS = 0.2, 0.5
 """The share of extra terms. Counts have no ridge to help, and each of their local optima has merged
 two true terms."""
-
-_COUNT_STEPS = 10
-"""Steps of EM in which the terms of counts find their places."""
 
 _DEAD_SHARE = 1e-4
 """Under a ridge that matters, a term below this share of the largest is on its way to zero."""
@@ -53,9 +51,9 @@ def _grow_and_merge(problem: Problem, run: Run, start: CP | None) -> CP:
     """Merge the most alike terms, a third of the surplus between two steps."""
     extra = max(LEAST_EXTRA, math.ceil(_EXTRA_FOR_COUNTS * problem.rank))
     if start is None:
-        cp, steps = random_rates(problem, problem.rank + extra, run), _COUNT_STEPS
+        cp, steps = random_rates(problem, problem.rank + extra, run), ROUND
     else:
-        cp, steps = split_terms(problem, start, extra, run), _COUNT_STEPS // 2
+        cp, steps = split_terms(problem, start, extra, run), ROUND // 2
     while cp.rank > problem.rank:
         cp = CountDescent(problem, cp, run, 0.0).advance(steps).model
         cp, steps = merge_terms(cp, math.ceil((cp.rank - problem.rank) / 3)), 1
