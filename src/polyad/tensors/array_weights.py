@@ -5,16 +5,19 @@ import math
 from collections.abc import Sequence
 
 from polyad.algebra.caching import cached_property
-from polyad.algebra.namespace import Array, conj, eye, in_c_order, namespace, real
+from polyad.algebra.namespace import Array, conj, eye, in_c_order, is_complex, namespace, real
 from polyad.algebra.products import khatri_rao, pair_products, unpack_pairs
 from polyad.tensors.dense import DenseTensor
-from polyad.tensors.weights import Gramian, Weights
+from polyad.tensors.weights import Gramian, Weights, rows_times
 
 _ENTRYWISE = 4
 """An entrywise product costs about this many of the multiplications in a matrix product."""
 
 WORTH_A_PATTERN = 20_000
 """With fewer entries than this, array calls cost more than the arithmetic that a pattern saves."""
+
+_MOST_COUPLINGS = 2**22
+"""The blocks of JᵀWJ are formed up to this many entries, beyond which they leave the cache."""
 
 
 class DenseWeights(Weights):
@@ -37,12 +40,30 @@ class DenseWeights(Weights):
         return [unpack_pairs(rows, factors[0].shape[1]) for rows in packed]
 
     def gramian(self, factors: Sequence[Array]) -> Gramian:
+        if self._shared:
+            return self._shared.gramian(factors)
+        rank = factors[0].shape[1]
+        size = rank**2 * sum(a * b for a, b in itertools.combinations(self.shape, 2))
+        if size < min(_MOST_COUPLINGS, rank * self.work) and not is_complex(factors[0]):
+            return _block_product(*self._blocks(factors))
+
         def product(moves: Sequence[Array]) -> list[Array]:
             change = model_change(factors, moves)
             change *= self.array
             return DenseTensor(change).mttkrps(factors)
 
         return product
+
+    @cached_property
+    def _shared(self) -> "SharedWeights | None":
+        """The same weights in their cheaper form, if they repeat along a mode."""
+        xp = namespace(self.array)
+        for mode, length in enumerate(self.shape if len(self.shape) > 2 else ()):
+            slices = xp.moveaxis(self.array, mode, 0)
+            first = slices[0, ...]
+            if xp.all(slices[-1, ...] == first) and length > 1 and xp.all(slices == first):
+                return SharedWeights(in_c_order(first), mode, length)
+        return None
 
     def matrix(self, factors: Sequence[Array]) -> Array | None:
         xp, (normals, blocks) = namespace(factors[0]), self._blocks(factors)
@@ -146,6 +167,21 @@ class SharedWeights(Weights):
         xp = namespace(self._slice.array)
         pattern = xp.expand_dims(self._slice.array, axis=self.mode)
         return DenseWeights(in_c_order(xp.broadcast_to(pattern, self.shape)))
+
+
+def _block_product(normals: list[Array], couplings: dict[tuple[int, int], Array]) -> Gramian:
+    """Return JᵀWJ from its blocks, so that a product needs no pass over the weights."""
+    xp = namespace(normals[0])
+
+    def product(moves: Sequence[Array]) -> list[Array]:
+        flat = [xp.reshape(move, (-1,)) for move in moves]
+        images = list(map(rows_times, moves, normals))
+        for (a, b), block in couplings.items():
+            images[a] += xp.reshape(block @ flat[b], moves[a].shape)
+            images[b] += xp.reshape(flat[a] @ block, moves[b].shape)
+        return images
+
+    return product
 
 
 def _along(factor: Array, mode: int, order: int) -> Array:
