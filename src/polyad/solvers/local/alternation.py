@@ -11,6 +11,7 @@ from polyad.algebra.namespace import Array, HostArray, conj, eye, inner, namespa
 from polyad.algebra.products import column_norms, definite_inverse, grams, hadamard
 from polyad.solvers.base import CALL_COST, Problem, Run
 from polyad.solvers.layout import balancing_scales
+from polyad.solvers.local.degeneracy import ROUND
 from polyad.solvers.local.iteration import SWEEPS_A_STEP, Iteration
 from polyad.solvers.sweep_rules import (
     FIRST_PUSH,
@@ -25,8 +26,8 @@ _FADING, _FADED = 0.91, 3e-5
 """A ridge's ratio from one sweep to the next: at 0.87 a third more of the starts go astray. Under
 the second number it no longer steers a descent, nor keeps its systems well conditioned."""
 
-_IDLE_PULL, _SWEEPS_A_LOOK = 0.01, 10
-"""Nor does one under this share of the relative error, which is looked at every so many sweeps."""
+_IDLE_PULL = 0.01
+"""Nor does one under this share of the relative error."""
 
 
 class Sweeps(Iteration):
@@ -85,7 +86,7 @@ class Sweeps(Iteration):
         """
         ridges = first * _FADING ** np.arange(np.log(_FADED / first) / np.log(_FADING))
         error = np.inf
-        for part in np.array_split(ridges, len(ridges) // _SWEEPS_A_LOOK):
+        for part in np.array_split(ridges, len(ridges) // ROUND):
             self._sweep(part)
             ridge, before, error = (
                 float(part[-1]),

@@ -14,8 +14,8 @@ from polyad.solvers.local.iteration import SWEEPS_A_STEP
 _LOOP_COST = 5
 """A compiled loop takes as long for a term and an entry as BLAS does for so many products."""
 
-_MOST_WORK = 80 * CALL_COST
-"""Beyond this work in a sweep, BLAS gains more than the calls to it cost."""
+_MOST_WORK, _MOST_RANK = 80 * CALL_COST, 64
+"""Beyond this work in a sweep, or this rank, BLAS gains more than the calls to it cost."""
 
 
 def compiled_work(problem: Problem, rank: int) -> float:
@@ -30,7 +30,7 @@ def compiled_work(problem: Problem, rank: int) -> float:
 def compiles(problem: Problem, rank: int) -> bool:
     """Whether the kernel can serve a problem with so many terms, and is the quicker."""
     is_served = not problem.symmetric and all(c.name == "nonnegative" for c in problem.constraints)
-    is_small = compiled_work(problem, rank) <= _MOST_WORK
+    is_small = rank <= _MOST_RANK and compiled_work(problem, rank) <= _MOST_WORK
     return is_served and is_small and problem.tensor.small_core is not None
 
 

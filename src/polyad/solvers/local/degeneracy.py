@@ -20,7 +20,7 @@ _NEAR = 0.6
 """Terms with a congruence above this, of either sign, are weighed as a group."""
 
 ROUND = 8
-"""Steps that a descent takes between looks at how it is doing. A look costs about half a step."""
+"""Steps or sweeps between looks at how a descent is doing. A look costs about half a step."""
 
 _LEAST_GAIN, _GROWING_GAIN, _GROWING = 3e-7, 1e-4, 0.99
 """Cancelling terms are followed while a round gains the first share of the error. It must gain the
