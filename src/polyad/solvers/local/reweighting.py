@@ -46,7 +46,8 @@ class ReweightedDescent(DevianceIteration):
             problem.as_least_squares(cp, self._curvature), cp, self.damping
         ).advance(1)
         self.run.work += _ENTRY_COST * problem.entries.values.size
-        is_stuck, self.damping = inner.damping > self.damping, inner.damping
+        # A rejected step doubles the damping. A poor one that was taken raises it by less.
+        is_stuck, self.damping = inner.damping >= 2 * self.damping, inner.damping
         if is_stuck and not inner.converged:
             return
         trial = inner.model
