@@ -47,7 +47,7 @@ class ReweightedDescent(DevianceIteration):
         ).advance(1)
         self.run.work += _ENTRY_COST * problem.entries.values.size
         # A rejected step doubles the damping. A poor one that was taken raises it by less.
-        is_stuck, self.damping = inner.damping >= 2 * self.damping, inner.damping
+        is_stuck, self.damping = inner.damping >= 2 * self.damping > 0, inner.damping
         if is_stuck and not inner.converged:
             return
         trial = inner.model
