@@ -5,14 +5,29 @@ import logging
 import re
 import warnings
 
-from benchmarks import cluster, coverage, growth, learning, models, papers, scale, sources, speed
+from benchmarks import (
+    cluster,
+    coverage,
+    growth,
+    learning,
+    models,
+    multiway,
+    papers,
+    scale,
+    sources,
+    speed,
+    studies,
+)
 from benchmarks.tools import DOCS
 
 SECTIONS = {
+    "studies": studies.beside_one_fit,
+    "study-growth": studies.growth,
     "recovery": speed.recovery,
     "tensors": speed.tensors,
     "measured": speed.measured,
     "poisson": speed.poisson,
+    "other-models": multiway.other_models,
     "models": models.beside_peers,
     "starts": models.moment_starts,
     "ica-noise": sources.under_noise,
