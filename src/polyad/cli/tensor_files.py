@@ -1,22 +1,31 @@
 """Read the files that the commands on tensors name: data, weights, spectra and models."""
 
 import dataclasses
+import glob
+import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
+
+import numpy as np
 
 import polyad
 from polyad.algebra.cp import CP
 from polyad.cli.flags import TENSOR, given, mode
-from polyad.inputs.selection import labelled, selected_again, subset
+from polyad.inputs.modes import modes_of
+from polyad.inputs.selection import labelled, subset
 from polyad.inputs.sparse import is_sparse
-from polyad.io.files import is_many, refuse_options, suffix_of
+from polyad.io.files import is_many, reading, refuse_options, suffix_of
 from polyad.io.tensors import read_tensor
 from polyad.multiway.registry import model_of
-from polyad.tensors.labelled import Axis, LabelledTensor, aligned, as_labelled
+from polyad.tensors.labelled import Axis, LabelledTensor, aligned, comparable
 
 _SPARSE_SUFFIXES = (".tns", ".mat", ".npz")
 _ARRAY_SUFFIXES = (*_SPARSE_SUFFIXES, ".npy", ".nc", ".h5")
+
+_SPELLING = ("missing", "decimal", "encoding")
+"""The flags that hold for a blank and for spectra too."""
 
 
 def read_for_tensor_model(path: Path, flags: dict[str, Any], model: Any = None) -> Any:
@@ -29,8 +38,22 @@ def read_for_tensor_model(path: Path, flags: dict[str, Any], model: Any = None) 
     if row and row.reads == "slices":
         return read_slices(path, flags, model.axes)
     refuse_options("a tensor", **given(flags, "time"))
-    own = getattr(getattr(model, "result_", model), "options", {}).get("absent")
-    return _chosen(_read_tensor(path, given(flags, *TENSOR), own), flags)
+    result = getattr(model, "result_", model)
+    own = getattr(result, "options", {}).get("absent")
+    axes, options = getattr(result, "axes", ()), given(flags, *TENSOR)
+    if _is_one_matrix(path, axes):
+        path = path.with_name(f"[{path.name[0]}]{glob.escape(path.name[1:])}")  # a set of one
+    return _chosen(_read_tensor(path, options, own), flags, axes)
+
+
+def _is_one_matrix(path: Path, axes: Sequence[Axis]) -> bool:
+    """Whether a file holds one sample of a model: a matrix under the labels of its last mode."""
+    if len(axes) != 3 or axes[2].labels is None or is_many(path):
+        return False
+    with suppress(ValueError), warnings.catch_warnings(action="ignore"):
+        own, wanted = comparable(polyad.io.read_matrix(path).columns.to_numpy(), axes[2].labels)
+        return {*wanted} <= {*own}
+    return False
 
 
 def _read_tensor(path: Path, options: dict[str, Any], own: str | None) -> Any:
@@ -48,14 +71,9 @@ def _read_tensor(path: Path, options: dict[str, Any], own: str | None) -> Any:
     return dataclasses.replace(whole, absent=absent)
 
 
-def read_weights(path: Path, tensor: Any) -> Any:
-    """Read the weights of the entries. Labelled ones are matched to the tensor's labels."""
-    weights, axes = read_tensor(path), getattr(tensor, "axes", ())
-    along = [
-        one for one in getattr(tensor, "selections", ()) if weights.shape[one.mode :][:1] != (1,)
-    ]
-    weights = as_labelled(aligned(selected_again(weights, along, axes), axes)) or weights
-    return weights.data if isinstance(weights, LabelledTensor) else weights
+def read_weights(path: Path) -> Any:
+    """Read the weights of the entries. An array may be a vector, which broadcasts."""
+    return np.load(path) if suffix_of(path) == ".npy" else read_tensor(path)
 
 
 def read_slices(path: Path, flags: dict[str, Any], axes: Sequence[Axis] = ()) -> Any:
@@ -65,19 +83,27 @@ def read_slices(path: Path, flags: dict[str, Any], axes: Sequence[Axis] = ()) ->
     sample = flags.get("sample_mode")
     if suffix_of(path) not in _ARRAY_SUFFIXES and not is_many(path):
         sample = None if sample == "0" else sample
-        if axes and axes[0].name != "sample":
+        columns = _columns(path, flags) if axes else []
+        if axes and axes[0].name in columns:
             sample = sample or axes[0].name
-        if axes and axes[1].name != "row":
+        if axes and axes[1].name in columns:
             options.setdefault("time", axes[1].name)
     elif is_many(path) and sample in ("0", "sample"):
         sample = None
-    return _chosen(polyad.io.read_slices(path, sample=sample, **options), flags)
+    return _chosen(polyad.io.read_slices(path, sample=sample, **options), flags, axes)
+
+
+def _columns(path: Path, flags: dict[str, Any]) -> list[str]:
+    from polyad.io.tables.reader import read_source
+
+    options = given(flags, "key", "header", "separator", "decimal", "encoding")
+    with reading(path), warnings.catch_warnings(action="ignore"):
+        return list(map(str, read_source(path, False, None, False, **options).table))
 
 
 def read_table_block(path: Path, flags: dict[str, Any]) -> Any:
     """Read a table of numbers, as one of some coupled blocks."""
     from polyad.io.cells import as_numbers
-    from polyad.io.files import reading
 
     table = polyad.io.read_table(path, **given(flags, "index"))
     with reading(path):
@@ -95,20 +121,36 @@ def read_model(path: Path) -> Any:
     return model
 
 
-def _chosen(tensor: Any, flags: dict[str, Any]) -> Any:
-    """Name the modes, and apply `--select` and `--drop`."""
-    if flags.get("modes"):
-        tensor, names = labelled(tensor), [name.strip() for name in flags["modes"].split(",")]
-        if len({*names} - {""}) != len(names) or len(names) != len(tensor.axes):
-            raise ValueError(f"--modes needs {len(tensor.axes)} different names, not {names}")
-        axes = [axis._replace(name=name) for axis, name in zip(tensor.axes, names, strict=True)]
-        tensor = dataclasses.replace(tensor, axes=tuple(axes))
-    if not given(flags, "select", "drop"):
-        return tensor
-    tensor = labelled(tensor)
+def _chosen(tensor: Any, flags: dict[str, Any], model_axes: Sequence[Axis]) -> Any:
+    """Name the modes, as `--modes` or a model does, and apply `--select` and `--drop`."""
+    if not given(flags, "modes", "select", "drop"):
+        is_turned = sorted(names := [axis.name for axis in model_axes]) == sorted(_numbered(names))
+        return labelled(tensor) if is_turned and names != _numbered(names) else tensor
+    tensor = _with_modes(labelled(tensor), flags.get("modes"), model_axes)
+    axes = tensor.axes
     known = {str(label) for axis in tensor.axes if axis.labels is not None for label in axis.labels}
     keep, drop = (_choices(flags[name] or (), f"--{name}", known) for name in ("select", "drop"))
+    modes_of(keep, axes, "--select"), modes_of(drop, axes, "--drop")
     return subset(tensor, keep, drop=drop)
+
+
+def _numbered(names: Sequence[str]) -> list[str]:
+    return [f"mode {mode}" for mode in range(len(names))]
+
+
+def _with_modes(tensor: Any, text: str | None, model_axes: Sequence[Axis]) -> Any:
+    """Give the modes the names in a list, or the order in a list of their numbers."""
+    names, wanted = [axis.name for axis in tensor.axes], [axis.name for axis in model_axes]
+    if text:
+        wanted = [name.strip() for name in text.split(",")]
+        if len({*wanted} - {""}) != len(wanted) or len(wanted) != len(names):
+            raise ValueError(f"--modes needs {len(names)} different names, not {wanted}")
+    elif len(wanted) != len(names) or {*wanted} == {*names}:
+        return tensor
+    if isinstance(tensor, LabelledTensor) and {*wanted} == {*map(str, range(len(names)))}:
+        return aligned(tensor, [tensor.axes[int(mode)] for mode in wanted])
+    axes = (axis._replace(name=name) for axis, name in zip(tensor.axes, wanted, strict=True))
+    return dataclasses.replace(tensor, axes=tuple(axes))
 
 
 def _choices(texts: Sequence[str], flag: str, labels: set[str]) -> dict[Any, list[Any]]:
@@ -130,8 +172,8 @@ def read_corrections(flags: dict[str, Any]) -> dict[str, Any]:
     """Return the arguments `blank` and `absorbance`."""
     blank, absorbance = flags["blank"], flags["absorbance"]
     return {
-        "blank": blank and polyad.io.read_matrix(blank),
-        "absorbance": absorbance and polyad.io.read_spectra(absorbance),
+        "blank": blank and polyad.io.read_matrix(blank, **given(flags, *_SPELLING)),
+        "absorbance": absorbance and polyad.io.read_spectra(absorbance, **given(flags, *_SPELLING)),
     }
 
 
@@ -140,4 +182,5 @@ def read_known(flags: dict[str, Any]) -> dict[Any, Any]:
     pairs = [text.partition("=")[::2] for text in flags["hold"] or ()]
     if not all(map(all, pairs)) or len(dict(pairs)) < len(pairs):
         raise ValueError("--known needs a mode, once, and a file, as emission=standards.csv")
-    return {mode(name.strip()): polyad.io.read_spectra(path) for name, path in pairs}
+    options = given(flags, *_SPELLING)
+    return {mode(name.strip()): polyad.io.read_spectra(path, **options) for name, path in pairs}

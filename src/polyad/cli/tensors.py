@@ -111,7 +111,7 @@ def _decompose_cp(rank: Any, flags: dict[str, Any]) -> None:
         from polyad.fluorescence.wavelengths import spectral_modes
 
         spectral_modes(cast(LabelledTensor, labelled(tensor)))
-    weights = read_weights(flags["weights"], tensor) if flags["weights"] else None
+    weights = read_weights(flags["weights"]) if flags["weights"] else None
     shared = {"random_state": flags["seed"], "progress": sys.stderr.isatty()}
     saving = partial(save, flags)
     result, _ = fit_tensor(tensor, rank, weights=weights, before_refits=saving, **shared, **options)

@@ -17,7 +17,7 @@ from polyad.inputs.sparse import is_sparse
 from polyad.runtime.arguments import check_positive
 from polyad.runtime.blocks import unmasked
 from polyad.runtime.warnings import warn
-from polyad.tensors.labelled import Axis, as_labelled
+from polyad.tensors.labelled import Axis, as_labelled, with_labels
 
 _RAMAN_EXCITATION, _RAMAN_EMISSION = 350.0, (371.0, 428.0)
 """The Raman peak of water that defines the unit, in nm."""
@@ -28,6 +28,9 @@ and others, 2013)."""
 
 _SAME_GRID = 0.1
 """Wavelengths agree if they differ by less than this share of a step."""
+
+_PAST_RAYLEIGH = 15.0
+"""The Raman band of water is more than this many nm from the excitation."""
 
 _NAMED = 10
 """A message names at most this many samples."""
@@ -57,7 +60,7 @@ class Corrections(NamedTuple):
             raise ValueError("the model was fitted without a blank, so new samples take none")
         steps = self
         if blank is not None:
-            values, grid = _oriented(blank, tensor.axes)
+            values, grid = _oriented(blank, tensor.axes, self.emission)
             area = _raman_area(values, grid, self.emission) if self.is_area_of_blank else self.area
             steps = steps._replace(blank=_on_grid(values, grid, tensor.axes), area=area)
         if self.path_length is None:
@@ -119,11 +122,11 @@ def plan_corrections(
     return steps.for_samples(tensor, blank, absorbance)
 
 
-def _oriented(blank: Any, axes: tuple[Axis, ...]) -> tuple[HostArray, list[HostArray]]:
+def _oriented(
+    blank: Any, axes: tuple[Axis, ...], emission: int
+) -> tuple[HostArray, list[HostArray]]:
     """Return a blank with its rows and columns as the samples have them, and its wavelengths."""
-    if hasattr(blank, "columns"):
-        values, own = blank.to_numpy(float), [Axis("", blank.index), Axis("", blank.columns)]
-    elif labelled := as_labelled(blank):
+    if labelled := as_labelled(with_labels(blank)):
         values, own = np.asarray(labelled.data, float), list(labelled.axes[-2:])
     else:
         values, own = np.asarray(blank, float), list(axes[1:])
@@ -135,7 +138,16 @@ def _oriented(blank: Any, axes: tuple[Axis, ...]) -> tuple[HostArray, list[HostA
             f"the blank must be one matrix on the samples' wavelengths, not of shape {values.shape}"
         )
     ways = [(values, grid), (values.T, grid[::-1])]
-    return min(ways, key=lambda way: sum(np.sum(p < 0) for p in map(_places, way[1], axes[1:])))
+    lacks = [sum(np.sum(p < 0) for p in map(_places, way[1], axes[1:])) for way in ways]
+    if lacks[0] != lacks[1]:
+        return ways[bool(lacks[1] < lacks[0])]
+    names = [axis.name for axis in own], [axis.name for axis in axes[1:]]
+    if set(names[0]) == set(names[1]):
+        return ways[names[0] != names[1]]
+    # The grids are alike, so the Raman band decides: it lies at the longer wavelength.
+    shift = np.subtract.outer(*grid) * (1 if emission == 1 else -1)
+    ahead, behind = (np.nansum(values[side > _PAST_RAYLEIGH] ** 2) for side in (shift, -shift))
+    return ways[bool(behind > ahead)]
 
 
 def _places(own: HostArray, axis: Axis) -> HostArray:
@@ -167,7 +179,7 @@ def _raman_area(values: HostArray, grid: list[HostArray], emission: int) -> floa
     at = np.union1d([low, high], emitted[(low < emitted) & (emitted < high)])
     points = np.column_stack([at, np.full(len(at), _RAMAN_EXCITATION)])
     area = float(np.trapezoid(interpn((emitted, exciting), values, points, bounds_error=False), at))
-    if not area > 0:
+    if not area > np.finfo(np.float32).eps * np.nanmax(np.abs(values)):
         raise ValueError(
             f"the blank has no Raman peak at an excitation of {_RAMAN_EXCITATION:g} nm and an "
             f"emission of {low:g} to {high:g} nm; give raman_area as a number"

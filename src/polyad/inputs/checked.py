@@ -47,6 +47,8 @@ class Input:
     mask: HostArray | None = None
     """Which entries are observed: None if all are, or if a mask would be too large."""
     axes: tuple[Axis, ...] = ()
+    selections: tuple[Any, ...] = ()
+    """The choices of `subset` that gave the caller's tensor."""
     noise_caveat: str = ""
     """Why the residual cannot be independent noise, for a kind of tensor where it never is."""
     is_measured: bool = True

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from polyad.inputs.matching import Selection, laid_out
 from polyad.tensors.labelled import Axis, LabelledTensor, as_labelled
 
 
@@ -16,6 +17,7 @@ class Given(NamedTuple):
     axes: tuple[Axis, ...] = ()
     """Empty if it had no labels."""
     absent: str = "zero"
+    selections: tuple[Selection, ...] = ()
 
     @property
     def labelled(self) -> Any:
@@ -27,20 +29,11 @@ def given(tensor: Any, mask: Any = None, weights: Any = None, absent: str = "zer
     """Return the arguments of `decompose` that say what the data is."""
     if absent not in ("zero", "missing"):
         raise ValueError(f"absent must be 'zero' or 'missing', not {absent!r}")
-    if (labelled := as_labelled(tensor)) is None:
-        return Given(tensor, mask, weights, (), absent)
-    if hasattr(mask, "dims") and hasattr(tensor, "dims"):
-        mask = _laid_out_like(mask, tensor, False)
-    if hasattr(weights, "dims") and hasattr(tensor, "dims"):
-        weights = _laid_out_like(weights, tensor, np.nan)
-    absent = "missing" if labelled.absent == "missing" else absent
-    return Given(labelled.data, mask, weights, labelled.axes, absent)
-
-
-def _laid_out_like(array: Any, data: Any, fill: Any) -> Any:
-    """Return the values of one xarray at the labels, and in the order of modes, of another."""
-    if extra := set(array.dims) - set(data.dims):
-        raise ValueError(
-            f"the tensor has no mode {min(map(str, extra))!r}, which its mask or weights have"
-        )
-    return array.reindex_like(data, fill_value=fill).broadcast_like(data).transpose(*data.dims).data
+    own = as_labelled(tensor) or LabelledTensor(tensor, ())
+    has_modes = as_labelled(mask) is not None
+    mask = laid_out(mask, own.axes, own.selections, "mask", False)
+    if has_modes and own.axes and isinstance(mask, np.ndarray):  # it may lack some
+        mask = np.broadcast_to(mask, np.where(np.array(mask.shape) == 1, own.shape, mask.shape))
+    weights = laid_out(weights, own.axes, own.selections, "weights", np.nan)
+    absent = "missing" if own.absent == "missing" else absent
+    return Given(own.data, mask, weights, own.axes, absent, own.selections)

@@ -30,7 +30,7 @@ def prepare(
     loss: str = "gaussian",
 ) -> Input:
     """Check a tensor of any kind. Slices without data are set aside, except in `whole_modes`."""
-    data, mask, weights, axes, absent = tensor
+    data, mask, weights, axes, absent, selections = tensor
     reading = Reading(axes, symmetric, whole_modes, loss)
     if mask is not None and (is_sparse(data) or is_implicit(data)):
         raise ValueError(f"mask needs a dense array, not {type(data).__name__}")
@@ -50,7 +50,7 @@ def prepare(
         prepared = from_sparse(data, weights, absent, rank, reading)
     _check_memory(prepared.tensor.shape, rank, prepared.has_gaps or weights is not None)
     default = tuple(Axis(f"mode {mode}") for mode in range(len(prepared.shape)))
-    return replace(prepared, axes=axes or default)
+    return replace(prepared, axes=axes or default, selections=selections)
 
 
 def is_implicit(data: Any) -> bool:

@@ -136,9 +136,19 @@ def _from_tensor(data: Any, sample_mode: int | str | None) -> LabelledSlices:
         axes.insert(0, axes.pop(mode))
     samples, rows, columns = axes or map(Axis, ("sample", "row", "column"))
     matrices = list(np.moveaxis(array, mode, 0))
+    chosen = labelled.selections if labelled else ()
+    order = [samples.name, rows.name, columns.name]
     return LabelledSlices(
-        matrices, (samples, Axis(rows.name), columns), [rows.labels] * len(matrices)
+        matrices,
+        (samples, Axis(rows.name), columns),
+        [rows.labels] * len(matrices),
+        tuple(_on_slices(one, order.index(one.name), len(matrices)) for one in chosen),
     )
+
+
+def _on_slices(selection: Any, mode: int, count: int) -> Any:
+    """Restate a choice among a tensor's slices for its `count` matrices."""
+    return selection._replace(mode=mode, kept=np.tile(selection.kept, count if mode == 1 else 1))
 
 
 def _from_parts(data: Any) -> LabelledSlices:

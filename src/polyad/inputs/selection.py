@@ -1,40 +1,22 @@
 """Choose the slices of a tensor by their labels."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from polyad.algebra.namespace import HostArray, take
 from polyad.inputs.arrays import as_array
+from polyad.inputs.matching import Selection, in_words
 from polyad.inputs.modes import modes_of
 from polyad.inputs.prepare import is_implicit
-from polyad.inputs.ragged import LabelledSlices
-from polyad.inputs.sparse import is_sparse, listed_entries
+from polyad.inputs.ragged import LabelledSlices, as_slices
+from polyad.inputs.sparse import is_sparse, sparse_part
 from polyad.runtime.blocks import is_dask
 from polyad.tensors.labelled import Axis, LabelledTensor, as_labelled, comparable, with_labels
 
 Labelled = LabelledTensor | LabelledSlices
-
-_NAMED = 6
-"""A description names at most this many labels of a mode."""
-
-
-class Selection(NamedTuple):
-    """One choice among the slices of a mode, which a fit remembers."""
-
-    mode: int
-    name: str
-    keeps: bool
-    """Whether the chosen slices are those that stay."""
-    choices: tuple[Any, ...]
-    """Labels, and pairs of the ends of a range, where None is open."""
-
-    def __str__(self) -> str:
-        named = ", ".join(map(_in_words, self.choices[:_NAMED]))
-        more = ", ..." * (len(self.choices) > _NAMED)
-        return f"{self.name} {'only' if self.keeps else 'without'} {named}{more}"
 
 
 def subset(
@@ -46,10 +28,11 @@ def subset(
 
     Parameters
     ----------
-    tensor : array, DataFrame, labelled tensor, or the slices of `polyad.io.read_slices`
+    tensor : array, DataFrame, labelled tensor, or slices as `decompose_parafac2` takes them
         Dense, sparse or of Dask. The labels of a mode that has none are its positions from 0.
     keep, drop : dict from modes to labels
-        A label, a `slice` of numbers or dates that includes both ends, or a list of those.
+        A label, a `slice` of numbers or dates that includes both ends, or a list of those. Or
+        a flag for each slice, such as the column `outlier` of a validation.
 
     Returns
     -------
@@ -68,27 +51,14 @@ def subset(
             raise TypeError(f"{option} must map modes to labels, such as {{0: ['a', 'b']}}")
         for given, labels in (choices or {}).items():
             (mode,) = modes_of([given], whole.axes, option)
-            selection = Selection(mode, whole.axes[mode].name, option == "keep", _flat(labels))
-            _check(selection, _labels(whole, mode))
-            part = _selected(part, selection, mode)
-    return part
-
-
-def selected_again(
-    tensor: Any, selections: Sequence[Selection], axes: Sequence[Axis], skip: int | None = None
-) -> Any:
-    """Choose as was done for a model that has these `axes`, but not in its mode `skip`."""
-    if not (selections := [one for one in selections if one.mode != skip]):
-        return tensor
-    part = labelled(tensor)
-    if len(names := [axis.name for axis in part.axes]) != len(axes):
-        return tensor
-    by_name = set(names) == {axis.name for axis in axes}
-    for selection in selections:
-        mode = names.index(selection.name) if by_name else selection.mode
-        own, fitted = part.axes[mode].labels, axes[selection.mode].labels
-        if own is not None or fitted is None or len(_labels(part, mode)) != len(fitted):
-            part = _selected(part, selection, mode)  # else it is the chosen part, without labels
+            own, has_labels = labels_of(whole, mode)
+            name = whole.axes[mode].name
+            chosen = _flat(_as_labels(labels, own, name))
+            one = Selection(mode, name, option == "keep", chosen, own[:0], not has_labels)
+            _check(one, own)
+            if chosen or one.keeps:
+                kept = chosen_flags(one, labels_of(part, mode)[0])
+                part = with_slices(part, one._replace(kept=kept))
     return part
 
 
@@ -96,12 +66,30 @@ def labelled(tensor: Any) -> Labelled:
     """Return any measured tensor with an axis for each mode."""
     if is_implicit(tensor):
         raise TypeError("only measured entries have labels, and not a moment or a CP model")
-    if isinstance(tensor, LabelledSlices):
-        return tensor
+    is_list = isinstance(tensor, list | tuple) and {np.ndim(part) for part in tensor} == {2}
+    if isinstance(tensor, LabelledSlices | Mapping) or (is_list and len({*map(len, tensor)}) > 1):
+        return as_slices(tensor)
     if found := as_labelled(with_labels(tensor)):
         return found
     data = tensor if is_sparse(tensor) else as_array(tensor)
     return LabelledTensor(data, tuple(Axis(f"mode {mode}") for mode in range(len(data.shape))))
+
+
+def _as_labels(choice: Any, labels: HostArray, name: str) -> Any:
+    """Return the labels that some flags stand for, and any other choice as it is."""
+    own = getattr(choice, "index", None) if hasattr(choice, "iloc") else None
+    if hasattr(choice, "dims"):
+        own, choice = choice.indexes.get(next(iter(choice.dims), None)), choice.to_numpy()
+    if not isinstance(choice, Iterable) or isinstance(choice, str):
+        return choice
+    choice = choice[None] if getattr(choice, "ndim", 1) == 0 else choice  # type: ignore[index]
+    flags = list(choice)
+    if labels.dtype == bool or not flags or any(np.asarray(f).dtype != bool for f in flags):
+        return flags
+    if len(flags) != len(labels):
+        raise ValueError(f"there are {len(flags)} flags for the {len(labels)} slices of {name}")
+    is_labelled = own is not None and set(own) == set(labels)
+    return np.asarray(own if is_labelled else labels)[np.array(flags)]
 
 
 def _flat(choice: Any) -> tuple[Any, ...]:
@@ -114,38 +102,33 @@ def _flat(choice: Any) -> tuple[Any, ...]:
     return (choice,)
 
 
-def _in_words(choice: Any) -> str:
-    if not isinstance(choice, tuple):
-        return repr(str(choice))
-    ends = zip(("from", "to"), choice, strict=True)
-    return " ".join(f"{word} {end}" for word, end in ends if end is not None) or "all"
-
-
-def _labels(tensor: Labelled, mode: int) -> HostArray:
-    """Return a mode's labels or positions. Those of ragged rows are listed slice after slice."""
+def labels_of(tensor: Labelled, mode: int) -> tuple[HostArray, bool]:
+    """Return a mode's labels or positions, and which. Ragged rows are listed slice after slice."""
+    are_positions = any(one.mode == mode and one.is_by_position for one in tensor.selections)
     if isinstance(tensor, LabelledSlices):
         if mode == 1:
             pairs = zip(tensor.row_labels, tensor.matrices, strict=True)
-            return np.concatenate([np.arange(len(m)) if own is None else own for own, m in pairs])
+            labels = np.concatenate([np.arange(len(m)) if own is None else own for own, m in pairs])
+            return labels, tensor.row_labels[0] is not None and not are_positions
         length = tensor[0].shape[1] if mode else len(tensor)
     else:
         length = tensor.shape[mode]
-    labels = tensor.axes[mode].labels
-    return np.arange(length) if labels is None else np.asarray(labels)
+    own = tensor.axes[mode].labels
+    return (np.arange(length), False) if own is None else (np.asarray(own), not are_positions)
 
 
 def _check(selection: Selection, labels: HostArray) -> None:
     """Refuse a choice that names nothing, which is likely a slip."""
     for choice in selection.choices:
-        if not _flags(selection._replace(choices=(choice,)), labels).any():
+        if not chosen_flags(selection._replace(keeps=True, choices=(choice,)), labels).any():
             raise ValueError(
-                f"{selection.name} has no label {_in_words(choice)}; its labels run from "
-                f"{_in_words(labels[0])} to {_in_words(labels[-1])}"
+                f"{selection.name} has no label {in_words(choice)}; its labels run from "
+                f"{in_words(labels[0])} to {in_words(labels[-1])}"
             )
 
 
-def _flags(selection: Selection, labels: HostArray) -> HostArray:
-    """Flag the labels that are chosen."""
+def chosen_flags(selection: Selection, labels: HostArray) -> HostArray:
+    """Flag the labels that stay."""
     named = [choice for choice in selection.choices if not isinstance(choice, tuple)]
     if labels.dtype.kind == "M":
         flags = np.isin(labels, np.array(named, labels.dtype))
@@ -160,15 +143,17 @@ def _flags(selection: Selection, labels: HostArray) -> HostArray:
             flags |= is_above & (high is None or values <= np.array(high, kind))
         except (TypeError, ValueError):
             raise ValueError(
-                f"a range needs numbers or dates, but it is {_in_words((low, high))}, and "
-                f"{selection.name} has labels such as {_in_words(labels[0])}; list the labels"
+                f"a range needs numbers or dates, but it is {in_words((low, high))}, and "
+                f"{selection.name} has labels such as {in_words(labels[0])}; list the labels"
             ) from None
-    return flags
+    return np.asarray(flags == selection.keeps)
 
 
-def _selected(tensor: Labelled, selection: Selection, mode: int) -> Labelled:
-    labels = _labels(tensor, mode)
-    if not (kept := _flags(selection, labels) == selection.keeps).any():
+def with_slices(tensor: Labelled, selection: Selection) -> Labelled:
+    """Return the slices that a selection keeps, which remember it."""
+    mode, kept = selection.mode, selection.kept
+    labels = labels_of(tensor, mode)[0]
+    if not kept.any():
         raise ValueError(f"no slice of {selection.name} is left")
     axes = list(tensor.axes)
     if not (isinstance(tensor, LabelledSlices) and mode == 1):
@@ -182,14 +167,7 @@ def _selected(tensor: Labelled, selection: Selection, mode: int) -> Labelled:
 def _part(data: Any, kept: HostArray, mode: int) -> Any:
     if is_dask(data) or isinstance(data, np.ndarray):
         return data[(slice(None),) * mode + (np.flatnonzero(kept),)]
-    if not is_sparse(data):
-        return take(data, np.flatnonzero(kept), mode)
-    import scipy.sparse
-
-    coords, values, shape = listed_entries(data)
-    inside, coords[mode] = kept[coords[mode]], (np.cumsum(kept) - 1)[coords[mode]]
-    shape = (*shape[:mode], int(kept.sum()), *shape[mode + 1 :])
-    return scipy.sparse.coo_array((values[inside], tuple(c[inside] for c in coords)), shape)
+    return (sparse_part if is_sparse(data) else take)(data, np.flatnonzero(kept), mode)
 
 
 def _ragged_part(slices: LabelledSlices, labels: HostArray, kept: HostArray, mode: int) -> Labelled:

@@ -52,6 +52,18 @@ def densified(data: Any, why: str) -> HostArray:
     return array
 
 
+def sparse_part(data: Any, rows: HostArray, mode: int) -> Any:
+    """Return some distinct slices of a sparse tensor, as SciPy's. Slice -1 is an empty one."""
+    import scipy.sparse
+
+    coords, values, shape = listed_entries(data)
+    moved = np.full(shape[mode] + 1, -1)
+    moved[rows] = np.arange(len(rows))
+    coords[mode] = moved[coords[mode]]
+    inside, shape = coords[mode] >= 0, (*shape[:mode], len(rows), *shape[mode + 1 :])
+    return scipy.sparse.coo_array((values[inside], tuple(c[inside] for c in coords)), shape)
+
+
 def from_sparse(data: Any, weights: Any, absent: str, rank: int, reading: Reading) -> Input:
     """Check a sparse array, whose absent entries are zeros or are missing."""
     coords, values, shape = listed_entries(data)

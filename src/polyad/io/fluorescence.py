@@ -1,6 +1,7 @@
 """Files of a fluorescence lab: a blank, absorbance and reference spectra, and OpenFluor's."""
 
 import datetime
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +11,15 @@ import pandas as pd
 from polyad import __version__
 from polyad.fluorescence.wavelengths import nanometres, spectral_modes
 from polyad.io import files
-from polyad.io.cells import GAP_WORDS, as_numbers
+from polyad.io.cells import GAP_WORDS
 from polyad.io.files import PathLike
+from polyad.io.gap_codes import Codes, mark_array_gaps, split_codes
 from polyad.io.numerals import NUMBER
-from polyad.io.tables.reader import read_source, read_table
 from polyad.io.tensors.matrix_files import SUFFIXES
-from polyad.io.tensors.matrix_layout import read_matrix_file
+from polyad.io.tensors.matrix_layout import read_columns, read_matrix_file
 from polyad.multiway.cp.result import Decomposition
 from polyad.runtime.summaries import printable
-from polyad.tensors.labelled import LabelledTensor
+from polyad.tensors.labelled import Axis, LabelledTensor
 
 _OPENFLUOR_FIELDS = (
     "name creator email doi reference unit toolbox date fluorometer nSample constraints validation "
@@ -26,10 +27,11 @@ _OPENFLUOR_FIELDS = (
 )
 
 
-def read_matrix(path: PathLike, **options: Any) -> pd.DataFrame:
+def read_matrix(path: PathLike, *, missing: Codes = (), **options: Any) -> pd.DataFrame:
     """Read one excitation-emission matrix, such as a blank, as `read_tensor` reads a folder's.
 
-    The `options` are `key`, `separator`, `decimal` and `encoding`.
+    `missing` is as for `read_table`. The `options` are `key`, `separator`, `decimal` and
+    `encoding`.
 
     >>> import pathlib, polyad
     >>> _ = pathlib.Path("blank.csv").write_text(",250,260\\n300,1,2\\n310,3,4\\n")
@@ -37,48 +39,63 @@ def read_matrix(path: PathLike, **options: Any) -> pd.DataFrame:
     [250, 260]
     """
     with files.reading(path):
-        values, rows, columns, notes = read_matrix_file(Path(path), set(GAP_WORDS), None, options)
+        values, rows, columns, notes = read_matrix_file(Path(path), _gaps(missing), None, options)
     files.warn_of_lines(path, notes)
-    return pd.DataFrame(values, rows, columns)
+    return pd.DataFrame(_with_gaps(values, missing), rows, columns)
 
 
-def read_spectra(path: PathLike, **options: Any) -> pd.DataFrame:
+def read_spectra(path: PathLike, *, missing: Codes = (), **options: Any) -> pd.DataFrame:
     """Read absorbance or reference spectra: a column for each, with the wavelengths as the index.
 
-    `path` is a table whose first column holds the wavelengths; or a folder or a pattern of files
-    with two columns, each of which is named by its file. The `options` are as for `read_matrix`.
+    `path` is a table with a column or a header of wavelengths; or a folder or a pattern of files
+    with two columns, each of which is named by its file. The rest is as for `read_matrix`.
 
     >>> import pathlib, polyad
     >>> _ = pathlib.Path("abs.csv").write_text("nm,lake,well\\n250,0.2,0.1\\n260,0.1,0.05\\n")
     >>> polyad.io.read_spectra("abs.csv").columns.tolist()
     ['lake', 'well']
     """
-    if files.is_many(path):
-        paths = files.matching_files(path, SUFFIXES)
-        spectra = [_spectrum(one, options) for one in paths]
-        return pd.concat(spectra, axis=1, keys=files.sample_names(paths)).sort_index()
-    with files.reading(path):
-        first, *others = read_source(path, True, None, False, **options).table.columns
-    if len(others) == 1 and NUMBER.fullmatch(str(first)):  # a lone spectrum may have no header
-        return _spectrum(Path(path), options).to_frame(files.stem_of(path))
-    table = read_table(path, index=first, **options)
-    with files.reading(path):
-        if not others or table.index.has_duplicates:
-            raise ValueError("the first column must hold each wavelength once, and others spectra")
-        return as_numbers(table)
+    if not files.is_many(path):
+        table = _spectra(Path(path), missing, options)
+        return table.rename(columns={None: files.stem_of(path)})
+    paths = files.matching_files(path, SUFFIXES)
+    tables = [_spectra(one, missing, options) for one in paths]
+    for one, table in zip(paths, tables, strict=True):
+        if table.shape[1] != 1:
+            raise ValueError(f"{one} has {table.shape[1]} spectra, where a folder's file has one")
+    return pd.concat(tables, axis=1).set_axis(files.sample_names(paths), axis=1).sort_index()
 
 
-def _spectrum(path: Path, options: dict[str, Any]) -> pd.Series:
+def _gaps(missing: Codes) -> set[str]:
+    return {*GAP_WORDS, *filterfalse(NUMBER.fullmatch, split_codes(missing))}
+
+
+def _with_gaps(values: Any, missing: Codes) -> Any:
+    numbers = list(filter(NUMBER.fullmatch, split_codes(missing)))
+    return mark_array_gaps(values, numbers) if numbers else values
+
+
+def _spectra(path: Path, missing: Codes, options: dict[str, Any]) -> pd.DataFrame:
+    """Find the wavelengths in the first column, in the header, or in another column."""
     with files.reading(path):
-        values = read_matrix_file(path, set(GAP_WORDS), False, options).values
-        if values.shape[1] != 2:
+        values, rows, names, notes = read_columns(path, _gaps(missing), options)
+        if names is None and values.shape[1] > 1:
             raise ValueError(
-                f"it has {values.shape[1]} columns of numbers, where a spectrum has two: the "
-                "wavelength and the value"
+                f"no row above the numbers gives their {values.shape[1]} columns names"
             )
-        if len(np.unique(values[:, 0])) < len(values):
-            raise ValueError("its first column repeats a wavelength")
-    return pd.Series(values[:, 1], values[:, 0])
+        table = pd.DataFrame(_with_gaps(values, missing), rows, [None] if names is None else names)
+        others = [name for name in table if nanometres(Axis("", table[name].to_numpy())).size]
+        if not nanometres(Axis("", rows)).size:
+            if (header := nanometres(Axis("", names))).size > 1:
+                table = table.T.set_axis(header).rename(columns=str)
+            elif others and table.index.is_monotonic_increasing and table.index.dtype.kind == "i":
+                table = table.set_index(others[0]).rename_axis(None)  # the first numbered the rows
+            elif others:
+                raise ValueError(f"the wavelengths, {others[0]!r}, must be the first column")
+        if table.empty or table.index.has_duplicates:
+            raise ValueError("the first column must hold each wavelength once, and others spectra")
+    files.warn_of_lines(path, notes if table.shape[1] > 1 else {})
+    return table
 
 
 def write_openfluor(result: Any, path: PathLike, **fields: Any) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
+from polyad.inputs.matching import Selection
 from polyad.multiway.result import TensorResult
 from polyad.runtime.arguments import check_count
 from polyad.runtime.warnings import warn
@@ -37,14 +38,14 @@ def fit_study(
     run: Run,
     build: Callable[[S, Any, Findings, Run], R],
     *,
-    tensor: Any = None,
+    selections: Sequence[Selection] = (),
     scan: Callable[[S, Run], Scan[Any]] = Scan,
     ranks: Sequence[int] | None = None,
     before_refits: Callable[[R], None] | None = None,
 ) -> Outcome[R]:
     """Fit a model of some size or, with None, of the best rank, which may be among `ranks`.
 
-    The result remembers how `subset` made the caller's `tensor`.
+    The result remembers the `selections` by which `subset` made the caller's tensor.
     `build` turns a fit and what was found of it into the caller's terms. If the error bars need
     refits, `before_refits` first gets the result without them, so that it can be kept safe.
     """
@@ -58,7 +59,7 @@ def fit_study(
 
     def result(findings: Findings) -> R:
         built = build(study, fit, findings, run)
-        built = replace(built, _selections=getattr(tensor, "selections", ()))
+        built = replace(built, _selections=tuple(selections))
         if choice is None:
             return built
         doubts = () if choice.is_clear and choice.rank else (choice.reason,)

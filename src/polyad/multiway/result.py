@@ -10,7 +10,7 @@ import numpy as np
 from polyad.algebra.caching import cached_property
 from polyad.algebra.cp import CP, on_host
 from polyad.algebra.namespace import HostArray
-from polyad.inputs.selection import Selection, selected_again
+from polyad.inputs.matching import Selection
 from polyad.runtime.summaries import Summary, abridged, as_html, as_text
 from polyad.solvers.base import Run, Stage, Status
 from polyad.tensors.labelled import Axis
@@ -95,10 +95,6 @@ class TensorResult(ABC):
     def certificate(self) -> "Certificate":
         """Whether the fit is unique, and its error bars. It is computed on first use."""
         return self._certified()
-
-    def _selected(self, data: Any, new: int | None = None) -> Any:
-        """Return the slices that the fit's own data was cut to, in every mode but `new`."""
-        return selected_again(data, self._selections, getattr(self, "axes", ()), new)
 
     def _certified(self) -> "Certificate":
         caveat = "" if self.status == Status.CONVERGED else NOT_CONVERGED

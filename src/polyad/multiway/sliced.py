@@ -11,8 +11,9 @@ import numpy as np
 from polyad.algebra.caching import cached_property
 from polyad.algebra.namespace import HostArray, is_complex, to_host
 from polyad.algebra.products import unit_columns
+from polyad.inputs.again import given_again
 from polyad.inputs.checked import Input
-from polyad.inputs.given import given
+from polyad.inputs.given import Given, given
 from polyad.inputs.modes import modes_of
 from polyad.inputs.prepare import prepare
 from polyad.multiway.fitting import limit_warnings
@@ -21,7 +22,7 @@ from polyad.multiway.projection import residual_limit, sample_table, with_diagno
 from polyad.multiway.result import TensorResult
 from polyad.solvers.base import Run, Status
 from polyad.tensors.base import Tensor
-from polyad.tensors.labelled import Axis, aligned, as_labelled
+from polyad.tensors.labelled import Axis
 from polyad.tensors.weighted import slice_counts
 from polyad.trust.runs import start_run
 from polyad.trust.study import Check, Part
@@ -38,16 +39,14 @@ NOISE_SLACK = 1.5
 """The strongest pattern of pure noise has up to this multiple of its expected size."""
 
 
-def read(
-    tensor: Any, mask: Any, absent: str, sample_mode: Any, whole_modes: Sequence[int] = ()
-) -> dict[str, Any]:
+def read(tensor: Given, sample_mode: Any, whole_modes: Sequence[int] = ()) -> dict[str, Any]:
     """Check a tensor, and return the fields that every `SlicedStudy` has."""
-    data = prepare(given(tensor, mask, absent=absent), 1, whole_modes=whole_modes)
+    data = prepare(tensor, 1, whole_modes=whole_modes)
     if not data.is_measured or is_complex(data.tensor.prototype):
         raise TypeError("this model needs an array of real numbers; decompose takes other tensors")
     (along,) = modes_of([0 if sample_mode is None else sample_mode], data.axes, "sample_mode")
     has_samples = sample_mode is not None
-    options = {"sample_mode": along if has_samples else None, "absent": absent}
+    options = {"sample_mode": along if has_samples else None, "absent": tensor.absent}
     fields = {"data": data, "tensor": data.tensor, "along": along, "has_samples": has_samples}
     return fields | {"options": options}
 
@@ -210,12 +209,16 @@ class SlicedResult(TensorResult):
     def _along(self) -> int:
         return int(self.options["sample_mode"] or 0)
 
+    def _given(self, data: Any, mask: Any = None, new: int | None = None) -> Given:
+        tensor = given(data, mask, absent=self.options["absent"])
+        return given_again(tensor, self.axes, self._selections, new)
+
     def _restated(self, data: Any, run: Run, sample_mode: Any, **arguments: Any) -> Part[Any]:
         mask = arguments.pop("mask", None)
         if unknown := [name for name, value in arguments.items() if value is not None]:
             raise TypeError(f"this model takes no {unknown[0]}")
         mode = self.options["sample_mode"] if sample_mode is None else sample_mode
-        study = self._study(read(aligned(data, self.axes), mask, self.options["absent"], mode))
+        study = self._study(read(self._given(data, mask), mode))
         if study.data.shape != self.model.shape:
             raise ValueError(
                 f"the model has shape {self.model.shape}, but the tensor has {study.data.shape}"
@@ -230,14 +233,9 @@ class SlicedResult(TensorResult):
         it is an `outlier` beside the fitted samples.
         """
         along, order = self._along, len(self.axes)
-        new_samples = self._selected(new_samples, along)
-        axes = [
-            axis._replace(labels=None) if j == along else axis for j, axis in enumerate(self.axes)
-        ]
-        given_axes = getattr(as_labelled(new_samples), "axes", axes)
-        by_place = given_axes[min(along, len(given_axes) - 1)]
-        samples = next((axis for axis in given_axes if axis.name == axes[along].name), by_place)
-        fields = read(aligned(new_samples, axes), None, self.options["absent"], None, range(order))
+        new = self._given(new_samples, new=along)
+        samples = new.axes[along] if len(new.axes) == order else Axis(self.axes[along].name)
+        fields = read(new, None, range(order))
         data, tensor, wanted = fields["data"], fields["tensor"], list(self.model.shape)
         wanted[along] = data.shape[along] if len(data.shape) == order else 1
         if data.shape != tuple(wanted):

@@ -7,6 +7,8 @@ from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
+from polyad.algebra.caching import cached_property
+from polyad.algebra.namespace import HostArray
 from polyad.runtime.limits import MAX_RANK
 from polyad.solvers.base import Run, Status
 from polyad.trust.halves import Replication, replicate
@@ -29,6 +31,9 @@ _NOISE_SLACK = 1.3
 
 _MOST_LOAD = 0.6
 """Past this share of parameters to equations, a descent from the rank below seldom succeeds."""
+
+_TRUSTED_VALUES = 0.75
+"""Past this share of the singular values, noise has gaps of its own."""
 
 _RANKS_A_STEP = 6
 """The step to the next rank is a sixth of the rank, so the scan's cost is a few fits at the top."""
@@ -218,8 +223,19 @@ class Scan(Generic[T]):
         return is_exact or self.ends_in_noise() or self.ends_unstable()
 
     def may_drop_later(self) -> bool:
-        """Whether the error may yet drop sharply, at a rank above those fitted."""
-        return False
+        """Whether the error may yet drop sharply, at a rank above those fitted.
+
+        Terms that stand out from the rest leave a gap in the singular values.
+        """
+        if self.spectrum is None:
+            return True
+        later = self.spectrum[max(self.trials) - 1 : int(_TRUSTED_VALUES * len(self.spectrum))]
+        return bool(np.any(later[:-1] > CLEAR_DROP * later[1:]))
+
+    @cached_property
+    def spectrum(self) -> HostArray | None:
+        """The falling squared singular values of a matrix that has the model's rank, if known."""
+        return None
 
     def is_exact(self, rank: int) -> bool:
         """Whether the residual is rounding error."""

@@ -74,7 +74,8 @@ class Validation:
         if not math.isnan(self.held_out):
             lines.append(("Held out", f"{self.held_out_measure} {self.held_out:.4g}."))
         passed = self.checks["passed"]
-        lines.append(("Checks", f"{passed.sum()} of {len(passed)} passed."))
+        if len(passed):
+            lines.append(("Checks", f"{passed.sum()} of {len(passed)} passed."))
         failed = self.checks["meaning"][~passed]
         lines += [("Failed", f"{name}. {meaning}") for name, meaning in failed.items()]
         return lines + [("Note", note) for note in self.notes]
@@ -88,7 +89,8 @@ class Validation:
 
     def _outliers(self) -> str:
         labels = [str(label) for label in self.samples.index[self.samples["outlier"]]]
+        count = self.samples["residual"].count() or len(self.samples)
         if not labels:
-            return f"none among {len(self.samples):,} samples."
+            return f"none among {count:,} samples."
         named = ", ".join(labels[:_NAMED_OUTLIERS]) + ", ..." * (len(labels) > _NAMED_OUTLIERS)
-        return f"{len(labels):,} of {len(self.samples):,} samples ({named})."
+        return f"{len(labels):,} of {count:,} samples ({named})."

@@ -73,7 +73,7 @@ def _opened(
     """Return the study of the data, the caller's fit, and what its certificate holds unstable."""
     fitted = getattr(fitted, "result_", fitted)
     if isinstance(fitted, TensorResult):
-        study, fit = fitted._restated(fitted._selected(data), run, sample_mode, **arguments)
+        study, fit = fitted._restated(data, run, sample_mode, **arguments)
         return study, fit, fitted.certificate.why_unstable
     if not hasattr(fitted, "fit"):
         return *with_its_data(fitted, data, run, sample_mode, **arguments), {}

@@ -7,7 +7,9 @@ RECORDS = {
     "Axis": Record("tensors.labelled.Axis", "name labels"),
     "CP": Record("algebra.cp.CP", "weights factors"),
     "Findings": Record("trust.findings.Findings", "no_bars doubts rivals bars entry_bars"),
-    "Selection": Record("inputs.selection.Selection", "mode name keeps choices"),
+    "Selection": Record(
+        "inputs.matching.Selection", "mode name keeps choices kept is_by_position block"
+    ),
     "Stage": Record("solvers.base.Stage", "name seconds relative_error"),
     "ALS": Record("solvers.ALS", "max_iter tol"),
     "Auto": Record("solvers.Auto", "budget"),

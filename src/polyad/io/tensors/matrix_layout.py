@@ -55,6 +55,26 @@ def read_matrix_file(path: Path, gaps: set[str], header: bool | None, options: A
     return matrix._replace(notes={i + 1: r for i, r in enumerate(rows) if any(r) and i not in used})
 
 
+def read_columns(path: Path, gaps: set[str], options: Any) -> Matrix:
+    """Return spectra side by side: the block's first column as `rows`, and its header as text."""
+    rows, decimal = _read_cells(path, options)
+    block = _find_block(rows, gaps, None)
+    width = _width(rows[i] for i in block)
+    places = range(1, width, 1 + _is_paired([rows[i] for i in block], width))
+    above = {i: rows[i] for i in reversed(range(block[0])) if any(rows[i])}
+    header, names = _column_names(above, len(places))
+    has_numbers = [
+        any(is_number(cell) for i in block for cell in rows[i][j : j + 1]) for j in places
+    ]
+    values = _numbers(
+        rows, block, [*itertools.compress(places, has_numbers)] or places, gaps, decimal
+    )
+    first = [rows[i][0] for i in block]
+    labels = _as_labels(first) if all(map(NUMBER.fullmatch, first)) else _texts(first)
+    notes = {i + 1: r for i, r in enumerate(rows) if any(r) and i not in {*block, header}}
+    return Matrix(values, labels, None if names is None else names[has_numbers], notes)
+
+
 def _read_cells(path: Path, options: dict[str, Any]) -> tuple[Cells, str | None]:
     """Return the cells of each line, and the decimal mark if it is known."""
     if suffix_of(path) == ".xlsx":
@@ -165,6 +185,10 @@ def _column_labels(above: dict[int, Row], count: int) -> tuple[int, HostArray | 
     for i, row in above.items():
         if (wavelengths := _wavelengths(row, count)) is not None:
             return i, wavelengths
+    return _column_names(above, count)
+
+
+def _column_names(above: dict[int, Row], count: int) -> tuple[int, HostArray | None]:
     for i, row in above.items():
         if len(set(names := _header_cells(row, count))) == count:
             return i, _texts(names)
@@ -216,7 +240,7 @@ def _is_sorted(numbers: HostArray) -> bool:
 
 
 def _numbers(
-    rows: Cells, block: list[int], places: range, gaps: set[str], decimal: str | None
+    rows: Cells, block: list[int], places: Sequence[int], gaps: set[str], decimal: str | None
 ) -> HostArray:
     """Return the cells at the given places of the block's rows, or name one that is no number."""
     if short := [i for i in block if len(rows[i]) <= places[-1]]:

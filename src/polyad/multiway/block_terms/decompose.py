@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from polyad.inputs.given import given
 from polyad.multiway.block_terms.model import check_sizes
 from polyad.multiway.block_terms.result import BlockTermDecomposition
 from polyad.multiway.block_terms.study import BlockFit, BlockTermStudy
@@ -58,11 +59,11 @@ def decompose_block_terms(
     """
     with reporter(progress, "decompose") as report:
         run = start_run(random_state, max_time, report)
-        fields = read(tensor, mask, absent, sample_mode)
+        fields = read(given(tensor, mask, absent=absent), sample_mode)
         study = BlockTermStudy(**fields, sizes=check_sizes(sizes, fields["tensor"].shape))
         if not study.null_error:
             raise ValueError("the tensor is all zeros, so there is nothing to fit")
-        result, _ = fit_study(study, study.sizes, run, _result, tensor=tensor)
+        result, _ = fit_study(study, study.sizes, run, _result, selections=study.data.selections)
     return warned(result)
 
 

@@ -88,7 +88,13 @@ def decompose_coupled(
             absent=absent,
             nonnegative=nonnegative,
         )
-        result, _ = fit_study(replace(study, solver=method), size, run, _result, scan=GrowingScan)
+        chosen = [
+            one._replace(block=number)
+            for number, block in enumerate(tensors)
+            for one in getattr(block, "selections", ())
+        ]
+        study = replace(study, solver=method)
+        result, _ = fit_study(study, size, run, _result, selections=chosen, scan=GrowingScan)
     return warned(result)
 
 

@@ -8,12 +8,14 @@ import numpy as np
 from polyad.algebra.cp import CP, as_cp, on_host
 from polyad.algebra.namespace import HostArray, epsilon
 from polyad.algebra.products import grams, hadamard, unit_columns
+from polyad.inputs.again import given_again
+from polyad.inputs.given import given
 from polyad.multiway.coupled.study import study_of
 from polyad.multiway.cp.result import certificate_of
 from polyad.multiway.result import Loadings, TensorResult, numbered
 from polyad.runtime.summaries import Summary, abridged
 from polyad.solvers.base import Fit, Run, SearchRecord
-from polyad.tensors.labelled import Axis, aligned, with_labels
+from polyad.tensors.labelled import Axis, with_labels
 from polyad.trust.study import Part
 
 if TYPE_CHECKING:
@@ -130,9 +132,13 @@ class CoupledDecomposition(TensorResult):
     def _restated(self, data: Any, run: Run, sample_mode: Any, **arguments: Any) -> Part[Fit]:
         if not isinstance(data, list | tuple) or len(data) != len(self.cps):
             raise ValueError(f"the model is of {len(self.cps)} coupled blocks; give a list of them")
-        options = self.options | arguments
-        options |= {} if sample_mode is None else {"sample_mode": sample_mode}
-        blocks = [aligned(with_labels(b), axes) for b, axes in zip(data, self.axes, strict=True)]
+        if unknown := [name for name, value in arguments.items() if value is not None]:
+            raise TypeError(f"coupled blocks take no {unknown[0]} here; mark gaps with NaN")
+        options = self.options | ({} if sample_mode is None else {"sample_mode": sample_mode})
+        blocks = []
+        for number, (block, axes) in enumerate(zip(data, self.axes, strict=True)):
+            chosen = [one for one in self._selections if one.block == number]
+            blocks.append(given_again(given(with_labels(block)), axes, chosen).labelled)
         study = study_of(blocks, self.cps[0].rank, self.shared, **options)
         shapes = [block.data.shape for block in study.blocks], [cp.shape for cp in self.cps]
         if shapes[0] != shapes[1]:

@@ -83,9 +83,7 @@ def with_its_data(
 ) -> tuple[CPStudy, Fit]:
     """Restate a `Decomposition`, or a bare model as a least-squares fit with no constraint."""
     if isinstance(model, Decomposition):
-        study, fit = model._restated(
-            model._selected(tensor), run, sample_mode, mask=mask, weights=weights
-        )
+        study, fit = model._restated(tensor, run, sample_mode, mask=mask, weights=weights)
     else:
         options = {"sample_mode": sample_mode}
         study, fit = restated(model, given(tensor, mask, weights), run, options)

@@ -173,7 +173,7 @@ def fit_tensor(
             size,
             run,
             build_result,
-            tensor=tensor,
+            selections=data.selections,
             scan=_scan,
             ranks=ranks,
             before_refits=before_refits,

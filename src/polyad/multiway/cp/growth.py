@@ -82,7 +82,9 @@ class GrowingScan(Scan[Fit]):
         return self.is_exact(max(self.trials)) or self.ends_unstable()
 
     def may_drop_later(self) -> bool:
-        """Nothing says that it will not, so a small tensor is followed on."""
+        """Where nothing says that it will not, a small tensor is followed on."""
+        if self.spectrum is not None:
+            return super().may_drop_later()
         return self.run.work - self._first_work < _CHEAP_WORK
 
     def is_exact(self, rank: int) -> bool:

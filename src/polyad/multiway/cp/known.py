@@ -1,6 +1,6 @@
 """Columns that the caller knows, such as the spectra of standards."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,8 @@ import numpy as np
 from polyad.algebra.cp import CP
 from polyad.algebra.namespace import HostArray
 from polyad.inputs.checked import Input
-from polyad.inputs.modes import modes_of
+from polyad.inputs.matching import places, without_positions
+from polyad.inputs.modes import check_modes, modes_of
 from polyad.tensors.labelled import Axis, comparable
 from polyad.trust.study import matched
 
@@ -19,16 +20,19 @@ _SAME_DIRECTION = 1 - 1e-6
 """A held column has at least this cosine with the known one, even in single precision."""
 
 
+def known_modes(known: Any, axes: Sequence[Axis]) -> list[int]:
+    """Return the modes in which some columns are known."""
+    if not isinstance(known, Mapping | None):
+        raise TypeError(f"known must map modes to columns, such as {{1: spectra}}, not {known!r}")
+    return check_modes(known or (), axes, "known")
+
+
 def check_known(known: Any, data: Input) -> dict[int, Any]:
     """Return a DataFrame for each mode, on the tensor's own slices and with like columns."""
-    import pandas as pd
-
-    if not isinstance(known, Mapping):
-        raise TypeError(f"known must map modes to columns, such as {{1: spectra}}, not {known!r}")
     tables = {}
     for given, spectra in known.items():
         (mode,) = modes_of([given], data.axes, "known")
-        tables[mode] = _on_slices(pd.DataFrame(spectra), data.axes[mode], data.shape[mode])
+        tables[mode] = _on_slices(_as_table(spectra, data.axes[mode]), data, mode)
     first = next(iter(tables.values())).columns
     if any(set(table.columns) != set(first) for table in tables.values()):
         names = [list(table.columns) for table in tables.values()]
@@ -36,13 +40,27 @@ def check_known(known: Any, data: Input) -> dict[int, Any]:
     return {mode: table[first] for mode, table in sorted(tables.items())}
 
 
-def _on_slices(table: Any, axis: Axis, length: int) -> Any:
+def _as_table(spectra: Any, axis: Axis) -> Any:
+    import pandas as pd
+
+    if hasattr(spectra, "dims"):
+        spectra = spectra.transpose(axis.name, ..., missing_dims="ignore").to_pandas()
+    return pd.DataFrame(spectra)
+
+
+def _on_slices(table: Any, data: Input, mode: int) -> Any:
     """Match the rows to a mode's labels. Between numbers they are interpolated."""
     import pandas as pd
 
+    axis, length = data.axes[mode], data.shape[mode]
     labels = np.arange(length) if axis.labels is None else axis.labels
-    is_by_position = axis.labels is None or isinstance(table.index, pd.RangeIndex)
-    if is_by_position or np.array_equal(table.index, labels):
+    has_labels = without_positions(data.axes, data.selections)[mode].labels is not None
+    if (
+        not has_labels
+        or isinstance(table.index, pd.RangeIndex)
+        or np.array_equal(table.index, labels)
+    ):
+        table = table.iloc[places(None, len(table), data.axes, data.selections, mode)]
         if len(table) != length:
             raise ValueError(f"known has {len(table)} rows for the {length} slices of {axis.name}")
     else:

@@ -11,7 +11,7 @@ from polyad.inputs.checked import Input
 from polyad.inputs.given import Given
 from polyad.inputs.modes import check_modes, modes_of
 from polyad.inputs.prepare import prepare
-from polyad.multiway.cp.known import check_known, unit_spectra
+from polyad.multiway.cp.known import check_known, known_modes, unit_spectra
 from polyad.multiway.cp.structure import (
     TUNED_SHAPES,
     Structure,
@@ -61,7 +61,7 @@ def study_of(
         raise ValueError("loss='poisson' needs no bound, since its terms cannot cancel")
     names = tensor.axes
     fixed, groups = check_modes(fixed_modes, names, "fixed_modes"), check_groups(symmetric, names)
-    data = prepare(tensor, rank, groups, fixed, loss)
+    data = prepare(tensor, rank, groups, [*fixed, *known_modes(known, names)], loss)
     if isinstance(ridge, str) and not data.is_measured:
         raise ValueError("ridge='auto' needs measured entries to hold out; give it a number")
     if loss == "poisson":

@@ -48,11 +48,13 @@ def better_model(problem: Problem, fit: Fit, axes: Sequence[Axis]) -> str:
     variance = fit.error**2 / max(problem.equations - problem.parameters, 1) / problem.fraction
     if blocks := _blocks(cp, variance):
         mode, sizes = blocks
-        place = "" if mode == 2 else f", with {axes[mode].name} as the last mode"
+        order = ",".join(map(str, [*sorted({0, 1, 2} - {mode}), mode]))
+        place, flag = f", with {axes[mode].name} as the last mode", f" --modes {order}"
+        place, flag = ("", "") if mode == 2 else (place, flag)
         return (
             f"Some components have parallel columns in {axes[mode].name}, so only their sums are "
             f"determined. Try block terms of the sizes {sizes}{place}: "
-            "polyad.decompose_block_terms, or --model block-terms."
+            f"polyad.decompose_block_terms, or --model block-terms{flag}."
         )
     return ""
 

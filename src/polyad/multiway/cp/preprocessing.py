@@ -54,7 +54,7 @@ class Preprocessing(NamedTuple):
     def applied(self, tensor: Given) -> tuple[Given, "Preprocessing"]:
         """Return a prepared copy of the tensor, and these steps with the statistics they lacked."""
         tensor = self.corrections.applied(tensor) if self.corrections else tensor
-        data, mask, weights, _, absent = tensor
+        data, mask, weights, _, absent, _ = tensor
         is_listed = absent == "missing"
         if is_sparse(data) and not is_listed and self._fills_zeros:
             data = densified(data, "centring, or cutting out scatter,")

@@ -23,14 +23,12 @@ from polyad.solvers.local.degeneracy import observed_gram
 from polyad.solvers.terms import has_spare_parameters, multilinear_rank
 from polyad.tensors.compression import unfold
 from polyad.tensors.factored import FactoredTensor
-from polyad.trust.tensor_study import CLEAR_DROP
 
 _VERDICT_BUDGET = 0.02
 """The table's verdicts get a few hundredths of a second each."""
 
-_SPECTRUM_SAMPLES, _TRUSTED_VALUES = 256, 0.75
-"""So many samples show a gap at any rank that a scan reaches. Past this share of the values,
-noise has gaps of its own."""
+_SPECTRUM_SAMPLES = 256
+"""So many samples show a gap at any rank that a scan reaches."""
 
 
 class RankScan(GrowingScan):
@@ -54,16 +52,9 @@ class RankScan(GrowingScan):
             self.least_variance = problem.least_count
             self.observations *= min(problem.mean / problem.least_count, 1)
 
-    def may_drop_later(self) -> bool:
-        """Terms that stand out from the rest leave a gap in the samples' singular values."""
-        if self._spectrum is None:
-            return super().may_drop_later()
-        later = self._spectrum[max(self.trials) - 1 : int(_TRUSTED_VALUES * len(self._spectrum))]
-        return bool(np.any(later[:-1] > CLEAR_DROP * later[1:]))
-
     @cached_property
-    def _spectrum(self) -> HostArray | None:
-        """The falling squares of those of the first samples, if all have the same gaps."""
+    def spectrum(self) -> HostArray | None:
+        """That of the first samples, if all have the same gaps."""
         tensor, mode = self.study.problem.tensor, self.study.mode
         if not (self.study.has_samples and self.study.problem.loss.is_least_squares):
             return None

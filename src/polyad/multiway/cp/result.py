@@ -9,6 +9,7 @@ import numpy as np
 
 from polyad.algebra.cp import CP, normalized, on_host, parameter_count
 from polyad.algebra.namespace import HostArray, epsilon
+from polyad.inputs.again import given_again
 from polyad.inputs.arrays import as_array
 from polyad.inputs.given import Given, given
 from polyad.inputs.sparse import is_sparse
@@ -27,7 +28,7 @@ from polyad.multiway.projection import peaks, sample_table, with_diagnostics
 from polyad.multiway.result import Loadings, TensorResult
 from polyad.runtime.summaries import Summary
 from polyad.solvers.base import Fit, Run
-from polyad.tensors.labelled import Axis, aligned
+from polyad.tensors.labelled import Axis
 from polyad.trust.findings import Findings
 from polyad.trust.study import Part
 
@@ -173,16 +174,18 @@ class Decomposition(TensorResult):
     ) -> tuple[Given, Preprocessing]:
         """Return new slices along a mode as the fitted ones were prepared, and the steps taken."""
         samples = samples if hasattr(samples, "shape") else as_array(samples)
-        samples = aligned(self._selected(samples, mode), self.axes, mode)
-        check_sample_shape(samples.shape, self.cp, mode)
         new = given(samples, mask, weights, self.options.get("absent", "zero"))
+        new = given_again(new, self.axes, self._selections, mode)
+        check_sample_shape(new.data.shape, self.cp, mode)
         if not new.axes:
             new = new._replace(
                 axes=tuple(Axis(a.name) if j == mode else a for j, a in enumerate(self.axes))
             )
         steps = (self._preprocessing or Preprocessing()).for_samples(new, blank, absorbance)
         if mode and self._preprocessing:
-            raise ValueError("new samples can be prepared only if they lie along the first mode")
+            raise ValueError(
+                "a fit with center, scale or scatter takes new samples only along the first mode"
+            )
         return steps.applied(new) if self._preprocessing else (new, steps)
 
     def _scored(self, new: Given, mode: int) -> Scored:
@@ -195,7 +198,8 @@ class Decomposition(TensorResult):
         if parameters >= observed or scored.is_weighted != (noise.weights is not None):
             return np.zeros(len(scored.scores))
         # The fit's own residual is too small by this share, and a new one about as much too large.
-        usual = self.loss / (1 - parameters / observed) ** 2
+        loss = noise.error**2 / observed if math.isnan(self.loss) else self.loss  # as version 1 has
+        usual = loss / (1 - parameters / observed) ** 2
         return misfit_ratios(self.cp, mode, self._scoring.loss, usual, scored)
 
     def _unscaled(self) -> CP:
@@ -274,15 +278,10 @@ class Decomposition(TensorResult):
             raise ValueError(
                 "a fit does not keep the weights of listed entries; give them to validate"
             )
-        if mask is not None and hasattr(data, "where") and hasattr(data, "dims"):
-            data, mask = data.where(mask), None  # so that it follows its tensor's labels
-        weights = own.weights if weights is None else weights
-        tensor = given(
-            aligned(data, self.axes),
-            mask,
-            weights,
-            options.pop("absent", "zero"),
-        )
+        tensor = given(data, mask, weights, options.pop("absent", "zero"))
+        tensor = given_again(tensor, self.axes, self._selections)
+        if weights is None:
+            tensor = tensor._replace(weights=own.weights)
         if mask is None and not is_sparse(tensor.data):
             tensor = tensor._replace(mask=own.mask)
         if self._preprocessing and np.shape(tensor.data) == self.cp.shape:

@@ -163,7 +163,8 @@ class ShapedStudy(CPStudy):
                 if run.expired or excess.sum() > 3 * excess.std() * len(excess) ** 0.5:
                     break  # clearly worse, and stronger ones will be worse still
             chosen[mode] = next(s for s in reversed(curve) if _is_about_best(curve[s] - best))
-        run.record("choose strength", problem.relative(problem.error_of(start)))
+        error = problem.error_of(placed_like(start, problem.tensor.prototype))
+        run.record("choose strength", problem.relative(error))
         return chosen
 
     def _ladder(self, mode: int) -> list[float | None]:

@@ -9,6 +9,7 @@ from polyad.algebra.cp import CP, as_cp
 from polyad.algebra.namespace import cast, is_complex, namespace
 from polyad.algebra.products import random_factors
 from polyad.inputs.checked import Input
+from polyad.inputs.matching import modes_among, places, without_positions
 from polyad.inputs.modes import check_modes, modes_of
 from polyad.solvers.base import Constraint, Run, symmetry_fault
 from polyad.solvers.constraints import Bounded, Fixed, Nonnegative, Tied, Unimodal
@@ -139,6 +140,24 @@ def _check_symmetry(data: Input, symmetric: bool | list[list[int]]) -> Groups:
     return groups
 
 
+def _on_slices(cp: CP, init: Any, data: Input, fixed: Sequence[int]) -> CP:
+    """Match a start to the tensor's modes and labels. A slice that it lacks starts from 0."""
+    own = without_positions(getattr(init, "axes", ()), getattr(init, "_selections", ()))
+    own = own or data.axes
+    if not len(cp.factors) == len(own) == len(data.axes):
+        return cp
+    factors = list(cp.factors)
+    modes = modes_among(own, data.axes, "init")
+    for factor, axis, mode in zip(cp.factors, own, modes, strict=True):
+        labels = None if own is data.axes else axis.labels
+        found = places(labels, len(factor), data.axes, data.selections, mode)
+        if mode in fixed and found.min() < 0:
+            name, label = data.axes[mode].name, data.axes[mode].label(int(found.argmin()))
+            raise ValueError(f"{name} is fixed, but init has no row for {label}")
+        factors[mode] = np.where(found[:, None] < 0, 0, factor[found])
+    return CP(cp.weights, factors)
+
+
 def check_init(init: Any, data: Input, rank: int, structure: Structure, run: Run) -> CP | None:
     """Return the caller's start as a model of `data.tensor`, from which a descent can move."""
     fixed = structure.fixed_modes
@@ -146,7 +165,7 @@ def check_init(init: Any, data: Input, rank: int, structure: Structure, run: Run
         if fixed:
             raise ValueError("fixed_modes needs init, the model whose factors are kept")
         return None
-    given = as_cp(init, "init", unknown=0.0)
+    given = _on_slices(as_cp(init, "init", unknown=0.0), init, data, fixed)
     if (given.shape, given.rank) != (data.shape, rank):
         raise ValueError(
             f"init has shape {given.shape} and rank {given.rank}, but the tensor has shape "

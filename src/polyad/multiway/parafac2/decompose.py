@@ -66,7 +66,9 @@ def decompose_parafac2(
         run = start_run(random_state, max_time, report)
         study = study_of(slices, size or 1, sample_mode, nonnegative)
         build = partial(_result, sample_mode=sample_mode, is_chosen=size is None)
-        result, _ = fit_study(study, size, run, build, scan=Parafac2Scan, tensor=slices)
+        result, _ = fit_study(
+            study, size, run, build, scan=Parafac2Scan, selections=study.data.labelled.selections
+        )
     return warned(result)
 
 

@@ -10,6 +10,8 @@ import numpy as np
 from polyad.algebra.cp import CP
 from polyad.algebra.namespace import HostArray
 from polyad.algebra.products import unit_columns
+from polyad.inputs.again import selected_again
+from polyad.inputs.matching import without_positions
 from polyad.inputs.ragged import LabelledSlices, as_slices, check_slices, column_order
 from polyad.multiway.momentum import Fit
 from polyad.multiway.parafac2.fit import score, slice_squares
@@ -122,7 +124,7 @@ class Parafac2Decomposition(TensorResult):
         Returns a row for each: its `amounts`, its mean squared `residual`, its `leverage`, and
         whether it is an `outlier` beside the fitted samples.
         """
-        slices = self._matched(self._selected(new_samples, 0))
+        slices = self._matched(new_samples, new=0)
         known = ~np.isnan(self.model.loadings[:, 0])
         data = check_slices(replace(slices, matrices=[matrix[:, known] for matrix in slices]))
         data.check_rank(self.model.rank)
@@ -138,19 +140,28 @@ class Parafac2Decomposition(TensorResult):
         is_odd = residuals > self._residual_limit
         return with_diagnostics(table, scores, self.model.scores, residuals**2, is_odd)
 
-    def _matched(self, data: Any, sample_mode: Any = None) -> LabelledSlices:
-        """Return some slices with their columns in the model's order."""
+    def _matched(
+        self, data: Any, sample_mode: Any = None, new: int | None = None
+    ) -> LabelledSlices:
+        """Return some slices as the fitted ones were chosen, with columns in the model's order."""
         if sample_mode is None and not isinstance(data, Sequence | Mapping):
             labelled, first = as_labelled(data), self.axes[0].name
             is_named = labelled and first in [axis.name for axis in labelled.axes]
             own = self.options["sample_mode"]
             sample_mode = first if is_named else None if isinstance(own, str) else own
-        slices = as_slices(data, sample_mode)
+        slices: LabelledSlices = selected_again(
+            as_slices(data, sample_mode), self._selections, self.axes, new
+        )
         if (count := slices[0].shape[1]) != len(self.model.loadings):
             raise ValueError(
                 f"the slices have {count} columns, but the model has {len(self.model.loadings)}"
             )
-        order = column_order(slices.axes[2], self.axes[2], "the data", "the model")
+        order = column_order(
+            slices.axes[2],
+            without_positions(self.axes, self._selections)[2],
+            "the data",
+            "the model",
+        )
         return replace(slices, matrices=[matrix[:, order] for matrix in slices])
 
     def _restated(self, data: Any, run: Run, sample_mode: Any, **arguments: Any) -> Part[Any]:

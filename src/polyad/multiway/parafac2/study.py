@@ -222,6 +222,12 @@ class Parafac2Scan(Scan[Parafac2Fit]):
         is_followed = rank == 1 and 2 in self.trials and not (self.is_exact(1) or self.is_noise(2))
         return min(super().drop(rank), CLEAR_DROP) if is_followed else super().drop(rank)
 
+    @cached_property
+    def spectrum(self) -> HostArray | None:
+        """That of the stacked slices, unless they have gaps."""
+        study: Any = self.study
+        return None if len(study.tensor.gaps) else _squared_values(study.tensor.values)
+
     def most_terms(self) -> int:
         """Go as high as the slices allow."""
         study: Any = self.study

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from polyad.inputs.given import given
 from polyad.multiway.fitting import fit_study, warned
 from polyad.multiway.sliced import read
 from polyad.multiway.tucker.model import check_ranks
@@ -71,7 +72,7 @@ def decompose_tucker(
     with reporter(progress, "decompose") as report:
         run = start_run(random_state, max_time, report)
         study = TuckerStudy(
-            **read(tensor, mask, absent, sample_mode), nonnegative=bool(nonnegative)
+            **read(given(tensor, mask, absent=absent), sample_mode), nonnegative=bool(nonnegative)
         )
         size: Any = (
             _checked_error(max_error, study.tensor.rounding)
@@ -81,7 +82,7 @@ def decompose_tucker(
         study.options.update(
             nonnegative=study.nonnegative, max_error=size if ranks is None else None
         )
-        result, _ = fit_study(study, size, run, _result, tensor=tensor)
+        result, _ = fit_study(study, size, run, _result, selections=study.data.selections)
     return warned(result)
 
 
