@@ -15,7 +15,11 @@ from polyad.algebra.cp import CP, normalized
 from polyad.algebra.namespace import Array, HostArray
 from polyad.algebra.products import column_norms
 from polyad.tensors.base import EntryLoss, Tensor
+from polyad.tensors.small import SmallCore, small_core
 from polyad.tensors.weights import Gramian, Weights
+
+_MOST_PADDING = 8
+"""Small blocks are written out as one array if that has at most so many times their entries."""
 
 
 class Placement:
@@ -113,6 +117,20 @@ class CoupledTensor(Tensor):
     @cached_property
     def norm(self) -> float:
         return math.hypot(*(block.magnitude * scale for block, _, scale in self._parts()))
+
+    @cached_property
+    def small_core(self) -> SmallCore | None:
+        if math.prod(self.shape) > _MOST_PADDING * self.work:
+            return None
+        values, weights = np.zeros((2, *self.shape))
+        for (block, place, scale), mode in zip(self._parts(), self.shared, strict=True):
+            if (entries := block.leading_entries()) is None or entries[0].shape != block.shape:
+                return None
+            own = entries[0] * scale, np.ones(block.shape) if entries[1] is None else entries[1]
+            for whole, part in zip((values, weights), own, strict=True):
+                inside = whole[tuple(place.rows)]
+                inside[...] = np.moveaxis(part, mode, 0).reshape(inside.shape)
+        return small_core(values, weights)
 
     @property
     def work(self) -> int:

@@ -57,10 +57,11 @@ class SampleBars(NamedTuple):
     """The components that a rival of some subset lacks."""
 
 
-def sample_bars(study: TensorStudy[T], fit: T, rivals: list[T], run: Run) -> SampleBars:
+def sample_bars(study: TensorStudy[T], fit: T, lean: T, rivals: list[T], run: Run) -> SampleBars:
     """Return the bars of a fit's terms. Those of a term without weight are infinite.
 
-    They are wide enough to reach the like terms of `rivals`, which fit about as well.
+    They are wide enough to reach the like terms of `rivals`, which fit about as well. The
+    refits start from `lean`, the fit without its spares.
     """
     terms, mode = study.terms(fit), study.mode
     live = np.flatnonzero(terms.weights)
@@ -72,7 +73,7 @@ def sample_bars(study: TensorStudy[T], fit: T, rivals: list[T], run: Run) -> Sam
         )
 
     subsets, freedom = subsets_of(study.count, cp.rank, run.rng)
-    found = refits(study, lambda j: study.part(fit, subsets[j]), len(subsets), _COLD_REFITS, run)
+    found = refits(study, lambda j: study.part(lean, subsets[j]), len(subsets), _COLD_REFITS, run)
     moves, doubts = [], dict[int, str]()
     gaps = [_gaps(aligned(rival, fit, cp, live), cp) for rival in rivals]
     for rows, (warm, rival) in zip(subsets, found, strict=True):

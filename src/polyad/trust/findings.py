@@ -37,11 +37,12 @@ class Findings(NamedTuple):
 
 def examine(study: TensorStudy[T], fit: T, others: Sequence[T], run: Run) -> Findings:
     """Compare a fit with the other optima that were seen and, if there are samples, with refits."""
-    others = sorted([*others, *study.seen_optima(fit)], key=study.cost)
-    rivals, terms = rivals_among(study, fit, others, run), study.terms(fit)
+    lean = study.lean(fit, run)
+    others = sorted([*others, *study.seen_optima(fit)], key=study.cost) if lean is fit else [lean]
+    rivals, terms = rivals_among(study, fit, others, run, lean), study.terms(fit)
     found = Findings()
     if study.has_samples and terms.weights.any():
-        found = _from_refits(study, fit, [rival.fit for rival in rivals], run)
+        found = _from_refits(study, fit, lean, [rival.fit for rival in rivals], run)
     kept = rivals[: _RIVAL_NUMBERS // study.published_size(fit)]
     return found._replace(
         doubts=(found.doubts or {}) | doubted(rivals) | study.unsound(fit),
@@ -49,14 +50,14 @@ def examine(study: TensorStudy[T], fit: T, others: Sequence[T], run: Run) -> Fin
     )
 
 
-def _from_refits(study: TensorStudy[T], fit: T, rivals: list[T], run: Run) -> Findings:
+def _from_refits(study: TensorStudy[T], fit: T, lean: T, rivals: list[T], run: Run) -> Findings:
     from polyad.trust.bars import sample_bars  # a plain fit needs no SciPy
 
     if study.count < _FEWEST_SAMPLES:
         return Findings(f"they need {_FEWEST_SAMPLES} samples or more, and there are {study.count}")
     found = None
     if not run.expired:
-        found = study.own_bars(fit, rivals, run) or sample_bars(study, fit, rivals, run)
+        found = study.own_bars(fit, lean, rivals, run) or sample_bars(study, fit, lean, rivals, run)
     if found is None or run.expired:
         return Findings("the time limit came first")
     run.record("error bars", study.relative(fit.error))

@@ -36,17 +36,19 @@ def nearest(study: Study[F], fit: F, other: F, run: Run) -> Rival[F]:
     return Rival(other, lacks)
 
 
-def as_rival(study: Study[F], fit: F, other: F, run: Run) -> Rival[F] | None:
-    """Return another optimum if it lacks some component and fits about as well."""
-    is_rival = study.lacking(fit, other) and study.fits_as_well(other, fit)
+def as_rival(study: Study[F], fit: F, other: F, run: Run, lean: F | None = None) -> Rival[F] | None:
+    """Return another optimum if it lacks some component, and fits about as well as `lean`."""
+    is_rival = study.lacking(fit, other) and study.fits_as_well(other, lean or fit)
     return nearest(study, fit, other, run) if is_rival else None
 
 
-def rivals_among(study: Study[F], fit: F, others: Iterable[F], run: Run) -> list[Rival[F]]:
+def rivals_among(
+    study: Study[F], fit: F, others: Iterable[F], run: Run, lean: F | None = None
+) -> list[Rival[F]]:
     """Return the other optima that lack some component and fit about as well, each once."""
     found: list[Rival[F]] = []
     for other in others:
-        rival = as_rival(study, fit, other, run)
+        rival = as_rival(study, fit, other, run, lean)
         if rival and all(study.lacking(known.fit, rival.fit) for known in found):
             found.append(rival)
     return found

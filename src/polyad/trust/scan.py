@@ -12,7 +12,7 @@ from polyad.algebra.namespace import HostArray
 from polyad.runtime.limits import MAX_RANK
 from polyad.solvers.base import Run, Status
 from polyad.trust.halves import Replication, replicate
-from polyad.trust.tensor_study import CLEAR_DROP, T, TensorStudy
+from polyad.trust.tensor_study import CLEAR_DROP, NOISE_GAIN_SLACK, T, TensorStudy
 
 STARTS_AGREE = 0.9
 """The scan's fits are rough, so two starts with this congruence have found the same terms."""
@@ -25,9 +25,6 @@ _FADED = 1.5
 
 _ROUNDING = 1e-10
 """A relative error that double precision does not reliably go below."""
-
-_NOISE_SLACK = 1.3
-"""The best term of pure noise gains up to this multiple of the expected amount."""
 
 _MOST_LOAD = 0.6
 """Past this share of parameters to equations, a descent from the rank below seldom succeeds."""
@@ -100,7 +97,7 @@ class Scan(Generic[T]):
 
     def is_noise(self, rank: int) -> bool:
         """Whether the last term gains no more than the best term of pure noise would."""
-        return self.gain(rank) < _NOISE_SLACK * self.study.noise_gain * self.variance(rank)
+        return self.gain(rank) < NOISE_GAIN_SLACK * self.study.noise_gain * self.variance(rank)
 
     def drop(self, rank: int) -> float:
         """Return the ratio of the last term's gain to that of any later term; NaN at the end."""

@@ -79,6 +79,13 @@ class Study(ABC, Generic[F]):
     def fits_as_well(self, other: F, fit: F) -> bool:
         """Whether new samples might well prefer the other fit."""
 
+    def lean(self, fit: F, run: Run) -> F:
+        """Return a fit without the components that gain no more than noise would, if it has any.
+
+        Searches and refits use that one. With a spare they crawl, and end anywhere.
+        """
+        return fit
+
     def without_spares(self, rival: F, run: Run) -> F:
         """Return a rival without the components that gain it no more than noise would."""
         return rival

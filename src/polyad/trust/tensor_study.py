@@ -24,6 +24,9 @@ CLEAR_DROP = 3
 """The gains of terms that fit only noise are within a factor of two of each other, so a term that
 gains this many times what any later one does is not one of them."""
 
+NOISE_GAIN_SLACK = 1.3
+"""The best term of pure noise gains up to this multiple of the expected amount."""
+
 _MOST_OUTLIERS = 0.25
 """Past this share, odd samples are no outliers but a sign that the model does not suit."""
 
@@ -157,14 +160,21 @@ class TensorStudy(Study[T]):
         return None
 
     def without_spares(self, rival: T, run: Run) -> T:
+        return self._pruned_while(rival, CLEAR_DROP, run)
+
+    def lean(self, fit: T, run: Run) -> T:
+        return self._pruned_while(fit, NOISE_GAIN_SLACK, run)
+
+    def _pruned_while(self, fit: T, slack: float, run: Run) -> T:
         """That takes refits, which only a caller who named the samples has asked for."""
-        if not self.has_samples:
-            return rival
-        spare = self.equations - self.parameters(len(self.shares(rival)))
-        by_chance = CLEAR_DROP * self.noise_gain * rival.error**2 / max(spare, 1)
-        while (fewer := self.pruned(rival, run)) and fewer.error**2 - rival.error**2 < by_chance:
-            rival = fewer
-        return rival
+        while self.has_samples and (fewer := self.pruned(fit, run)):
+            variance = fit.error**2 / max(
+                self.equations - self.parameters(len(self.shares(fit))), 1
+            )
+            if not fewer.error**2 - fit.error**2 < slack * self.noise_gain * variance:
+                break
+            fit = fewer
+        return fit
 
     def seen_optima(self, fit: T) -> Sequence[T]:
         """Return the other optima that the search for a fit came upon."""
@@ -174,7 +184,7 @@ class TensorStudy(Study[T]):
         """Return the `(factors, R)` shares of each term that its columns describe."""
         return 1.0
 
-    def own_bars(self, fit: T, rivals: list[T], run: Run) -> Any:
+    def own_bars(self, fit: T, lean: T, rivals: list[T], run: Run) -> Any:
         """Return the `SampleBars` of a model that the usual ones do not suit, or None."""
         return None
 

@@ -23,9 +23,12 @@ _WARM_UP = 30
 
 
 def fit(
-    data: CompressedSlices, rank: int, nonnegative: bool, run: Run, is_rough: bool = False
+    data: CompressedSlices, rank: int, nonnegative: bool, run: Run, is_rough: bool, is_alone: bool
 ) -> Fit[Parafac2]:
-    """Return the best fit that a race of starts finds. A rough one only has to compare ranks."""
+    """Return the best fit that a race of starts finds, and its runners-up unless it `is_alone`.
+
+    A rough one only has to compare ranks.
+    """
     total, basis = data.filled.squares or 1.0, data.basis
     sweeps = free = Sweeps(data.triangles, rank, total)
     starts = (free.start(start) for start in _starts(data.triangles, rank, run.rng))
@@ -40,7 +43,7 @@ def fit(
         optima = [own._replace(loadings=basis @ own.loadings) for own in optima]
     found = refit(data, optima[0], nonnegative, run, is_rough)
     run.record("refinement", found.relative_error)
-    others = [refit(data, own, nonnegative, run, True) for own in optima[1:] if not is_rough]
+    others = [refit(data, own, nonnegative, run, True) for own in optima[1:] if not is_alone]
     return replace(found, others=others)
 
 

@@ -87,11 +87,12 @@ class Parafac2Study(TensorStudy[Parafac2Fit]):
             return self.compressed
         return compress(self.tensor, rank, run.rng)
 
-    def fit(self, size: int, run: Run) -> Parafac2Fit:
-        return method.fit(self._compressed(size, run), size, self.nonnegative, run, self.is_rough)
+    def fit(self, size: int, run: Run, is_alone: bool = False) -> Parafac2Fit:
+        data, is_rough = self._compressed(size, run), self.is_rough
+        return method.fit(data, size, self.nonnegative, run, is_rough, is_alone or is_rough)
 
     def search(self, like: Parafac2Fit, run: Run) -> Parafac2Fit:
-        return self.fit(like.model.rank, run.quiet())
+        return self.fit(like.model.rank, run.quiet(), is_alone=True)
 
     def refit(self, start: Parafac2Fit, run: Run) -> Parafac2Fit:
         data = self._compressed(start.model.rank, run)
@@ -155,11 +156,13 @@ class Parafac2Study(TensorStudy[Parafac2Fit]):
         noise, bias = self._score_errors(fit)
         return np.asarray((noise + bias**2) / (np.sum(fit.model.scores**2, axis=0) + 1e-100))
 
-    def own_bars(self, fit: Parafac2Fit, rivals: list[Parafac2Fit], run: Run) -> "SampleBars":
+    def own_bars(
+        self, fit: Parafac2Fit, lean: Parafac2Fit, rivals: list[Parafac2Fit], run: Run
+    ) -> "SampleBars":
         """Add the bias that comes from fitting each profile to noise, which all subsets share."""
         from polyad.trust.bars import WIDEST, SampleBars, sample_bars
 
-        bars, (scores, loadings), doubts = sample_bars(self, fit, rivals, run)
+        bars, (scores, loadings), doubts = sample_bars(self, fit, lean, rivals, run)
         bias, sizes = self._loadings_bias(fit, run), np.linalg.norm(fit.model.scores, axis=0)
         radii = bars.factors[1] + np.linalg.norm(bias, axis=0)
         unbiased = np.linalg.norm(fit.model.scores - self._score_errors(fit)[1], axis=0)

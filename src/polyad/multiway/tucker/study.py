@@ -71,9 +71,6 @@ class TuckerStudy(SlicedStudy[TuckerFit]):
     def variance(self, fit: TuckerFit) -> float:
         return fit.error**2 / max(self.tensor.observed - self.parameters(fit.model.ranks), 1)
 
-    def without_spares(self, rival: TuckerFit, run: Run) -> TuckerFit:
-        return rival
-
     def terms(self, fit: TuckerFit) -> CP:
         """A subspace's weight is the singular value of its weakest direction. It has no columns."""
         core = self._orthogonal(fit).core
@@ -111,7 +108,9 @@ class TuckerStudy(SlicedStudy[TuckerFit]):
     def score_variances(self, fit: TuckerFit) -> HostArray:
         return np.zeros((self.count, self.tensor.order))  # the subspaces do not depend on scores
 
-    def own_bars(self, fit: TuckerFit, rivals: list[TuckerFit], run: Run) -> "SampleBars":
+    def own_bars(
+        self, fit: TuckerFit, lean: TuckerFit, rivals: list[TuckerFit], run: Run
+    ) -> "SampleBars":
         """Bound the sine of each subspace's largest principal angle, by those of the subsets."""
         from scipy.special import stdtrit
 
