@@ -6,6 +6,7 @@ import re
 import warnings
 
 from benchmarks import (
+    ablation,
     cluster,
     coverage,
     growth,
@@ -39,6 +40,7 @@ SECTIONS = {
     "growth": growth.growth,
     "scale": scale.sizes,
     "cluster": cluster.streaming,
+    "ablation": ablation.table,
 }
 
 

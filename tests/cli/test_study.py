@@ -64,3 +64,21 @@ def test_remedies_name_flags_that_exist():
     flags = set(re.findall(r"--[a-z-]+", printed))
     assert "--loss" in flags and flags <= set(re.findall(r"--[a-z-]+", run("decompose --help")))
     assert in_shell_words("the column 'max_time'") == "the column 'max_time'"
+
+
+def test_modes_are_put_in_another_order_for_the_fit_and_for_new_samples():
+    run("decompose x.npy --rank 2 --modes 0,2,1 -o m.npz --seed 0")
+    assert polyad.load("m.npz").cp.shape == (14, 8, 9)
+    run("apply m.npz x.npy -o new.csv")
+    assert pd.read_csv("new.csv")["residual"].max() < 2e-4
+
+
+def test_one_sample_is_applied_from_its_own_file(tmp_path):
+    (tmp_path / "each").mkdir()
+    for number, matrix in enumerate(np.load("x.npy")):
+        pd.DataFrame(matrix, range(400, 409), range(300, 308)).to_csv(f"each/s{number}.csv")
+    run("decompose each --rank 2 --modes site,em,ex --select ex=302: -o m.npz --tables t")
+    run("apply m.npz each/s3.csv --select em=:407 -o new.csv")
+    found, fitted = (pd.read_csv(name, index_col=0) for name in ("new.csv", "t/amounts.csv"))
+    np.testing.assert_allclose(found[fitted.columns], fitted.loc[["s3"]], rtol=0.01)
+    assert "known" in run("decompose each --rank 2 --known row=t/factor-1-em.csv")

@@ -112,3 +112,40 @@ def test_spectra_are_read_from_a_table_or_from_a_file_for_each_sample(tmp_path):
         assert found.columns.tolist() == NAMES[:3] and found.index.tolist() == table.index.tolist()
         np.testing.assert_allclose(found, table)
     assert polyad.io.read_spectra(tmp_path / "each" / "s0.csv").shape == (20, 1)
+
+
+def _as_cary(table):
+    names = ",".join(f"{name}," for name in table)
+    lines = [",".join(f"{nm},{value}" for value in row) for nm, row in table.iterrows()]
+    return "\n".join([names, "Wavelength (nm),Abs," * table.shape[1], *lines])
+
+
+@pytest.mark.filterwarnings("ignore::polyad.PolyadWarning")
+@pytest.mark.parametrize("names", [["lake", "well", "tap"], ["001", "002", "003"]])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda table: table.to_csv(),
+        lambda table: "Absorbance, 1 cm\n\n" + table[::-1].to_csv(sep=";", decimal=","),
+        lambda table: table.reset_index().to_csv(),
+        lambda table: table.T.rename_axis("sample").to_csv(),
+        lambda table: table.assign(remarks="fine").to_csv(),
+        _as_cary,
+    ],
+)
+def test_spectra_are_read_in_the_layouts_of_labs(tmp_path, write, names):
+    table = ABSORBANCE.iloc[:9, :3].set_axis(names, axis=1).rename_axis("nm")
+    (tmp_path / "a.csv").write_text(write(table))
+    found = polyad.io.read_spectra(tmp_path / "a.csv").sort_index()
+    assert (list(found), list(found.index)) == (names, list(table.index))
+    np.testing.assert_allclose(found, table)
+
+
+def test_a_blank_is_turned_right_where_both_grids_are_alike():
+    nm = np.arange(280, 460, 5)
+    blank = RAMAN_HEIGHT * peaks(nm, 1 / (1 / nm - 3400e-7), RAMAN_WIDTH)
+    light = np.einsum("s,i,j->sij", np.arange(1, 7), *peaks(nm, [420, 320], 20).T) + blank
+    counts = xr.DataArray(light, {"sample": range(6), "em": nm, "ex": nm})
+    named = xr.DataArray(blank, {"em": nm, "ex": nm})
+    for own in named, named.T, named.T.to_pandas(), pd.DataFrame(blank.T, nm, nm):
+        assert CPDecomposition(1, blank=own).fit(counts).result_.relative_error < 1e-9

@@ -16,7 +16,7 @@ from polyad.io.files import PathLike
 from polyad.io.gap_codes import Codes, mark_array_gaps, split_codes
 from polyad.io.numerals import NUMBER
 from polyad.io.tensors.matrix_files import SUFFIXES
-from polyad.io.tensors.matrix_layout import read_columns, read_matrix_file
+from polyad.io.tensors.matrix_layout import as_wavelengths, read_columns, read_matrix_file
 from polyad.multiway.cp.result import Decomposition
 from polyad.runtime.summaries import printable
 from polyad.tensors.labelled import Axis, LabelledTensor
@@ -83,11 +83,13 @@ def _spectra(path: Path, missing: Codes, options: dict[str, Any]) -> pd.DataFram
             raise ValueError(
                 f"no row above the numbers gives their {values.shape[1]} columns names"
             )
+        down, across = as_wavelengths(rows), as_wavelengths(names)
         table = pd.DataFrame(_with_gaps(values, missing), rows, [None] if names is None else names)
+        table = table if down is None else table.set_axis(down)
         others = [name for name in table if nanometres(Axis("", table[name].to_numpy())).size]
-        if not nanometres(Axis("", rows)).size:
-            if (header := nanometres(Axis("", names))).size > 1:
-                table = table.T.set_axis(header).rename(columns=str)
+        if not nanometres(Axis("", down)).size:
+            if nanometres(Axis("", across)).size > 1:
+                table = pd.DataFrame(table.to_numpy().T, across, rows)
             elif others and table.index.is_monotonic_increasing and table.index.dtype.kind == "i":
                 table = table.set_index(others[0]).rename_axis(None)  # the first numbered the rows
             elif others:

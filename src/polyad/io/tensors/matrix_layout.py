@@ -56,23 +56,33 @@ def read_matrix_file(path: Path, gaps: set[str], header: bool | None, options: A
 
 
 def read_columns(path: Path, gaps: set[str], options: Any) -> Matrix:
-    """Return spectra side by side: the block's first column as `rows`, and its header as text."""
+    """Return the columns that hold numbers, with the first column and the header as text."""
     rows, decimal = _read_cells(path, options)
     block = _find_block(rows, gaps, None)
     width = _width(rows[i] for i in block)
     places = range(1, width, 1 + _is_paired([rows[i] for i in block], width))
+    filled = {
+        j: cells for j in places if (cells := [c for i in block for c in rows[i][j : j + 1] if c])
+    }
     above = {i: rows[i] for i in reversed(range(block[0])) if any(rows[i])}
-    header, names = _column_names(above, len(places))
-    has_numbers = [
-        any(is_number(cell) for i in block for cell in rows[i][j : j + 1]) for j in places
-    ]
+    if _column_names(above, len(filled))[1] is None:  # a column without values may have a name
+        filled = {j: filled.get(j, []) for j in places}
+    header, names = _column_names(above, len(filled))
+    if names is None and not NUMBER.fullmatch(rows[block[0]][0]):  # a named row of wavelengths
+        header, names = _column_names({block[0]: rows[block.pop(0)]}, len(filled))
+    has_numbers = [any(map(is_number, cells)) for cells in filled.values()]
     values = _numbers(
-        rows, block, [*itertools.compress(places, has_numbers)] or places, gaps, decimal
+        rows, block, [*itertools.compress(filled, has_numbers)] or places, gaps, decimal
     )
-    first = [rows[i][0] for i in block]
-    labels = _as_labels(first) if all(map(NUMBER.fullmatch, first)) else _texts(first)
     notes = {i + 1: r for i, r in enumerate(rows) if any(r) and i not in {*block, header}}
-    return Matrix(values, labels, None if names is None else names[has_numbers], notes)
+    first = _texts([rows[i][0] for i in block])
+    return Matrix(values, first, None if names is None else names[has_numbers], notes)
+
+
+def as_wavelengths(cells: HostArray | None) -> HostArray | None:
+    """Return the numbers that some labels spell, such as "250,5" or "250 nm", if all do."""
+    bare = [cell.removesuffix("nm").rstrip() for cell in ([""] if cells is None else cells)]
+    return _as_labels(bare) if all(map(NUMBER.fullmatch, bare)) else None
 
 
 def _read_cells(path: Path, options: dict[str, Any]) -> tuple[Cells, str | None]:
@@ -89,11 +99,12 @@ def _read_cells(path: Path, options: dict[str, Any]) -> tuple[Cells, str | None]
         """Split each line alone, so that a stray quotation mark in a note swallows no other."""
         return [(delimited.split_rows([line], mark) or [[]])[0] for line in lines]
 
-    def numbers_cut_by(mark: str) -> int:
-        """Count in the rows of numbers alone, since spaces also cut numbers out of a note."""
+    def numbers_cut_by(mark: str) -> tuple[int, int]:
+        """Count in the rows of numbers first, since spaces also cut numbers out of a note."""
         rows = ([cell for cell in row[1:] if cell] for row in split(longest, mark))
-        counts = ((sum(bool(NUMBER.fullmatch(cell)) for cell in row), len(row)) for row in rows)
-        return sum(numbers for numbers, cells in counts if numbers > _ROW_OF_NUMBERS * cells)
+        counts = [(sum(bool(NUMBER.fullmatch(cell)) for cell in row), len(row)) for row in rows]
+        in_rows = sum(numbers for numbers, cells in counts if numbers > _ROW_OF_NUMBERS * cells)
+        return in_rows, sum(numbers for numbers, _ in counts)
 
     separator = delimited.checked_separator(separator) or max("\t;,| ", key=numbers_cut_by)
     return split(lines, separator), decimal
@@ -211,11 +222,9 @@ def _wavelengths(row: Sequence[str], count: int) -> HostArray | None:
 
 
 def _row_labels(cells: list[str]) -> HostArray:
-    bare = [cell.removesuffix("nm").rstrip() for cell in cells]
-    numeric = all(map(NUMBER.fullmatch, bare))
-    if numeric and _is_sorted(numbers := _as_labels(bare)):
+    if (numbers := as_wavelengths(np.array(cells))) is not None and _is_sorted(numbers):
         return numbers
-    if numeric or len(set(cells)) < len(cells):
+    if numbers is not None or len(set(cells)) < len(cells):
         raise ValueError(
             "the first column should label the rows, with names or with numbers that rise or "
             "fall and never repeat; if the matrices have no labels, use --no-header"
