@@ -10,7 +10,7 @@ import numpy as np
 import polyad
 from benchmarks.problems import ellipsoids, faint_regimes, spike_counts
 from benchmarks.speed import HEADER, SEEDS, contest
-from benchmarks.tools import in_new_process, row_errors, timed
+from benchmarks.tools import row_errors, timed
 from polyad import datasets
 
 
@@ -201,44 +201,3 @@ def moment_starts():
         started, (name, value) = cell(kind, instances), kind.switch
         with mock.patch(f"polyad.latent.{name}", value):
             yield problem.title, started, cell(kind, instances)
-
-
-STUDIES = [
-    (
-        "4 classes, 12 items",
-        polyad.LatentClassModel,
-        lambda n: datasets.make_classes(n, 12, 4, random_state=1)[0],
-        3000,
-    ),
-    ("4 Gaussians, 5 columns", polyad.GaussianMixture, lambda n: ellipsoids(n, 5, 4, 1)[0], 5000),
-    (
-        "3 Gaussian states, 3 columns",
-        polyad.GaussianHMM,
-        lambda n: datasets.make_gaussian_hmm(n, 3, 3, random_state=1)[0],
-        20_000,
-    ),
-]
-
-
-def _study(number, scale):
-    _, model, make, size = STUDIES[number]
-
-    def whole(X):
-        fitted = model("auto", random_state=0).fit(X)
-        return fitted.n_components_, polyad.validate(fitted, X, random_state=0).components
-
-    whole(make(size))  # imports and compilation are not timed
-    (k, components), seconds = timed(whole, make(scale * size), patience=0)
-    return k, components["replicates"].sum(), seconds
-
-
-def studies():
-    """The choice of k, its error bars and its validation, at one size and at ten times that."""
-    yield "Problem", "Samples", "Chosen", "Replicate", "Time", "Peak memory"
-    for number, (title, _, _, size) in enumerate(STUDIES):
-        columns = []
-        for scale in (1, 10):
-            (k, sound, seconds), peak = in_new_process(_study, number, scale)
-            cells = f"{scale * size:,}", str(k), str(sound), f"{seconds:.2g} s"
-            columns.append((*cells, f"{peak / 1e9:.2f} GB"))
-        yield title, *map(" → ".join, zip(*columns, strict=True))
