@@ -16,6 +16,7 @@ from polyad.inputs.given import Given
 from polyad.inputs.sparse import is_sparse
 from polyad.runtime.arguments import check_positive
 from polyad.runtime.blocks import unmasked
+from polyad.runtime.summaries import first_few
 from polyad.runtime.warnings import warn
 from polyad.tensors.labelled import Axis, as_labelled, with_labels
 
@@ -31,9 +32,6 @@ _SAME_GRID = 0.1
 
 _PAST_RAYLEIGH = 15.0
 """The Raman band of water is more than this many nm from the excitation."""
-
-_NAMED = 10
-"""A message names at most this many samples."""
 
 
 class Corrections(NamedTuple):
@@ -231,5 +229,4 @@ def _interpolated(own: HostArray, spectra: HostArray, samples: Axis, axis: Axis)
 
 
 def _named(samples: Axis, flags: HostArray) -> str:
-    rows = np.flatnonzero(flags)
-    return ", ".join(map(samples.label, rows[:_NAMED])) + ", ..." * (len(rows) > _NAMED)
+    return first_few(map(samples.label, np.flatnonzero(flags)))

@@ -11,6 +11,7 @@ import numpy as np
 from polyad.algebra.cp import CP, placed_like, safely_normalized
 from polyad.algebra.namespace import Array, HostArray, cast, like, namespace, to_host
 from polyad.runtime.blocks import unmasked
+from polyad.runtime.summaries import first_few
 from polyad.tensors.base import Tensor
 from polyad.tensors.labelled import Axis
 
@@ -22,9 +23,6 @@ LARGEST_NORM = 1e12
 
 INFINITE = "the tensor has infinite entries; replace them, or mark them as missing with NaN"
 UNOBSERVED = "no entry of the tensor is observed; in a mask, True means observed"
-
-_NAMED_SLICES = 10
-"""A message names at most this many slices."""
 
 Locator = Callable[[int], Sequence[Any]]
 """Turns a position among some values into the coordinates of that entry."""
@@ -151,8 +149,7 @@ class Reading(NamedTuple):
 
 def never_observed(axis: Axis, slices: HostArray) -> str:
     """Return the warning for some slices without an observed entry."""
-    named = ", ".join(map(axis.label, slices[:_NAMED_SLICES]))
-    named += ", ..." if len(slices) > _NAMED_SLICES else ""
+    named = first_few(map(axis.label, slices))
     return f"Slice {named} of {axis.name} was never observed, so its factor row is NaN."
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from polyad.algebra.namespace import HostArray, to_host
 from polyad.inputs.checked import from_container
 from polyad.inputs.sparse import is_sparse, sparse_part
+from polyad.runtime.summaries import first_few
 from polyad.tensors.labelled import Axis, as_labelled, comparable, with_labels
 
 
@@ -32,13 +33,8 @@ class Selection(NamedTuple):
     """Which one of some coupled blocks it cut."""
 
     def __str__(self) -> str:
-        named = ", ".join(map(in_words, self.choices[:_NAMED]))
-        more = ", ..." * (len(self.choices) > _NAMED)
-        return f"{self.name} {'only' if self.keeps else 'without'} {named}{more}"
-
-
-_NAMED = 6
-"""A description names at most this many labels of a mode."""
+        named = first_few(map(in_words, self.choices))
+        return f"{self.name} {'only' if self.keeps else 'without'} {named}"
 
 
 def in_words(choice: Any) -> str:

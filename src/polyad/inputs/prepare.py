@@ -15,7 +15,7 @@ from polyad.inputs.sparse import densified, from_sparse, is_sparse
 from polyad.moments.base import Moment, moment_tensor
 from polyad.runtime.limits import check_shape, require_memory
 from polyad.tensors.factored import FactoredTensor
-from polyad.tensors.labelled import Axis
+from polyad.tensors.labelled import numbered_axes
 
 _SEARCH_WIDTH, _FACTOR_COPIES, _GRAM_COPIES, _ROW_GRAM_COPIES = 1.5, 20, 12, 4
 """What a search holds at its peak: this many times the rank in terms, and so many copies of their
@@ -49,8 +49,8 @@ def prepare(
     else:
         prepared = from_sparse(data, weights, absent, rank, reading)
     _check_memory(prepared.tensor.shape, rank, prepared.has_gaps or weights is not None)
-    default = tuple(Axis(f"mode {mode}") for mode in range(len(prepared.shape)))
-    return replace(prepared, axes=axes or default, selections=selections)
+    axes = axes or numbered_axes(len(prepared.shape))
+    return replace(prepared, axes=axes, selections=selections)
 
 
 def is_implicit(data: Any) -> bool:

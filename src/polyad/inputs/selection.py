@@ -14,7 +14,13 @@ from polyad.inputs.prepare import is_implicit
 from polyad.inputs.ragged import LabelledSlices, as_slices
 from polyad.inputs.sparse import is_sparse, sparse_part
 from polyad.runtime.blocks import is_dask
-from polyad.tensors.labelled import Axis, LabelledTensor, as_labelled, comparable, with_labels
+from polyad.tensors.labelled import (
+    LabelledTensor,
+    as_labelled,
+    comparable,
+    numbered_axes,
+    with_labels,
+)
 
 Labelled = LabelledTensor | LabelledSlices
 
@@ -72,7 +78,7 @@ def labelled(tensor: Any) -> Labelled:
     if found := as_labelled(with_labels(tensor)):
         return found
     data = tensor if is_sparse(tensor) else as_array(tensor)
-    return LabelledTensor(data, tuple(Axis(f"mode {mode}") for mode in range(len(data.shape))))
+    return LabelledTensor(data, numbered_axes(len(data.shape)))
 
 
 def _as_labels(choice: Any, labels: HostArray, name: str) -> Any:

@@ -22,11 +22,9 @@ from polyad.multiway.cp.decompose import fit_tensor
 from polyad.multiway.cp.scoring import STRANGE, Scoring, sample_scores
 from polyad.runtime.arguments import check_count
 from polyad.runtime.blocks import is_dask
+from polyad.runtime.summaries import first_few
 from polyad.runtime.warnings import warn
 from polyad.tensors.labelled import Axis, as_labelled
-
-_NAMED = 10
-"""A warning names at most this many samples."""
 
 
 class CPDecomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -245,7 +243,7 @@ def _beside(values: HostArray, X: Any) -> Array:
 def _warn_of_strangers(ratios: HostArray, axis: Axis) -> None:
     if not len(rows := np.flatnonzero(ratios > STRANGE)):
         return
-    named = ", ".join(map(axis.label, rows[:_NAMED])) + ", ..." * (len(rows) > _NAMED)
+    named = first_few(map(axis.label, rows))
     warn(
         f"The components do not explain {len(rows)} of {len(ratios)} samples ({named}): the "
         f"deviance is up to {ratios.max():,.0f} times that of the fitted samples. Such a sample "

@@ -55,14 +55,14 @@ class Descent(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Fit(Generic[Model]):
+class SweptFit(Generic[Model]):
     """A model, its relative error, why the work on it stopped, and the norm of its data."""
 
     model: Model
     relative_error: float
     status: Status
     norm: float = 1.0
-    others: Sequence["Fit[Model]"] = ()
+    others: Sequence["SweptFit[Model]"] = ()
     """Other optima that its search met, and that are not much worse."""
 
     @property

@@ -35,8 +35,7 @@ def sample_table(values: HostArray, axis: Axis, title: str = "amount") -> "pd.Da
     """Return `(n, R)` values under the names of their samples."""
     import pandas as pd
 
-    index = pd.Index(range(len(values)) if axis.labels is None else axis.labels, name=axis.name)
-    return pd.DataFrame(values, index).add_prefix(f"{title}_")
+    return pd.DataFrame(values, axis.as_index(len(values))).add_prefix(f"{title}_")
 
 
 def with_diagnostics(

@@ -42,12 +42,9 @@ class Loadings(NamedTuple):
         """Return each factor as a labelled table, by the name of its axis."""
         import pandas as pd
 
-        def index(axis: Axis, length: int) -> pd.Index:
-            return pd.Index(range(length) if axis.labels is None else axis.labels, name=axis.name)
-
         columns = self.columns or [Axis("component")] * len(self.axes)
         return {
-            rows.name: pd.DataFrame(f, index(rows, len(f)), index(across, f.shape[1]))
+            rows.name: pd.DataFrame(f, rows.as_index(len(f)), across.as_index(f.shape[1]))
             for rows, across, f in zip(self.axes, columns, on_host(self.cp).factors, strict=True)
         }
 

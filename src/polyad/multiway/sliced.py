@@ -17,7 +17,7 @@ from polyad.inputs.given import Given, given
 from polyad.inputs.modes import modes_of
 from polyad.inputs.prepare import prepare
 from polyad.multiway.fitting import limit_warnings
-from polyad.multiway.momentum import EXACT, Fit
+from polyad.multiway.momentum import EXACT, SweptFit
 from polyad.multiway.projection import residual_limit, sample_table, with_diagnostics
 from polyad.multiway.result import TensorResult
 from polyad.solvers.base import Run, Status
@@ -31,7 +31,7 @@ from polyad.trust.tensor_study import TensorStudy
 if TYPE_CHECKING:
     import pandas as pd
 
-F = TypeVar("F", bound=Fit[Any])
+F = TypeVar("F", bound=SweptFit[Any])
 
 _POWER_STARTS, _POWER_ROUNDS = 8, 15
 
@@ -69,13 +69,13 @@ class SlicedStudy(TensorStudy[F]):
         """Return the `(n, R)` scores of the samples, in the units of `tensor`."""
 
     @abstractmethod
-    def unscaled(self, model: Any) -> F:
+    def as_fit(self, model: Any) -> F:
         """Return a model in the caller's units as a start in those of `tensor`."""
 
     def restored(self, model: Any, status: Status) -> F:
         """Return a published model as a fit."""
         kept = self.data.kept or [np.arange(n) for n in self.data.shape]
-        fit = self.unscaled(model.take(kept))
+        fit = self.as_fit(model.take(kept))
         error = math.sqrt(max(self.losses(fit).sum(), 0.0))
         return replace(
             fit, relative_error=self.relative(error), status=status, norm=self.null_error
@@ -102,8 +102,8 @@ class SlicedStudy(TensorStudy[F]):
         return max(self.tensor.precision, EXACT**0.5)
 
     @property
-    def noise_gain(self) -> float:
-        return float(sum(map(math.sqrt, self.tensor.shape)) ** 2)
+    def shape(self) -> tuple[int, ...]:
+        return self.tensor.shape
 
     @property
     def is_threaded(self) -> bool:
@@ -247,7 +247,7 @@ class SlicedResult(TensorResult):
             tensor = tensor if len(rows[mode]) == wanted[mode] else tensor.take(rows[mode], mode)
         whole = replace(data, tensor=tensor, shape=tensor.shape, kept=None)
         study = self._study(fields | {"data": whole, "tensor": tensor, "along": along})
-        start = study.unscaled(self.model.take(rows))
+        start = study.as_fit(self.model.take(rows))
         fit = study.scored(start, start_run(0, None, None))
         counts = np.where(study.counts, study.counts, np.nan)
         scores = np.where(study.counts[:, None], study.scores(fit) * data.scale, np.nan)

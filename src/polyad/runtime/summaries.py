@@ -3,6 +3,7 @@
 import html
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 
 Summary = list[tuple[str, str]]
 """Lines of a heading and a sentence."""
@@ -11,6 +12,12 @@ Summary = list[tuple[str, str]]
 def printable(text: object) -> str:
     """Spell out control characters, which a terminal would obey."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def first_few(names: Iterable[str], most: int = 10) -> str:
+    """Return a list for a message, cut short where it is long."""
+    shown = list(islice(names, most + 1))
+    return ", ".join(shown[:most]) + ", ..." * (len(shown) > most)
 
 
 def abridged(numbers: Iterable[float]) -> str:

@@ -4,12 +4,15 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from polyad.algebra.namespace import HostArray, to_host
 from polyad.runtime.blocks import unmasked
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _NUMBER = re.compile(r"\s*[+-]?\d+(\.\d*)?\s*")
 
@@ -23,6 +26,17 @@ class Axis(NamedTuple):
     def label(self, index: int) -> str:
         """Return how a message should name a slice."""
         return str(index) if self.labels is None else repr(str(self.labels[index]))
+
+    def as_index(self, length: int) -> "pd.Index":
+        """Return the labels, or else the positions, for the rows of a table."""
+        import pandas as pd  # a plain fit needs none
+
+        return pd.Index(range(length) if self.labels is None else self.labels, name=self.name)
+
+
+def numbered_axes(order: int) -> tuple[Axis, ...]:
+    """Return the axes of a tensor that has no labels."""
+    return tuple(Axis(f"mode {mode}") for mode in range(order))
 
 
 @dataclass(frozen=True, eq=False)

@@ -61,14 +61,12 @@ def _confirmed(scan: Scan[Any], rank: int) -> tuple[int, str]:
     if rank not in scan.offered:
         above = min((r for r in scan.ranks if r > rank), default=scan.ranks[-1])
         return above, f"fewer terms than {above} fit as well."
-    if scan.can_be_mixed(rank):
-        doubt = "some of those terms are parallel in all modes but two, as where a peak shifts"
-    elif scan.needs_halves(rank) and scan.replicating(rank) < rank:
+    if not (doubt := scan.why_mixed(rank)):
+        if not scan.needs_halves(rank) or scan.replicating(rank) == rank:
+            return rank, ""
         doubt = f"two halves of {_samples(scan)} find other components there"
-    else:
-        return rank, ""
     doubt = f"the error drops at {rank}, but {doubt}."
-    below = [other for other in scan.ranks if other < rank and not scan.can_be_mixed(other)]
+    below = [other for other in scan.ranks if other < rank and not scan.why_mixed(other)]
     if not (passed := _replicating_ranks(scan, below)):
         return rank, doubt
     scan.replicating(rank)

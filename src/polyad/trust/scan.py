@@ -243,9 +243,9 @@ class Scan(Generic[T]):
         """Correct `equations` by what the fits have shown, and say so if it changed."""
         return ""
 
-    def can_be_mixed(self, rank: int) -> bool:
-        """Whether some terms are so alike that they may be one component."""
-        return False
+    def why_mixed(self, rank: int) -> str:
+        """Say why some terms may be one component, if they may."""
+        return ""
 
     def needs_halves(self, rank: int) -> bool:
         """Whether a drop of the error at a rank counts only if its terms replicate."""

@@ -84,8 +84,8 @@ class TensorStudy(Study[T]):
 
     @property
     @abstractmethod
-    def noise_gain(self) -> float:
-        """What one more component would gain from noise of variance 1, at the most."""
+    def shape(self) -> tuple[int, ...]:
+        """That of the array to which one more component would add a term of rank 1."""
 
     @abstractmethod
     def fit(self, size: Any, run: Run) -> T:
@@ -125,6 +125,11 @@ class TensorStudy(Study[T]):
     def count(self) -> int:
         """The number of samples."""
         return len(self.counts)
+
+    @property
+    def noise_gain(self) -> float:
+        """What one more component would gain from noise of variance 1, at the most."""
+        return float(sum(map(math.sqrt, self.shape)) ** 2)
 
     @property
     def equations(self) -> int:
@@ -239,17 +244,14 @@ class TensorStudy(Study[T]):
         return matched(self.congruences(fit, other) * np.abs(own.conj().T @ others))[1]
 
     def influence(self, fit: T) -> Influence:
-        import pandas as pd  # a plain fit needs none
-
         weights, factors = self.terms(fit)
         residual = np.maximum(self.losses(fit), 0) / np.where(self.counts, self.counts, np.nan)
         rounding = (self.precision * self.null_error) ** 2
-        name, labels = self.axis
         return Influence(
             residual,
             leverages(factors[self.mode][:, weights != 0], self.precision),
             residual > max(deviance_limit(residual), rounding),
-            pd.Index(range(self.count) if labels is None else labels, name=name),
+            self.axis.as_index(self.count),
         )
 
     def examined_samples(self, fit: T, run: Run) -> Influence:

@@ -6,10 +6,14 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from polyad.runtime.summaries import Summary, as_html, as_text, by_reason, name_components
-
-_NAMED_OUTLIERS = 10
-"""The summary names this many, which fit on a line. The table has them all."""
+from polyad.runtime.summaries import (
+    Summary,
+    as_html,
+    as_text,
+    by_reason,
+    first_few,
+    name_components,
+)
 
 
 class OtherOptimum(NamedTuple):
@@ -92,5 +96,5 @@ class Validation:
         count = self.samples["residual"].count() or len(self.samples)
         if not labels:
             return f"none among {count:,} samples."
-        named = ", ".join(labels[:_NAMED_OUTLIERS]) + ", ..." * (len(labels) > _NAMED_OUTLIERS)
+        named = first_few(labels)
         return f"{len(labels):,} of {count:,} samples ({named})."

@@ -16,7 +16,7 @@ from polyad.multiway.block_terms.model import (
     membership,
     singular_form,
 )
-from polyad.multiway.momentum import ROUGH, Fit, descend, race, runners_up
+from polyad.multiway.momentum import ROUGH, SweptFit, descend, race, runners_up
 from polyad.solvers.base import Run
 from polyad.tensors.base import Tensor, cp_mttkrp
 from polyad.tensors.dense import DenseTensor
@@ -86,7 +86,7 @@ class Sweeps:
         return point, (total - float(np.vdot(factor, 2 * product - factor @ normal))) / self.total
 
 
-def fit(tensor: Tensor, sizes: Sequence[int], run: Run) -> Fit[BlockTerms]:
+def fit(tensor: Tensor, sizes: Sequence[int], run: Run) -> SweptFit[BlockTerms]:
     """Race some starts on a compression of the tensor, and finish the best on the data."""
     small, bases = tensor, list[HostArray | None]([None] * 3)
     if not tensor.is_weighted and (
@@ -109,7 +109,7 @@ def fit(tensor: Tensor, sizes: Sequence[int], run: Run) -> Fit[BlockTerms]:
 
 def refit(
     tensor: Tensor, start: BlockTerms, run: Run, modes: Sequence[int] = (0, 1, 2)
-) -> Fit[BlockTerms]:
+) -> SweptFit[BlockTerms]:
     """Descend from a model. The terms keep their order, and only the factors of `modes` move."""
     sweeps = Sweeps(tensor, start.sizes, tensor.magnitude**2, modes)
     end = descend(sweeps, sweeps.start(start), run, term_products=sweeps.term_products)
@@ -117,7 +117,7 @@ def refit(
     if len(modes) == 3:
         model = BlockTerms.of([singular_form(term) for term in model])
     error = tensor.distance(placed_like(model.to_cp(), tensor.prototype))
-    return Fit(model, error / (tensor.magnitude or 1.0), end.status, tensor.magnitude)
+    return SweptFit(model, error / (tensor.magnitude or 1.0), end.status, tensor.magnitude)
 
 
 def _starts(tensor: Tensor, sizes: Sequence[int], total: float, run: Run) -> Iterator[BlockTerms]:

@@ -18,12 +18,12 @@ from polyad.multiway.block_terms.model import (
     parameter_count,
     singular_form,
 )
-from polyad.multiway.momentum import EXACT, Fit
+from polyad.multiway.momentum import EXACT, SweptFit
 from polyad.multiway.sliced import NOISE_SLACK, SlicedStudy
 from polyad.solvers.base import Run, Status
 from polyad.trust.study import Check
 
-BlockFit = Fit[BlockTerms]
+BlockFit = SweptFit[BlockTerms]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -65,8 +65,8 @@ class BlockTermStudy(SlicedStudy[BlockFit]):
     def scores_a_sample(self, fit: BlockFit) -> int:
         return len(self.sizes) if self.along == 2 else sum(self.sizes)
 
-    def unscaled(self, model: BlockTerms) -> BlockFit:
-        return Fit(replace(model, A=model.A / self.data.scale), 1.0, Status.CONVERGED)
+    def as_fit(self, model: BlockTerms) -> BlockFit:
+        return SweptFit(replace(model, A=model.A / self.data.scale), 1.0, Status.CONVERGED)
 
     def published(self, fit: BlockFit) -> tuple[BlockTerms, float]:
         A, B, C = self.widened([fit.model.A * self.data.scale, fit.model.B, fit.model.C])

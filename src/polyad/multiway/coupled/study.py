@@ -12,7 +12,7 @@ from polyad.inputs.modes import modes_of
 from polyad.multiway.coupled.blocks import Block, joined, read_blocks
 from polyad.multiway.cp.held_out import shrunk_scores
 from polyad.multiway.cp.options import check_ridge
-from polyad.multiway.cp.refits import ProblemStudy
+from polyad.multiway.cp.problem_study import ProblemStudy
 from polyad.runtime.arguments import check_flag
 from polyad.solvers.base import Fit, Problem, Run
 from polyad.solvers.constraints import Nonnegative

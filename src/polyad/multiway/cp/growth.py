@@ -1,7 +1,7 @@
 """Scan the ranks of a problem of the CP solvers, each fit starting from its neighbour."""
 
 from polyad.algebra.cp import CP, join_terms, placed_like
-from polyad.multiway.cp.refits import ProblemStudy, in_numpy
+from polyad.multiway.cp.problem_study import ProblemStudy, in_numpy
 from polyad.solvers.auto import faithful_core, threads_for
 from polyad.solvers.base import Fit, Problem, Run
 from polyad.solvers.compressed import Compressed

@@ -7,7 +7,7 @@ import numpy as np
 
 from polyad.algebra.cp import CP, placed_like
 from polyad.algebra.namespace import HostArray
-from polyad.multiway.cp.refits import subset_of
+from polyad.multiway.cp.problem_study import subset_of
 from polyad.multiway.cp.scores import best_scores
 from polyad.solvers.base import Fit, Objective, Problem
 from polyad.trust.tensor_study import rows_of
@@ -46,7 +46,7 @@ def shrunk_scores(shown: Problem, fit: Fit, factors: list[HostArray], mode: int)
         scores = best_scores(start.tensor, factors, mode, start.loss, ridges)
         first = [scores if j == mode else f for j, f in enumerate(factors)]
         shown = shown.adapted(CP(np.ones(len(sizes)), first))
-    if shown.loss.degree == 1:  # counts keep their scores within bounds themselves
+    if shown.loss.is_poisson:  # counts keep their scores within bounds themselves
         return best_scores(
             shown.tensor, factors, mode, shown.loss, 0 * sizes, count=shown.least_count
         )

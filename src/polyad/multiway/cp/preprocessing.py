@@ -25,7 +25,7 @@ from polyad.inputs.sparse import densified, is_sparse, listed_entries
 from polyad.multiway.cp.structure import TUNED_SHAPES, check_groups
 from polyad.runtime.blocks import is_dask, unmasked
 from polyad.runtime.limits import require_memory
-from polyad.tensors.labelled import Axis
+from polyad.tensors.labelled import Axis, numbered_axes
 
 _ROUNDINGS = 100
 """A centred slice within this many roundings of its mean is constant, and is not scaled up."""
@@ -129,7 +129,7 @@ def plan_preprocessing(
     if is_implicit(data := tensor.data):
         raise ValueError("center, scale and scatter need measured entries, not a moment or a model")
     order = len((data if hasattr(data, "shape") else as_array(data)).shape)
-    axes = tensor.axes or tuple(Axis(f"mode {j}") for j in range(order))
+    axes = tensor.axes or numbered_axes(order)
     steps = Preprocessing(
         None if center is None else modes_of([center], axes, "center")[0],
         None if scale is None else modes_of([scale], axes, "scale")[0],

@@ -47,8 +47,8 @@ class RankScan(GrowingScan):
         super().__init__(study, run)
         self.can_split = study.data.is_measured
         # Counts and answers vary at least as their laws say, however small the deviance is.
-        self.least_variance = float(problem.loss.degree == 0)
-        if problem.loss.degree == 1:  # a sparse tensor of counts has as many observations as events
+        self.least_variance = float(problem.loss.name == "bernoulli")
+        if problem.loss.is_poisson:  # a sparse tensor of counts has as many observations as events
             self.least_variance = problem.least_count
             self.observations *= min(problem.mean / problem.least_count, 1)
 
@@ -108,7 +108,11 @@ class RankScan(GrowingScan):
         is_exhaustive = rank > min(self.core_shape(rank))
         return is_exhaustive and not all(test.passed or test.finding == UNEVEN for test in tests)
 
-    def can_be_mixed(self, rank: int) -> bool:
+    def why_mixed(self, rank: int) -> str:
+        doubt = "some of those terms are parallel in all modes but two, as where a peak shifts"
+        return doubt * self._can_be_mixed(rank)
+
+    def _can_be_mixed(self, rank: int) -> bool:
         """Whether two terms are parallel in all modes but two, as far as the noise can tell."""
         if not self._can_doubt or self.is_exact(rank):  # then no fewer terms will do
             return False

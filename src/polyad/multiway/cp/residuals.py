@@ -3,7 +3,7 @@
 import numpy as np
 
 from polyad.algebra.namespace import HostArray
-from polyad.multiway.cp.refits import subset_of
+from polyad.multiway.cp.problem_study import subset_of
 from polyad.multiway.cp.study import CPStudy
 from polyad.solvers.base import Fit
 from polyad.tensors.weighted import slice_counts

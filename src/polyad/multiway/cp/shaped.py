@@ -9,7 +9,7 @@ from polyad.algebra.cp import CP, normalized, on_host, placed_like
 from polyad.algebra.namespace import HostArray, phases
 from polyad.multiway.cp import columns
 from polyad.multiway.cp.known import Known, held_terms, known_count
-from polyad.multiway.cp.refits import in_numpy
+from polyad.multiway.cp.problem_study import in_numpy
 from polyad.multiway.cp.structure import TUNED_SHAPES
 from polyad.multiway.cp.study import CPStudy
 from polyad.solvers.auto import threads_for

@@ -13,7 +13,7 @@ from polyad.inputs.checked import Input
 from polyad.multiway.cp.checks import checks_of_fit, noise_caveat
 from polyad.multiway.cp.held_out import hidden_deviance
 from polyad.multiway.cp.preprocessing import Preprocessing
-from polyad.multiway.cp.refits import ProblemStudy
+from polyad.multiway.cp.problem_study import ProblemStudy
 from polyad.solvers.base import Fit, Run
 from polyad.solvers.ridge import held_out_ridge, with_ridge
 from polyad.solvers.search.judge import is_exact

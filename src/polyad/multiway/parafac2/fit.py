@@ -8,7 +8,7 @@ import numpy as np
 
 from polyad.algebra.namespace import HostArray
 from polyad.algebra.products import unit_columns
-from polyad.multiway.momentum import ROUGH, Fit, descend, race, runners_up
+from polyad.multiway.momentum import ROUGH, SweptFit, descend, race, runners_up
 from polyad.multiway.parafac2.compression import CompressedSlices
 from polyad.multiway.parafac2.model import Parafac2
 from polyad.multiway.parafac2.nonnegative import NonnegativeSweeps
@@ -24,7 +24,7 @@ _WARM_UP = 30
 
 def fit(
     data: CompressedSlices, rank: int, nonnegative: bool, run: Run, is_rough: bool, is_alone: bool
-) -> Fit[Parafac2]:
+) -> SweptFit[Parafac2]:
     """Return the best fit that a race of starts finds, and its runners-up unless it `is_alone`.
 
     A rough one only has to compare ranks.
@@ -49,7 +49,7 @@ def fit(
 
 def refit(
     data: CompressedSlices, start: Factors, nonnegative: bool, run: Run, is_rough: bool = False
-) -> Fit[Parafac2]:
+) -> SweptFit[Parafac2]:
     """Descend from some factors, which have a row of scores for each of the slices."""
     rank, status = start.scores.shape[1], Status.CONVERGED
     if not nonnegative:
@@ -68,7 +68,7 @@ def refit(
     return _measured(data.tensor, _canonical(sweeps.model(point)), status)
 
 
-def score(tensor: RaggedTensor, model: Parafac2, nonnegative: bool, run: Run) -> Fit[Parafac2]:
+def score(tensor: RaggedTensor, model: Parafac2, nonnegative: bool, run: Run) -> SweptFit[Parafac2]:
     """Fit the scores and profiles of new slices, under a model's loadings and cross-products."""
     factors = Factors.of(model)
     profiles = _regressed(tensor, model.loadings)
@@ -111,9 +111,9 @@ def _widened(sweeps: Sweeps, point: HostArray, basis: HostArray) -> Factors:
     return factors._replace(loadings=basis @ factors.loadings)
 
 
-def _measured(tensor: RaggedTensor, model: Parafac2, status: Status) -> Fit[Parafac2]:
+def _measured(tensor: RaggedTensor, model: Parafac2, status: Status) -> SweptFit[Parafac2]:
     squares = float(slice_squares(tensor, model).sum()) / (tensor.squares or 1.0)
-    return Fit(model, squares**0.5, status, tensor.squares**0.5)
+    return SweptFit(model, squares**0.5, status, tensor.squares**0.5)
 
 
 def _canonical(model: Parafac2) -> Parafac2:

@@ -13,7 +13,7 @@ from polyad.algebra.products import unit_columns
 from polyad.inputs.again import selected_again
 from polyad.inputs.matching import without_positions
 from polyad.inputs.ragged import LabelledSlices, as_slices, check_slices, column_order
-from polyad.multiway.momentum import Fit
+from polyad.multiway.momentum import SweptFit
 from polyad.multiway.parafac2.fit import score, slice_squares
 from polyad.multiway.parafac2.model import Parafac2
 from polyad.multiway.parafac2.study import study_of
@@ -177,14 +177,14 @@ class Parafac2Decomposition(TensorResult):
         study = study_of(slices, self.model.rank, 0, self.options["nonnegative"])
         data = study.data
 
-        def as_fit(model: Parafac2) -> Fit[Parafac2]:
+        def as_fit(model: Parafac2) -> SweptFit[Parafac2]:
             profiles = data.tensor.split(
                 np.nan_to_num(np.concatenate(model.profiles))[data.kept.values]
             )
             loadings = np.nan_to_num(model.loadings[data.columns])
             own = Parafac2(model.scores / data.scale, profiles, loadings)
             error = study.relative(math.sqrt(slice_squares(data.tensor, own).sum()))
-            return Fit(own, error, self.status, study.null_error)
+            return SweptFit(own, error, self.status, study.null_error)
 
         others = [as_fit(rival) for rival, _ in self._findings.rivals]
         return Part(study.at(self.model.rank, run), replace(as_fit(self.model), others=others))

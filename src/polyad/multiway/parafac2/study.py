@@ -12,7 +12,7 @@ from polyad.algebra.cp import CP
 from polyad.algebra.namespace import HostArray
 from polyad.algebra.products import unit_columns
 from polyad.inputs.ragged import CheckedSlices, as_slices, check_slices
-from polyad.multiway.momentum import EXACT, Fit
+from polyad.multiway.momentum import EXACT, SweptFit
 from polyad.multiway.parafac2 import fit as method
 from polyad.multiway.parafac2.compression import CompressedSlices, compress
 from polyad.multiway.parafac2.model import Parafac2
@@ -29,7 +29,7 @@ from polyad.trust.tensor_study import CLEAR_DROP, TensorStudy
 if TYPE_CHECKING:
     from polyad.trust.bars import SampleBars
 
-Parafac2Fit = Fit[Parafac2]
+Parafac2Fit = SweptFit[Parafac2]
 
 _BIAS_ALLOWANCE = 2.0
 """Fitted profiles already hold noise where the true ones are zero, so a simulation from them shows
@@ -67,9 +67,9 @@ class Parafac2Study(TensorStudy[Parafac2Fit]):
         return float(EXACT**0.5)
 
     @property
-    def noise_gain(self) -> float:
+    def shape(self) -> tuple[int, ...]:
         """A component can take any profiles, so it gains what a singular vector does."""
-        return float(sum(map(math.sqrt, self.tensor.values.shape)) ** 2)
+        return tuple(self.tensor.values.shape)
 
     @property
     def is_threaded(self) -> bool:

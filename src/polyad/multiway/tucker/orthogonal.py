@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 from polyad.algebra.namespace import HostArray
-from polyad.multiway.momentum import EXACT, FINE, ROUNDING, Fit
+from polyad.multiway.momentum import EXACT, FINE, ROUNDING, SweptFit
 from polyad.multiway.tucker.model import Tucker, attainable, times
 from polyad.multiway.tucker.sources import Source
 from polyad.runtime.threads import serial_blas
@@ -35,7 +35,7 @@ _SERIAL_EIGH = 300
 
 
 @dataclass(frozen=True, eq=False)
-class TuckerFit(Fit[Tucker]):
+class TuckerFit(SweptFit[Tucker]):
     """A fit, and each mode's singular values once the others are projected on their subspaces."""
 
     spectra: Sequence[HostArray] = ()

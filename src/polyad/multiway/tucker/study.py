@@ -55,7 +55,7 @@ class TuckerStudy(SlicedStudy[TuckerFit]):
     def scores(self, fit: TuckerFit) -> HostArray:
         return scores_of(fit.model, self.along)
 
-    def unscaled(self, model: Tucker) -> TuckerFit:
+    def as_fit(self, model: Tucker) -> TuckerFit:
         return TuckerFit(model._replace(core=model.core / self.data.scale), 1.0, Status.CONVERGED)
 
     def published(self, fit: TuckerFit) -> tuple[Tucker, float]:

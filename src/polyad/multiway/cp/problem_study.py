@@ -78,8 +78,8 @@ class ProblemStudy(TensorStudy[Fit]):
         return self.problem.tensor.work < _SMALL_WORK
 
     @property
-    def noise_gain(self) -> float:
-        return sum(map(math.sqrt, self.problem.tensor.shape)) ** 2
+    def shape(self) -> tuple[int, ...]:
+        return self.problem.tensor.shape
 
     def parameters(self, size: int) -> int:
         return self.of_rank(size).parameters
@@ -216,7 +216,7 @@ class ProblemStudy(TensorStudy[Fit]):
         placed = placed_like(cp, squares.prototype)
         normals = in_double(squares.weights.row_gram(placed.factors, mode))
         noise: float | HostArray = 1.0  # the weights of the log-odds are inverse variances
-        if problem.loss.degree == 1:  # that of a count is its rate, here averaged over each term
+        if problem.loss.is_poisson:  # that of a count is its rate, here averaged over each term
             rates = hadamard([factor.T @ factor**2 for factor in cp.factors], mode)
             noise = problem.least_count * (cp.factors[mode] * cp.weights) @ rates
         elif problem.loss.degree:
