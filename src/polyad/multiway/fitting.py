@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 from polyad.inputs.matching import Selection
 from polyad.multiway.result import TensorResult
 from polyad.runtime.arguments import check_count
+from polyad.runtime.threads import serial_blas
 from polyad.runtime.warnings import warn
 from polyad.solvers.base import Run, Status
 from polyad.trust.findings import Findings, examine
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
 
 R = TypeVar("R", bound=TensorResult)
 S = TypeVar("S", bound=TensorStudy[Any])
+
+_SMALL = 10**6
+"""With fewer entries BLAS gains nothing by its threads, and idle they spin against polyad's own."""
 
 
 class Outcome(NamedTuple, Generic[R]):
@@ -51,7 +55,8 @@ def fit_study(
     """
     choice = None
     if size is None:
-        choice, study, fits = _choose(study, scan(study, run), ranks, run)
+        with serial_blas(study.equations < _SMALL):
+            choice, study, fits = _choose(study, scan(study, run), ranks, run)
     else:
         study = study.at(size, run)
         fits = [study.fit(size, run)]

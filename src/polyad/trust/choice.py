@@ -79,7 +79,7 @@ def _confirmed(scan: Scan[Any], rank: int) -> tuple[int, str]:
 def _without_drop(scan: Scan[Any]) -> tuple[int, str]:
     """Return a rank to suggest, and why."""
     best = scan.best
-    is_still_falling = math.isnan(scan.drop(best)) and scan.gain(best) > scan.deviance(best)
+    is_still_falling = math.isnan(scan.drop(best)) and scan.is_falling(best)
     if is_still_falling and (scan.is_listed or not scan.can_split or scan.replicating(best)):
         return best, f"it may be {best}, or above those tried."
     can_split = scan.can_split and not scan.run.expired

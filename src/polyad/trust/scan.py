@@ -54,6 +54,7 @@ class Scan(Generic[T]):
 
     def __init__(self, study: TensorStudy[T], run: Run) -> None:
         self.study, self.run, self.say = study.rough(), run.quiet(), run.say
+        self._patient, self._searched = study, set[int]()
         self.trials: dict[int, Trial[T]] = {}
         self.halves: dict[int, Replication] = {}
         """At the ranks that were split, all in the same way."""
@@ -98,6 +99,10 @@ class Scan(Generic[T]):
     def is_noise(self, rank: int) -> bool:
         """Whether the last term gains no more than the best term of pure noise would."""
         return self.gain(rank) < NOISE_GAIN_SLACK * self.study.noise_gain * self.variance(rank)
+
+    def is_falling(self, rank: int) -> bool:
+        """Whether the last term has explained more than is left."""
+        return self.gain(rank) > self.deviance(rank)
 
     def drop(self, rank: int) -> float:
         """Return the ratio of the last term's gain to that of any later term; NaN at the end."""
@@ -153,9 +158,10 @@ class Scan(Generic[T]):
         return is_lacking
 
     def _improve(self, rank: int) -> None:
-        """Search at a rank, and keep the better fit."""
-        trial = self.trials[rank]
-        if (found := self.study.search(trial.fit, self.run)) is not None:
+        """Search at a rank with more patience, once, and keep the better fit."""
+        trial, is_new = self.trials[rank], rank not in self._searched
+        self._searched.add(rank)
+        if is_new and (found := self._patient.search(trial.fit, self.run)) is not None:
             self.trials[rank] = trial._replace(fit=min(trial.fit, found, key=self.study.cost))
 
     def ends_in_noise(self) -> bool:
@@ -175,8 +181,16 @@ class Scan(Generic[T]):
         return int(np.sum(agreed))
 
     def replicates(self, rank: int) -> bool:
-        """Whether all of them do. Halves are not fitted where a term means nothing anyway."""
-        return not self.study.unsound(self.trials[rank].fit) and self.replicating(rank) == rank
+        """Whether all of them do. Halves are not fitted where a term means nothing anyway.
+
+        The first rank with such a term may only have a poor fit, so it is searched again.
+        """
+        if self._is_unsound(rank) and not self._is_unsound(rank - 1):
+            self._improve(rank)
+        return not self._is_unsound(rank) and self.replicating(rank) == rank
+
+    def _is_unsound(self, rank: int) -> bool:
+        return rank in self.trials and bool(self.study.unsound(self.trials[rank].fit))
 
     def ends_unstable(self) -> bool:
         """Whether the highest ranks do not replicate, and no later one is likely to.
@@ -185,7 +199,7 @@ class Scan(Generic[T]):
         """
         last = sorted(self.trials)[-PATIENCE:]
         is_fading = len(last) == PATIENCE and self.gain(last[0]) > _FADED * self.gain(last[-1])
-        if not (is_fading and self.can_split) or self.may_drop_later():
+        if not (is_fading and self.can_split) or self.is_falling(last[-1]) or self.may_drop_later():
             return False
         # What is known already comes first, and then the rank whose answer will serve longest.
         order = sorted(last, key=lambda rank: (rank not in self.halves, -rank))

@@ -26,8 +26,9 @@ _GAIN, _TOLERANCE, _STEPS = 0.02, 1e-7, 150
 variance of the noise for each parameter. It ends when a step gains this share of one variance, or
 the second share of the whole deviance."""
 
-_COLD_BUDGET = 0.5
-"""A refit from scratch has the warm one to fall back on, so it searches half as long."""
+_COLD_BUDGET, _ROUGH_BUDGET = 0.5, 1 / 6
+"""A fit from scratch has a warm one to fall back on, so it searches half as long. To compare ranks,
+one short race and one mending will do: past the right rank no fit recurs, however many are made."""
 
 _SMALL_WORK = 2**23
 """A larger tensor keeps BLAS busy by itself, and should not be copied for each core or kept in
@@ -128,7 +129,9 @@ class ProblemStudy(TensorStudy[Fit]):
     def search_at(self, rank: int, run: Run) -> Fit:
         """Fit from scratch, with less patience than `fit`."""
         problem = replace(self.problem, rank=rank, init=None)
-        return in_numpy(search_on_core(problem, run, _COLD_BUDGET))
+        return in_numpy(
+            search_on_core(problem, run, _ROUGH_BUDGET if self.is_rough else _COLD_BUDGET)
+        )
 
     def pruned(self, fit: Fit, run: Run) -> Fit | None:
         if fit.cp.rank < 2:

@@ -228,13 +228,24 @@ def _mttkrp(
 
 @inner_kernel
 def _multiply(left: HostArray, right: HostArray, inner: int, n: int, out: HostArray) -> None:
-    """Set `out[:, :n]` to `left[:, :inner] @ right[:inner, :n]`, four rows of `right` at a time."""
+    """Set `out[:, :n]` to `left[:, :inner] @ right[:inner, :n]`.
+
+    Four rows of `right` meet two of `left` at a time, since loads bound the loop and not products.
+    """
     for r in range(len(left)):
         for i in range(n):
             out[r, i] = 0.0
     for k in range(0, inner - 3, 4):
         w, x, y, z = right[k], right[k + 1], right[k + 2], right[k + 3]
-        for r in range(len(left)):
+        for r in range(1, len(left), 2):
+            a, b, c, d = left[r - 1, k], left[r - 1, k + 1], left[r - 1, k + 2], left[r - 1, k + 3]
+            e, f, g, h = left[r, k], left[r, k + 1], left[r, k + 2], left[r, k + 3]
+            upper, lower = out[r - 1], out[r]
+            for i in range(n):
+                s, t, u, v = w[i], x[i], y[i], z[i]
+                upper[i] += a * s + b * t + c * u + d * v
+                lower[i] += e * s + f * t + g * u + h * v
+        for r in range(len(left) - len(left) % 2, len(left)):
             a, b, c, d = left[r, k], left[r, k + 1], left[r, k + 2], left[r, k + 3]
             for i in range(n):
                 out[r, i] += a * w[i] + b * x[i] + c * y[i] + d * z[i]
