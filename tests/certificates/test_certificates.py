@@ -20,6 +20,7 @@ from polyad.certificates.rank_one_span import _compound_margin, _lift_margin
 from polyad.certificates.terracini import Terracini
 from polyad.certificates.uniqueness import _prove
 from polyad.moments.sums import symmetrized
+from polyad.tensors.array_weights import DenseWeights
 
 
 def least_of_subsets(matrix, size):
@@ -371,3 +372,14 @@ def test_bounds_after_an_unseen_slice_are_about_the_whole_model():
 def test_a_term_that_underflows_is_not_taken_for_zero():
     with pytest.raises(ValueError, match="too small"):
         polyad.certify((np.ones(2), [1e-120 * np.eye(2)] * 3))
+
+
+@pytest.mark.parametrize("mode", range(3))
+def test_gaps_that_samples_share_give_the_same_eigenvalues_from_a_small_matrix(mode):
+    rng, shape = np.random.default_rng(mode), (9, 8, 7)
+    factors = [f / np.linalg.norm(f, axis=0) for f in (rng.standard_normal((n, 3)) for n in shape)]
+    weights = (rng.random(shape) * (rng.random(shape) < 0.7)).take([0] * shape[mode], mode)
+    whole = Terracini(factors, False, DenseWeights(weights))
+    small = whole.condensed()
+    values, kept = (np.linalg.eigvalsh(one.matrix()) for one in (whole, small))
+    assert small.size < whole.size and np.abs(values[:, None] - kept).min(axis=1).max() < 1e-10

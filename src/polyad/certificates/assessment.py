@@ -112,7 +112,7 @@ def _of_live_terms(cp: CP, misfit: Misfit | None, budget: float, rules: RivalRul
     certificate = replace(certificate, **_fields(finding), skipped=skipped)
     certificate = with_unstable(certificate, finding.non_unique_components, _NOT_UNIQUE)
     tangents = Terracini(cp.factors, symmetric, _gaps(misfit, cp))
-    certificate = _with_conditioning(certificate, tangents, misfit)
+    certificate = _with_conditioning(certificate, tangents.condensed(), misfit)
     if misfit is None:
         return certificate
     if misfit.is_noise_known:

@@ -76,6 +76,20 @@ class Terracini:
         assert self.gaps is not None
         return self.gaps.gramian(self.factors)
 
+    def condensed(self) -> "Terracini":
+        """Return a smaller H with the same eigenvalues, where all slices have the same gaps.
+
+        Turned so that the factor has only R rows, the rest of that mode is like any one zero row.
+        """
+        shared = self.gaps.shared if self.gaps and not self.symmetric else None
+        if not (self.gaps and shared) or len(self.factors[shared.mode]) <= self.rank + 1:
+            return self
+        factors, rows = list(self.factors), np.arange(self.rank + 1)
+        factors[shared.mode] = np.pad(shortened(factors[shared.mode]), ((0, 1), (0, 0)))
+        small = Terracini(factors, False, DenseWeights(self.gaps.array.take(rows, shared.mode)))
+        small.length = self.length  # the rounding of the long sums is still in it
+        return small
+
     def gauge(self, moves: HostArray) -> HostArray:
         """Map `(..., rows, R)` orthonormal coordinates to moves of the factors, in place.
 

@@ -8,7 +8,7 @@ import numpy as np
 from polyad.algebra.namespace import HostArray
 from polyad.algebra.products import unit_columns
 from polyad.multiway.momentum import EXACT
-from polyad.tensors.labelled import Axis
+from polyad.tensors.labelled import Axis, index_of
 from polyad.trust.outliers import deviance_limit, leverage_limit
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def sample_table(values: HostArray, axis: Axis, title: str = "amount") -> "pd.Da
     """Return `(n, R)` values under the names of their samples."""
     import pandas as pd
 
-    return pd.DataFrame(values, axis.as_index(len(values))).add_prefix(f"{title}_")
+    return pd.DataFrame(values, index_of(axis, len(values))).add_prefix(f"{title}_")
 
 
 def with_diagnostics(

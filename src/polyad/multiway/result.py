@@ -13,7 +13,7 @@ from polyad.algebra.namespace import HostArray
 from polyad.inputs.matching import Selection
 from polyad.runtime.summaries import Summary, abridged, as_html, as_text
 from polyad.solvers.base import Run, Stage, Status
-from polyad.tensors.labelled import Axis
+from polyad.tensors.labelled import Axis, index_of
 from polyad.trust.findings import NOT_CONVERGED, Findings, with_findings
 from polyad.trust.study import Part
 
@@ -44,7 +44,7 @@ class Loadings(NamedTuple):
 
         columns = self.columns or [Axis("component")] * len(self.axes)
         return {
-            rows.name: pd.DataFrame(f, rows.as_index(len(f)), across.as_index(f.shape[1]))
+            rows.name: pd.DataFrame(f, index_of(rows, len(f)), index_of(across, f.shape[1]))
             for rows, across, f in zip(self.axes, columns, on_host(self.cp).factors, strict=True)
         }
 

@@ -7,6 +7,8 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core.caching import FunctionCache
 
+from polyad.runtime.progress import announce
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -49,12 +51,15 @@ class _ForgivingCache(FunctionCache):  # type: ignore[misc]
     """Numba's cache on disk. It only saves time, so a damaged file or a full disk is no error."""
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        found = None
         try:
-            return super().load_overload(sig, target_context)
+            found = super().load_overload(sig, target_context)
         except Exception:  # a damaged pickle may raise anything
             with suppress(OSError):
                 self.flush()
-            return None
+        if found is None:
+            announce("compiling loops for this machine, which takes some seconds, once")
+        return found
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with suppress(Exception):  # it reads the index first, which may be beyond mending

@@ -40,8 +40,8 @@ class DenseWeights(Weights):
         return [unpack_pairs(rows, factors[0].shape[1]) for rows in packed]
 
     def gramian(self, factors: Sequence[Array]) -> Gramian:
-        if self._shared:
-            return self._shared.gramian(factors)
+        if self.shared:
+            return self.shared.gramian(factors)
         rank = factors[0].shape[1]
         size = rank**2 * sum(a * b for a, b in itertools.combinations(self.shape, 2))
         if size < min(_MOST_COUPLINGS, rank * self.work) and not is_complex(factors[0]):
@@ -55,7 +55,7 @@ class DenseWeights(Weights):
         return product
 
     @cached_property
-    def _shared(self) -> "SharedWeights | None":
+    def shared(self) -> "SharedWeights | None":
         """The same weights in their cheaper form, if they repeat along a mode."""
         xp = namespace(self.array)
         for mode, length in enumerate(self.shape if len(self.shape) > 2 else ()):

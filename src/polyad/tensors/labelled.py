@@ -23,15 +23,16 @@ class Axis(NamedTuple):
     name: str
     labels: HostArray | None = None
 
-    def label(self, index: int) -> str:
+    def label(self, index: int | np.integer[Any]) -> str:
         """Return how a message should name a slice."""
         return str(index) if self.labels is None else repr(str(self.labels[index]))
 
-    def as_index(self, length: int) -> "pd.Index":
-        """Return the labels, or else the positions, for the rows of a table."""
-        import pandas as pd  # a plain fit needs none
 
-        return pd.Index(range(length) if self.labels is None else self.labels, name=self.name)
+def index_of(axis: Axis, length: int) -> "pd.Index":
+    """Return the labels, or else the positions, for the rows of a table."""
+    import pandas as pd  # a plain fit needs none
+
+    return pd.Index(range(length) if axis.labels is None else axis.labels, name=axis.name)
 
 
 def numbered_axes(order: int) -> tuple[Axis, ...]:

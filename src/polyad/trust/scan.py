@@ -54,7 +54,8 @@ class Scan(Generic[T]):
 
     def __init__(self, study: TensorStudy[T], run: Run) -> None:
         self.study, self.run, self.say = study.rough(), run.quiet(), run.say
-        self._patient, self._searched = study, set[int]()
+        self._patient, self.searched = study, set[int]()
+        """The study that searches with more patience, and the ranks at which it has."""
         self.trials: dict[int, Trial[T]] = {}
         self.halves: dict[int, Replication] = {}
         """At the ranks that were split, all in the same way."""
@@ -159,8 +160,8 @@ class Scan(Generic[T]):
 
     def _improve(self, rank: int) -> None:
         """Search at a rank with more patience, once, and keep the better fit."""
-        trial, is_new = self.trials[rank], rank not in self._searched
-        self._searched.add(rank)
+        trial, is_new = self.trials[rank], rank not in self.searched
+        self.searched.add(rank)
         if is_new and (found := self._patient.search(trial.fit, self.run)) is not None:
             self.trials[rank] = trial._replace(fit=min(trial.fit, found, key=self.study.cost))
 
@@ -185,11 +186,12 @@ class Scan(Generic[T]):
 
         The first rank with such a term may only have a poor fit, so it is searched again.
         """
-        if self._is_unsound(rank) and not self._is_unsound(rank - 1):
+        if self.is_unsound(rank) and not self.is_unsound(rank - 1):
             self._improve(rank)
-        return not self._is_unsound(rank) and self.replicating(rank) == rank
+        return not self.is_unsound(rank) and self.replicating(rank) == rank
 
-    def _is_unsound(self, rank: int) -> bool:
+    def is_unsound(self, rank: int) -> bool:
+        """Whether a rank was fitted, and has a term that means nothing."""
         return rank in self.trials and bool(self.study.unsound(self.trials[rank].fit))
 
     def ends_unstable(self) -> bool:

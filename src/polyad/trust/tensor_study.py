@@ -11,7 +11,7 @@ import numpy as np
 from polyad.algebra.cp import CP, normalized
 from polyad.algebra.namespace import HostArray
 from polyad.solvers.base import Run, Status
-from polyad.tensors.labelled import Axis
+from polyad.tensors.labelled import Axis, index_of
 from polyad.trust.outliers import deviance_limit, leverages, outliers
 from polyad.trust.rivals import may_be_chance
 from polyad.trust.runs import each
@@ -251,7 +251,7 @@ class TensorStudy(Study[T]):
             residual,
             leverages(factors[self.mode][:, weights != 0], self.precision),
             residual > max(deviance_limit(residual), rounding),
-            self.axis.as_index(self.count),
+            index_of(self.axis, self.count),
         )
 
     def examined_samples(self, fit: T, run: Run) -> Influence:

@@ -41,14 +41,22 @@ class GrowingScan(Scan[Fit]):
     def from_scratch(self, rank: int) -> Fit:
         problem = self.study.of_rank(rank)
         # No cheap start is good enough for other losses, or where the error falls smoothly.
-        if not problem.loss.is_least_squares or self._is_smooth(rank):
+        if not problem.loss.is_least_squares or (
+            self._is_smooth(rank) and not self._is_past_sound(rank)
+        ):
             return self.study.search_at(rank, self.run)
         with threads_for(problem):
-            return self._descend(problem, cheap_start(problem, self.run))
+            small = faithful_core(problem, self.run) or Compressed(problem)
+            start = cheap_start(small.problem, self.run, small.free)
+            return self._descend(problem, small.expand(start))
 
     def _is_smooth(self, rank: int) -> bool:
         below = [other for other in self.trials if other < rank]
         return rank <= MANY_TERMS and bool(below) and not self.is_noise(max(below))
+
+    def _is_past_sound(self, rank: int) -> bool:
+        """Whether the rank below has terms that the data does not bound, for all a search found."""
+        return self.is_unsound(rank - 1) and any(other < rank for other in self.searched)
 
     def from_below(self, rank: int) -> Fit:
         problem = self.study.of_rank(rank)

@@ -17,7 +17,7 @@ from polyad.multiway.cp.problem_study import ProblemStudy
 from polyad.solvers.base import Fit, Run
 from polyad.solvers.ridge import held_out_ridge, with_ridge
 from polyad.solvers.search.judge import is_exact
-from polyad.tensors.labelled import Axis
+from polyad.tensors.labelled import Axis, index_of
 from polyad.trust.study import Check, Influence, Part
 from polyad.trust.tensor_study import congruences
 
@@ -104,10 +104,8 @@ class CPStudy(ProblemStudy):
 
     def examined_samples(self, fit: Fit, run: Run) -> Influence:
         """A sample that was never observed has NaN."""
-        import pandas as pd
-
-        found, (name, labels) = super().examined_samples(fit, run), self.data.axes[self.mode]
-        index = pd.Index(range(self.data.shape[self.mode]) if labels is None else labels, name=name)
+        found = super().examined_samples(fit, run)
+        index = index_of(self.data.axes[self.mode], self.data.shape[self.mode])
 
         def placed(values: HostArray, blank: float = math.nan) -> HostArray:
             full = np.full(len(index), blank, values.dtype)

@@ -1,7 +1,7 @@
 """Sweeps on a small core, where an array operation would cost more to issue than to do."""
 
 import math
-from typing import Any, Self, cast
+from typing import Self
 
 import numpy as np
 
@@ -51,10 +51,8 @@ class CompiledSweeps(Sweeps):
 
     def _begin(self, factors: list[Array]) -> None:
         from polyad.solvers.kernels.rows import scratch_shape  # loads Numba
-        from polyad.solvers.kernels.sweeps import Arrays, Progress, descend
+        from polyad.solvers.kernels.sweeps import Arrays, Progress
 
-        if not cast(Any, descend).signatures:
-            self.run.say("loading compiled loops; the first run compiles them, in some seconds")
         core, shape = self.problem.tensor.small_core, self.problem.tensor.shape
         assert core is not None
         order, rank, longest = len(shape), factors[0].shape[1], max(shape)
