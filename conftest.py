@@ -1,8 +1,9 @@
-"""Examples draw without a screen, and run in a folder of their own."""
+"""Examples draw without a screen, run in a folder of their own, and do the same on every run."""
 
 import os
 import shutil
 import sys
+import zlib
 
 import pytest
 
@@ -26,3 +27,17 @@ def _examples_leave_no_files(request, tmp_path, monkeypatch):
     if request.config.getoption("--keep-figures"):
         for figure in tmp_path.glob("*.png"):
             shutil.copy(figure, request.config.rootpath / "docs" / "figures")
+
+
+@pytest.fixture(autouse=True)
+def _no_test_is_left_to_chance(request, monkeypatch):
+    """Where a test gives no seed, draw one from its name. Two such calls still differ."""
+    import numpy as np  # after the thread limits above
+
+    make = np.random.default_rng
+    seeds = make(zlib.crc32(request.node.nodeid.encode()))
+    monkeypatch.setattr(
+        np.random,
+        "default_rng",
+        lambda seed=None: make(seeds.integers(2**63) if seed is None else seed),
+    )

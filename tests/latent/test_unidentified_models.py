@@ -114,3 +114,14 @@ def test_a_truth_that_is_not_unique_gets_no_reliable_bars_that_miss(name, seed):
     if certificate.verdict == "unique":
         trusted = list(certificate.interpretable_components)
         assert np.all(misses(model, truth, attribute)[trusted] < 3)
+
+
+@quick(4)
+@given(seeds)
+def test_many_items_of_noise_do_not_identify_classes_that_differ_on_two(seed):
+    rng = np.random.default_rng(seed)
+    chances = np.full((2, 16), 0.5)
+    chances[:, :2] = [[0.85], [0.15]]
+    answers = rng.random((3 * N, 16)) < chances[rng.integers(2, size=3 * N)]
+    model = polyad.LatentClassModel(2, random_state=seed).fit(answers)
+    assert not model.certificate_.interpretable_components

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from polyad.algebra.caching import cached_property
 from polyad.algebra.cp import CP
@@ -212,7 +212,9 @@ class Bootstrap:
             ]
             for other in self.replicates
         ]
-        return uncovered_components(CP(centre.shares, units), self._radii(moves))
+        # Noise in any one view can hold two components apart, so all the radii must hold at once.
+        jointly = ndtri(0.025 / len(views)) / ndtri(0.025)
+        return uncovered_components(CP(centre.shares, units), jointly * self._radii(moves))
 
     def _fewer_would_do(self) -> bool:
         """Whether k components gain no more over k - 1 than they would on noise."""

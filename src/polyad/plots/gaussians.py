@@ -55,7 +55,7 @@ def clusters(
     then takes the component's mean. `arguments` are what else `fit` took, such as `lengths`.
 
     >>> import polyad
-    >>> X, _ = polyad.datasets.make_gaussians(300, 4, 3, random_state=0)
+    >>> X, _ = polyad.datasets.make_gaussians(300, 4, 3, random_state=1)
     >>> polyad.plots.clusters(polyad.GaussianMixture(3).fit(X), X).get_xlabel()
     'discriminant direction 1'
     """

@@ -8,7 +8,7 @@ import pandas as pd
 
 from polyad.solvers.base import Run
 from polyad.trust.scan import PATIENCE, STARTS_AGREE, Scan
-from polyad.trust.tensor_study import CLEAR_DROP
+from polyad.trust.tensor_study import CLEAR_DROP, TIE_ERROR
 
 _STEEP_DROP, _STEEP_FIRST_DROP = 20, 200
 """Measured data keeps gaining from small effects, but far less than from its real components. The
@@ -121,13 +121,17 @@ def _replicating_ranks(scan: Scan[Any], ranks: list[int]) -> list[int]:
 
 
 def _by_replication(scan: Scan[Any]) -> tuple[int, str]:
-    """Return, of the ranks whose components all replicate, the one that predicts best."""
+    """Return the highest rank whose components all replicate, and that predicts about best.
+
+    A weak component that both halves find is real, though it hardly helps to predict.
+    """
     halves, first = f"two halves of {_samples(scan)}", scan.ranks[0]
     if passed := _replicating_ranks(scan, [rank for rank in scan.ranks if rank <= scan.best]):
-        rank = _best_predicting(scan, passed)
+        least = _held_out(scan, _best_predicting(scan, passed))
+        rank = max(rank for rank in passed if _held_out(scan, rank) <= TIE_ERROR * least)
         return rank, (
-            f"Of the ranks at which {halves} find the same components, {rank} predicts held-out "
-            "data best."
+            f"Of the ranks at which {halves} find the same components, {rank} is the highest that "
+            "predicts held-out data about as well as any."
         )
     split = [first, *(rank for rank in scan.ranks if rank in scan.halves)]
     is_any_common = any(map(scan.replicating, split))

@@ -19,7 +19,7 @@ class Replication(NamedTuple):
     split_half: HostArray
     """For each component, the least congruence among its partners in the halves and itself."""
     held_out: float
-    """How each half's model does on the other: see `Study.held_out`."""
+    """How each half's model does on the other, as a median too: see `Study.held_out`."""
 
 
 def replicate(
@@ -28,10 +28,10 @@ def replicate(
     """Split the samples a few times. A seed fixes the splits.
 
     A fit that `is_start` may be a poor one. The halves are then compared with each other alone,
-    and their congruences are sorted.
+    and their congruences are sorted. Only the least decides, so only it can be tied.
     """
     study, rng = study.for_halves(), np.random.default_rng(seed)
-    found: list[HostArray] = []
+    found, held_out = list[HostArray](), list[float]()
     for split in range(_SPLITS):
         halves = study.halves(fit, rng)
         pairs = list(zip(halves, halves[::-1], strict=True))
@@ -44,12 +44,12 @@ def replicate(
             found.append(np.sort(np.pad(scores, (0, len(study.shares(fit)) - len(scores)))))
         else:
             found.append(_with_the_whole(study, fit, fits, between))
-        if not split:
-            held_out = study.held_out(fits, [rest.study for _, rest in pairs], run)
-        is_tied = np.any((found[0] < study.same_component) != (found[-1] < study.same_component))
+        held_out.append(study.held_out(fits, [rest.study for _, rest in pairs], run))
+        differs = (found[0] < study.same_component) != (found[-1] < study.same_component)
+        is_tied = differs[0] if is_start else differs.any()
         if run.expired or (split and not is_tied):
             break
-    return Replication(np.median(found, axis=0), held_out)
+    return Replication(np.median(found, axis=0), float(np.median(held_out)))
 
 
 def _best_fit(pair: tuple[Part[F], Part[F]], run: Run) -> F:
