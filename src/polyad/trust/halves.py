@@ -9,8 +9,12 @@ from polyad.solvers.base import Run
 from polyad.trust.runs import each
 from polyad.trust.study import F, Part, Study, matched
 
-_SPLITS = 3
-"""One split can be unlucky, so the median of three counts. The third is run only to break a tie."""
+_SPLITS, _DECIDING_SPLITS = 3, 7
+"""The most splits for a report, and for a choice among ranks, on which everything else depends."""
+
+_LEAD = 2
+"""One split can be unlucky, so they go on until passes or failures lead by two votes (Wald's
+test). A split near the mark has less than a whole vote."""
 
 
 class Replication(NamedTuple):
@@ -28,11 +32,11 @@ def replicate(
     """Split the samples a few times. A seed fixes the splits.
 
     A fit that `is_start` may be a poor one. The halves are then compared with each other alone,
-    and their congruences are sorted. Only the least decides, so only it can be tied.
+    and their congruences are sorted. Only the least then needs a lead.
     """
     study, rng = study.for_halves(), np.random.default_rng(seed)
     found, held_out = list[HostArray](), list[float]()
-    for split in range(_SPLITS):
+    for split in range(_DECIDING_SPLITS if is_start else _SPLITS):
         halves = study.halves(fit, rng)
         pairs = list(zip(halves, halves[::-1], strict=True))
         fits = each(_best_fit, pairs, run, f"split {split + 1}, half", study.is_threaded)
@@ -45,11 +49,15 @@ def replicate(
         else:
             found.append(_with_the_whole(study, fit, fits, between))
         held_out.append(study.held_out(fits, [rest.study for _, rest in pairs], run))
-        differs = (found[0] < study.same_component) != (found[-1] < study.same_component)
-        is_tied = differs[0] if is_start else differs.any()
-        if run.expired or (split and not is_tied):
+        lead = np.abs(_votes(np.array(found), study.same_component).sum(axis=0))
+        if run.expired or (lead[0] if is_start else lead.min()) >= _LEAD:
             break
     return Replication(np.median(found, axis=0), float(np.median(held_out)))
+
+
+def _votes(congruences: HostArray, mark: float) -> HostArray:
+    """Return the logarithm of how much nearer to 1 each is than the mark, within ±1."""
+    return np.asarray(np.clip(np.log((1 - mark) / np.maximum(1 - congruences, 1e-300)), -1, 1))
 
 
 def _best_fit(pair: tuple[Part[F], Part[F]], run: Run) -> F:
