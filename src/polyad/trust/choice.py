@@ -103,14 +103,16 @@ def _replicating_ranks(scan: Scan[Any], ranks: list[int]) -> list[int]:
     """Return those of some rising ranks that replicate, and may predict held-out data best.
 
     No model predicts new samples better than the best fit of its rank describes them. So ranks that
-    a known one beats are passed over, unless the caller listed them for the table.
+    a higher one beats or ties are passed over, unless the caller listed them for the table.
     """
     known = [rank for rank in ranks if rank in scan.halves and scan.replicates(rank)]
-    to_beat = min((_held_out(scan, rank) for rank in known), default=math.inf)
     passed, failures = [], 0
     for rank in ranks:
         fit, agreement = scan.trials[rank]
-        is_beaten = to_beat < scan.study.relative(fit.error) and not scan.is_listed
+        at_best = TIE_ERROR * scan.study.relative(fit.error)
+        is_beaten = not scan.is_listed and any(
+            other > rank and _held_out(scan, other) < at_best for other in known
+        )
         is_hopeless = failures >= PATIENCE and agreement < STARTS_AGREE
         if rank not in known and (is_beaten or is_hopeless or (scan.halves and scan.run.expired)):
             continue

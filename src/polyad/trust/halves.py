@@ -13,8 +13,8 @@ _SPLITS, _DECIDING_SPLITS = 3, 7
 """The most splits for a report, and for a choice among ranks, on which everything else depends."""
 
 _LEAD = 2
-"""One split can be unlucky, so they go on until passes or failures lead by two votes (Wald's
-test). A split near the mark has less than a whole vote."""
+"""A split near the mark can be unlucky, so they go on until passes or failures lead by so many
+votes (Wald's test). A report rests on at least two."""
 
 
 class Replication(NamedTuple):
@@ -50,14 +50,15 @@ def replicate(
             found.append(_with_the_whole(study, fit, fits, between))
         held_out.append(study.held_out(fits, [rest.study for _, rest in pairs], run))
         lead = np.abs(_votes(np.array(found), study.same_component).sum(axis=0))
-        if run.expired or (lead[0] if is_start else lead.min()) >= _LEAD:
+        if run.expired or (lead[0] >= _LEAD if is_start else split and lead.min() >= _LEAD):
             break
     return Replication(np.median(found, axis=0), float(np.median(held_out)))
 
 
 def _votes(congruences: HostArray, mark: float) -> HostArray:
-    """Return the logarithm of how much nearer to 1 each is than the mark, within ±1."""
-    return np.asarray(np.clip(np.log((1 - mark) / np.maximum(1 - congruences, 1e-300)), -1, 1))
+    """Return the logarithm of how much nearer to 1 each is than the mark, up to a whole lead."""
+    nearer = (1 - mark) / np.maximum(1 - congruences, 1e-300)
+    return np.asarray(np.clip(np.log(nearer), -_LEAD, _LEAD))
 
 
 def _best_fit(pair: tuple[Part[F], Part[F]], run: Run) -> F:
