@@ -92,7 +92,7 @@ def test_gaussian_sources_warn(d, k, seed):
 
 @pytest.mark.parametrize("scale", [1, 1e-3])
 def test_atoms_and_supports_are_recovered_at_any_scale(scale):
-    model = SparseCoding(20, random_state=0).fit(CODED * scale)
+    model = SparseCoding(20, tol=1e-6, random_state=0).fit(CODED * scale)
     assert worst_cosine([CODES.components.T], [model.components_.T]) > 0.99999
     partner = np.abs(CODES.components @ model.components_.T).argmax(axis=1)
     codes = model.transform(CODED[:2000] * scale)[:, partner] / scale
