@@ -131,6 +131,26 @@ def test_the_terms_that_fit_a_shifting_peak_give_no_clear_rank(sample_mode):
     assert "agree at 1" in choice.reason
 
 
+def two_peaks(apart, waver, seed):
+    """Forty samples of two Gaussian peaks, whose centres waver in both modes."""
+    rng, grid = np.random.default_rng(seed), np.linspace(-4, 4, 16)[:, None]
+    centres = rng.normal([0, apart], waver, (2, 40, 1, 2))
+    rows, columns = np.exp(-0.5 * (grid - centres) ** 2)
+    tensor = np.einsum("sr,sir,sjr->sij", rng.lognormal(0, 0.5, (40, 2)), rows, columns)
+    return tensor + rng.normal(0, 5e-4, tensor.shape)
+
+
+@pytest.mark.parametrize("waver", [0.005, 0.02])
+def test_peaks_that_waver_are_not_split_into_twins(waver):
+    choice = select_rank(two_peaks(2, waver, 0), sample_mode=0, nonnegative=True, random_state=0)
+    assert choice.rank == 2
+
+
+def test_true_twins_are_told_apart_by_their_drop():
+    choice = select_rank(two_peaks(0.25, 0, 0), sample_mode=0, nonnegative=True, random_state=0)
+    assert (choice.rank, choice.is_clear) == (2, True)
+
+
 def test_a_term_that_is_vast_in_the_gaps_does_not_hide_the_directions_of_the_others():
     factors = [np.abs(factor) for factor in gaussian_factors((12, 8, 7), 5)]
     factors[1][:, 0], factors[2][:, 0] = np.eye(8)[0] + 1e-7, np.eye(7)[0] + 1e-7

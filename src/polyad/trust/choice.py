@@ -42,29 +42,35 @@ def choose_rank(scan: Scan[Any], ranks: Sequence[int] | None, run: Run) -> Choic
 def _by_drop(scan: Scan[Any]) -> tuple[int | None, str]:
     if not (best := scan.best):
         return 0, "There is no structure: no rank fits better than noise would."
-    if scan.drop(best) > CLEAR_DROP or best < scan.offered[0]:
-        return best, f"Rank {best}: its terms stand out, and further terms fit only noise."
-    for rank in reversed(scan.ranks):
-        if (drop := scan.drop(rank)) > (_STEEP_FIRST_DROP if rank == 1 else _STEEP_DROP):
-            reason = f"its last term explains {drop:.0f} times more than any further one"
-            return rank, f"Rank {rank}: {reason}."
-    return None, ""
+    ends_in_noise = scan.drop(best) > CLEAR_DROP or best < scan.offered[0]
+    steep = [r for r in scan.ranks if scan.drop(r) > (_STEEP_DROP if r > 1 else _STEEP_FIRST_DROP)]
+    if not (drops := [best] * ends_in_noise + steep[::-1]):
+        return None, ""
+    # Small effects, such as peaks that waver, end in a drop too. They give twins that fail a check.
+    rank = next((r for r in drops if not (scan.has_twins(r) and _doubt(scan, r))), drops[0])
+    if rank == best and ends_in_noise:
+        return rank, f"Rank {rank}: its terms stand out, and further terms fit only noise."
+    reason = f"its last term explains {scan.drop(rank):.0f} times more than any further one"
+    return rank, f"Rank {rank}: {reason}."
+
+
+def _doubt(scan: Scan[Any], rank: int) -> str:
+    """Say why a drop may mislead: it counts entries as independent, and a shift as more terms."""
+    if (doubt := scan.why_mixed(rank)) or not scan.needs_halves(rank):
+        return doubt
+    is_common = scan.replicating(rank) == rank
+    return "" if is_common else f"two halves of {_samples(scan)} find other components there"
 
 
 def _confirmed(scan: Scan[Any], rank: int) -> tuple[int, str]:
-    """Return the rank to choose where the error drops, and why it is not clear, if it is not.
-
-    A drop counts the entries as independent, and a peak that shifts as several terms.
-    """
+    """Return the rank to choose where the error drops, and why it is not clear, if it is not."""
     if rank == 0:
         return 0, ""
     if rank not in scan.offered:
         above = min((r for r in scan.ranks if r > rank), default=scan.ranks[-1])
         return above, f"fewer terms than {above} fit as well."
-    if not (doubt := scan.why_mixed(rank)):
-        if not scan.needs_halves(rank) or scan.replicating(rank) == rank:
-            return rank, ""
-        doubt = f"two halves of {_samples(scan)} find other components there"
+    if not (doubt := _doubt(scan, rank)):
+        return rank, ""
     doubt = f"the error drops at {rank}, but {doubt}."
     below = [other for other in scan.ranks if other < rank and not scan.why_mixed(other)]
     if not (passed := _replicating_ranks(scan, below)):

@@ -44,7 +44,7 @@ def replicate(
         between = study.congruences(*fits)
         between[unsound[0], :] = between[:, unsound[1]] = 0
         if is_start:
-            scores = matched(between)[1]
+            scores = _told_from_twins(study, fits[0], matched(between)[1])
             found.append(np.sort(np.pad(scores, (0, len(study.shares(fit)) - len(scores)))))
         else:
             found.append(_with_the_whole(study, fit, fits, between))
@@ -53,6 +53,18 @@ def replicate(
         if run.expired or (lead[0] >= _LEAD if is_start else split and lead.min() >= _LEAD):
             break
     return Replication(np.median(found, axis=0), float(np.median(held_out)))
+
+
+def likeness(study: Study[F], fit: F) -> HostArray:
+    """Return each component's congruence with the most like other one of the same fit."""
+    own = study.congruences(fit, fit)
+    return np.asarray(np.max(own * (1 - np.eye(len(own))), axis=1, initial=0))
+
+
+def _told_from_twins(study: Study[F], fit: F, scores: HostArray) -> HostArray:
+    """Return 0 for a twin unless its partner lies within half the angle to its sibling."""
+    like = likeness(study, fit)
+    return np.where((like < study.same_component) | (4 * (1 - scores) < 1 - like), scores, 0)
 
 
 def _votes(congruences: HostArray, mark: float) -> HostArray:

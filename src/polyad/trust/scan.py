@@ -11,7 +11,7 @@ from polyad.algebra.caching import cached_property
 from polyad.algebra.namespace import HostArray
 from polyad.runtime.limits import MAX_RANK
 from polyad.solvers.base import Run, Status
-from polyad.trust.halves import Replication, replicate
+from polyad.trust.halves import Replication, likeness, replicate
 from polyad.trust.tensor_study import CLEAR_DROP, NOISE_GAIN_SLACK, T, TensorStudy
 
 STARTS_AGREE = 0.9
@@ -184,11 +184,17 @@ class Scan(Generic[T]):
     def replicates(self, rank: int) -> bool:
         """Whether all of them do. Halves are not fitted where a term means nothing anyway.
 
-        The first rank with such a term may only have a poor fit, so it is searched again.
+        The first rank with such a term may only have a poor fit, so it is searched again. Twins
+        are one component, unless a drop speaks for them.
         """
         if self.is_unsound(rank) and not self.is_unsound(rank - 1):
             self._improve(rank)
-        return not self.is_unsound(rank) and self.replicating(rank) == rank
+        is_vain = self.is_unsound(rank) or self.has_twins(rank)
+        return not is_vain and self.replicating(rank) == rank
+
+    def has_twins(self, rank: int) -> bool:
+        """Whether two terms are as alike as those of two fits that count as the same."""
+        return any(likeness(self.study, self.trials[rank].fit) >= self.study.same_component)
 
     def is_unsound(self, rank: int) -> bool:
         """Whether a rank was fitted, and has a term that means nothing."""
