@@ -13,11 +13,11 @@ from polyad import datasets
 
 
 def _peaks(scale):
-    return datasets.make_shifted_peaks(40 * scale, 5, channels=150, noise=0.1, random_state=1)[0], 5
+    return datasets.make_shifted_peaks(15 * scale, 5, channels=150, noise=0.1, random_state=1)[0], 5
 
 
 def _core(scale, **kind):
-    shape, ranks = (100 * scale, 150, 150), (10, 8, 6)
+    shape, ranks = (50 * scale, 100, 100), (10, 8, 6)
     return datasets.make_tucker(shape, ranks, noise=0.1, random_state=1, **kind)[0], ranks
 
 

@@ -94,3 +94,12 @@ def test_imputing_the_gaps_keeps_the_weakest_components(is_mapped, tmp_path, mon
     result = decompose(mapped(X, tmp_path) if is_mapped else X, 5, random_state=0)
     assert result.stages[0].name == "compress"
     assert polyad.match(truth, result.cp).scores.min() > 0.99
+
+
+@pytest.mark.parametrize("samples", [slice(3, 4), slice(0, None, 2)])
+def test_gaps_that_repeat_along_a_short_mode_leave_a_long_one_to_shorten(samples):
+    tensor, truth = make_tensor((80, 6, 12, 30), 3, noise=0.05, random_state=0)
+    tensor[samples, :, :3, :12] = np.nan
+    result = decompose(tensor, 3, random_state=0)
+    assert result.stages[0].name == "compress"
+    assert worst_cosine(truth.factors, result.cp.factors) > 0.999

@@ -35,7 +35,7 @@ _FEW_GAPS = 0.03
 _MOST_GAPS = 0.25
 """If this share of the gaps are whole fibres, fibres are lost as such and not by chance."""
 
-_WORTH_IMPUTING, _SLAB = 2**19, 2**18
+_WORTH_IMPUTING, _SLAB = 2**17, 2**18
 """From the first number of entries on many gaps are imputed too, in slabs of the second."""
 
 
@@ -187,7 +187,7 @@ class WeightedArray(WeightedTensor):
     def _pattern(self) -> tuple[int, Array, int] | None:
         """A mode along which the weights repeat but for a few gaps, one slice, and the gaps' count.
 
-        The mode is the one that leaves the least work.
+        The mode is the one that leaves the fewest entries to hold.
         """
         xp, size, weights = self.xp, math.prod(self.shape), self._full_weights
         constant = [j for j, n in enumerate(self.entry_weights.shape) if n < self.shape[j]]
@@ -200,10 +200,9 @@ class WeightedArray(WeightedTensor):
         for mode, length in enumerate(self.shape):
             pattern = xp.max(weights, axis=mode, keepdims=True)
             gaps = length * int(xp.count_nonzero(pattern)) - observed
-            work = gaps / _FEW_GAPS + size / length
-            listable = xp is np or not gaps
-            if work < size and listable and xp.all((weights == pattern) | (weights == 0)):
-                found.append((work, (mode, xp.squeeze(pattern, axis=mode), gaps)))
+            pays = gaps / _FEW_GAPS + size / length < size and (xp is np or not gaps)
+            if pays and xp.all((weights == pattern) | (weights == 0)):
+                found.append((gaps + size / length, (mode, xp.squeeze(pattern, axis=mode), gaps)))
         return min(found, key=lambda pair: pair[0])[1] if found else None
 
     @cached_property
@@ -236,11 +235,14 @@ class WeightedArray(WeightedTensor):
             return self._weighted_values.compress(size, rng, symmetric=symmetric, thorough=thorough)
         if symmetric:
             return None
-        if self._pattern is None or self._pattern[2]:
-            return self._compress_with_gaps(size, rng, thorough)
-        xp, (mode, pattern, _) = self.xp, self._pattern
-        if self.shape[mode] < 2 * size:
-            return None
+        if self._pattern is None or self.shape[self._pattern[0]] < 2 * size:
+            is_mask = self.weights.total == self.observed
+            if not (is_mask and math.prod(self.shape) >= _WORTH_IMPUTING):
+                return None
+            return self._compress_with_gaps(int(np.argmax(self.shape)), size, rng, thorough)
+        xp, (mode, pattern, gaps) = self.xp, self._pattern
+        if gaps:
+            return self._compress_with_gaps(mode, size, rng, thorough)
         pattern = xp.expand_dims(pattern, axis=mode)
         scaled = self.values * xp.sqrt(pattern)
         basis = mode_basis(scaled, mode, size, rng)
@@ -251,13 +253,11 @@ class WeightedArray(WeightedTensor):
         return Compression(core, bases, pattern, discarded)
 
     def _compress_with_gaps(
-        self, size: int, rng: np.random.Generator, thorough: bool
+        self, mode: int, size: int, rng: np.random.Generator, thorough: bool
     ) -> Compression | None:
-        """Impute a few gaps beside a pattern, or in a large tensor any number."""
-        is_large = self.weights.total == self.observed and math.prod(self.shape) >= _WORTH_IMPUTING
-        if not (self.xp is np and self.values.dtype == np.float64 and (self._pattern or is_large)):
+        """Shorten a mode, and impute the gaps that its slices do not share."""
+        if not (self.xp is np and self.values.dtype == np.float64):
             return None
-        mode = self._pattern[0] if self._pattern else int(np.argmax(self.shape))
         values, weights = (np.moveaxis(a, mode, 0) for a in (self.values, self._full_weights))
         pattern, flags = weights.max(axis=0), np.ascontiguousarray(weights > 0)
         scaled = Rows(np.multiply(values, np.sqrt(pattern), order="C"))
@@ -269,7 +269,8 @@ class WeightedArray(WeightedTensor):
         bases.insert(mode, first)
         shared = None if shared is None else np.moveaxis(shared, 0, mode)
         core = in_c_order(np.moveaxis(core, 0, mode))
-        is_imputed = not self._pattern or _has_mostly_gaps(flags, pattern > 0)
+        gaps = len(flags) * np.count_nonzero(pattern) - self.observed
+        is_imputed = bool(gaps > _FEW_GAPS * flags.size) or _has_mostly_gaps(flags, pattern > 0)
         return Compression(core, bases, shared, found.discarded, is_imputed)
 
     def change_under(self, axes: Sequence[int]) -> float:
