@@ -124,9 +124,6 @@ LARGE = [
     Problem("12 Gaussian states, 200,000 × 6", VECTORS, _vectors(200_000, 6, 12, noise=1)),
     Problem("8 Poisson states, 50,000 × 10", COUNTS, partial(spike_counts, 50_000, 10, 8)),
 ]
-MANY_STATES = Problem(
-    "100 Gaussian states, 50,000 × 10", VECTORS._replace(most=0.2), _vectors(50_000, 10, 100)
-)
 SMALL = [
     Problem("4 round Gaussians, 2,000 × 5", ROUND, _round(2000, 5, 4, noise=0.3)),
     Problem("3 Gaussians, full covariances, 500 × 4", TILTED, partial(ellipsoids, 500, 4, 3)),
@@ -177,7 +174,7 @@ def _instances(problem, seeds):
 def beside_peers():
     yield HEADER
     peers = _peers()
-    for problem in [*LARGE, MANY_STATES, *SMALL]:
+    for problem in [*LARGE, *SMALL]:
         kind, instances = problem.kind, _instances(problem, SEEDS if problem in SMALL else [1])
         yield contest(problem.title, instances, kind.solve, peers[kind.model], kind.score)
 
