@@ -158,11 +158,12 @@ def test_binned_answers_can_be_saved(tmp_path):
 @given(seeds)
 def test_the_compiled_step_is_the_general_one(seed):
     rng = np.random.default_rng(seed)
-    k, levels = rng.integers(1, 6), rng.integers(1, 7, rng.integers(1, 12))
+    k, levels = rng.integers(1, 20), rng.integers(1, 7, rng.integers(1, 12))
     codes = rng.integers(-rng.integers(2), levels, (rng.integers(1, 400), len(levels)))
     family = ItemsFamily(levels.tolist())
     weights = np.r_[1, rng.choice([0, 0.5, 1, 7], len(codes) - 1)]
     em = ItemsEM(family, Table(family.prepared(Rows(codes)), weights))
     states = rng.random((rng.choice([1, 2, 40]), k, 1 + levels.sum()))
-    for compiled, general in zip(em.step(states), EM.step(em, states), strict=True):
+    climbs = em.climb(states, 2, 0), EM(family, em.table).climb(states, 2, 0)
+    for compiled, general in zip(*climbs, strict=True):
         np.testing.assert_allclose(compiled, general, atol=1e-12)

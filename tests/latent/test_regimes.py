@@ -7,7 +7,7 @@ from hypothesis import given
 
 import polyad
 from polyad import CategoricalHMM, GaussianHMM, PoissonHMM
-from polyad.latent.markov.smoothing import Steps, smooth
+from polyad.latent.markov.smoothing import smooth
 
 
 def chain(kind, moves, start=None, **emissions):
@@ -100,22 +100,20 @@ def test_clear_states_with_few_long_stays_can_be_interpreted(tmp_path):
 
 @quick(15)
 @given(seeds)
-def test_a_pass_in_lanes_is_that_of_one_recursion(seed):
+def test_a_pass_is_that_of_hmmlearn(seed):
     rng = np.random.default_rng(seed)
-    k, size, stay = rng.integers(1, 6), rng.integers(1, 20_000), rng.choice([0, 0.9, 1 - 1e-6])
+    k, size, stay = rng.integers(1, 20), rng.integers(1, 2000), rng.choice([0, 0.9, 1 - 1e-6])
     moves = stay * np.eye(k) + (1 - stay) * rng.dirichlet(np.ones(k), k)
     table, start = rng.dirichlet(np.full(4, rng.choice([1, 1e3])), k), rng.dirichlet(np.ones(k))
     codes = rng.integers(4, size=size, dtype=np.int32)
     first = (rng.random(size) < rng.choice([0, 0.01])) | (np.arange(size) == 0)
-    sums, counts, edges = np.zeros((4, k)), np.zeros((k, k)), np.zeros((3, k))
-    results = sums, counts, edges, np.empty(size)
-    smooth(steps := Steps(table.T.copy(), codes, first, start, start, moves, *results))
+    sums, counts, edges, scales = smooth(table.T, codes, first, start, start, moves)
     peer = chain(CategoricalHMM, moves, start, emissionprob=table).to_hmmlearn()
     lengths = np.diff(np.flatnonzero(first), append=size)
     expected, posteriors = peer.score_samples(codes[:, None], lengths)
-    assert np.log(steps.scales).sum() == pytest.approx(expected, abs=1e-4)
-    np.testing.assert_allclose(sums, np.eye(4)[codes].T @ posteriors, atol=1e-2)
-    np.testing.assert_allclose(edges, [*posteriors[[0, -1]], posteriors[first].sum(0)], atol=1e-3)
-    np.testing.assert_allclose((counts * moves).sum(0), posteriors[~first].sum(0), atol=1e-2)
+    assert np.log(scales).sum() == pytest.approx(expected, abs=1e-6)
+    np.testing.assert_allclose(sums, np.eye(4)[codes].T @ posteriors, atol=1e-6)
+    np.testing.assert_allclose(edges, [*posteriors[[0, -1]], posteriors[first].sum(0)], atol=1e-6)
+    np.testing.assert_allclose(counts.sum(0), posteriors[~first].sum(0), atol=1e-6)
     leaving = posteriors[:-1][~first[1:]].sum(0)
-    np.testing.assert_allclose((counts * moves).sum(1), leaving, atol=1e-2)
+    np.testing.assert_allclose(counts.sum(1), leaving, atol=1e-6)

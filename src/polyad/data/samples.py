@@ -10,7 +10,6 @@ from polyad.algebra.caching import cached_property
 from polyad.algebra.namespace import Array, HostArray
 from polyad.data.columns import ALL, Columns, is_tall, with_covariance, without_covariance
 from polyad.data.table import COUNTING_BLOCK, Table
-from polyad.moments.base import working_prototype
 from polyad.runtime.blocks import Rows
 
 _SMALL_COVARIANCE = 400
@@ -40,11 +39,6 @@ class Samples(Table):
     def width(self) -> int:
         """The number of columns."""
         return int(self.first_row.shape[1])
-
-    @property
-    def place(self) -> Array:
-        """An empty float64 array on the rows' device."""
-        return working_prototype(self.first_row)[0]
 
     @property
     def is_wide(self) -> bool:

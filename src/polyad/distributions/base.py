@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from polyad.algebra.namespace import Array, HostArray, cast, namespace
+from polyad.algebra.namespace import Array, HostArray, cast, like, namespace, to_host
 from polyad.runtime.blocks import Rows
 
 TINY = 1e-30
@@ -87,7 +87,7 @@ class Likelihoods:
         top = logs.max(axis=1)
         logs -= top[:, None]
         np.exp(np.maximum(logs, cls.FLOOR, out=logs), out=logs)
-        return cls(np.ascontiguousarray(logs.mT), np.arange(logs.shape[2], dtype=np.int32), top)
+        return cls(logs.mT, np.arange(logs.shape[2], dtype=np.int32), top)
 
 
 class Family(ABC):
@@ -124,7 +124,7 @@ class Family(ABC):
         return block
 
     @abstractmethod
-    def coefficients(self, stats: Array) -> tuple[Array, Array]:
+    def coefficients(self, stats: HostArray) -> tuple[HostArray, HostArray]:
         """Return the `(..., k, f)` slopes and `(..., k)` intercepts of the log-densities.
 
         A term that is the same for all parameters may be left out.
@@ -138,18 +138,15 @@ class Family(ABC):
     def expected_features(self, distribution: Any) -> HostArray:
         """Return the `(k, f)` mean features of given components. This undoes `distribution`."""
 
-    def densities(self, stats: Array, offsets: Array = 0.0, rough: bool = False) -> "Densities":
+    def densities(self, stats: HostArray, offsets: Any = 0.0, rough: bool = False) -> "Densities":
         """Prepare an E-step, with `offsets` added to the log-densities.
 
         A `rough` one is in single precision where that is safe, which is twice as fast.
         """
-        xp = namespace(stats)
         slopes, intercepts = self.coefficients(stats)
         intercepts = intercepts + offsets
-        if rough:
-            largest = xp.maximum(xp.max(xp.abs(slopes)), xp.max(xp.abs(intercepts)))
-            if float(largest) < SINGLE_PRECISION_LIMIT:
-                slopes, intercepts = cast(slopes, xp.float32), cast(intercepts, xp.float32)
+        if rough and max(np.abs(slopes).max(), np.abs(intercepts).max()) < SINGLE_PRECISION_LIMIT:
+            slopes, intercepts = slopes.astype(np.float32), intercepts.astype(np.float32)
         return Densities(self, slopes, intercepts)
 
     def deviation(self, stats: HostArray, block: Any) -> Any:
@@ -174,48 +171,44 @@ class Family(ABC):
         """Return the family for a subsample of the prepared rows, if it depends on them."""
         return self
 
-    def placed_like(self, place: Array) -> Self:
-        """Return the family with its own arrays on a device, so that no step has to move them."""
-        return self
-
 
 @dataclass(frozen=True)
 class Densities:
-    """The work of an E-step on a block: one matrix product each way."""
+    """The work of an E-step on a block: one matrix product each way, on the block's device."""
 
     family: Family
-    slopes: Array
-    intercepts: Array
+    slopes: Any
+    intercepts: HostArray
 
     def read(self, block: Any) -> Any:
         """Return a block in the form that the other methods take."""
         features, dtype = self.family.features(block), self.slopes.dtype
-        return features.astype(dtype, copy=False) if is_sparse(features) else cast(features, dtype)
+        if is_sparse(features):
+            return features.astype(dtype, copy=False)
+        return cast(features, getattr(namespace(features), dtype.name))
 
     def logs(self, features: Any) -> Array:
         """Return the `(..., k, n)` log-densities."""
-        xp = namespace(self.slopes)
-        flat = xp.reshape(self.slopes, (-1, self.slopes.shape[-1]))
+        flat = self.slopes.reshape(-1, self.slopes.shape[-1])
         if is_sparse(features):
             logs = np.ascontiguousarray((features @ flat.T).T)
         else:
-            logs = flat @ features.T
-        logs = xp.reshape(logs, (*self.intercepts.shape, -1))
-        logs += self.intercepts[..., None]
+            logs = like(flat, features) @ features.T
+        logs = namespace(logs).reshape(logs, (*self.intercepts.shape, -1))
+        logs += like(self.intercepts[..., None], logs)
         return logs
 
     def likelihoods(self, features: Any) -> Likelihoods:
         """Return the densities in the form that the chain's recursions take."""
         return Likelihoods.of(self.logs(features))
 
-    def sums(self, features: Any, posteriors: Array) -> Array:
+    def sums(self, features: Any, posteriors: Array) -> HostArray:
         """Return the `(..., k, 1 + f)` float64 statistics under `(..., k, n)` posteriors."""
         xp = namespace(posteriors)
         flat = xp.reshape(posteriors, (-1, posteriors.shape[-1]))
         sums = (features.T @ flat.T).T if is_sparse(features) else flat @ features
-        mass = summed(flat, 1)
-        joined = cast(xp.concat([mass, sums], axis=1), xp.float64)
-        return xp.reshape(joined, (*posteriors.shape[:-1], -1))
+        joined = to_host(xp.concat([summed(flat, 1), sums], axis=1))
+        return joined.astype(float, copy=False).reshape(*posteriors.shape[:-1], -1)
 
 
 def kept_if_small(rows: Rows, width: int) -> Rows:

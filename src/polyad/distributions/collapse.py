@@ -4,11 +4,11 @@ Its likelihood there has no upper bound. No floor here is a fixed share of the d
 since that would also blur a quiet component beside a loud one.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from polyad.algebra.namespace import Array, HostArray, namespace, to_host
+from polyad.algebra.namespace import HostArray, to_host
 from polyad.runtime.blocks import Rows
 
 ROUNDING_FLOOR = 1e-13
@@ -30,12 +30,12 @@ _UNIFORM_VARIANCE = 1 / 12
 """That of a uniform law of width 1, and so of the error of rounding to whole numbers."""
 
 
-def few_points_floor(pooled: Array, counts: Array, needed: int) -> Array:
+def few_points_floor(pooled: HostArray, counts: HostArray, needed: int) -> Any:
     """Return the least variance of components with these numbers of rows.
 
     It vanishes once a component has several times the rows that are `needed` for a variance.
     """
-    return pooled * _FEW_POINTS_FLOOR * namespace(counts).exp(-counts / needed)
+    return pooled * _FEW_POINTS_FLOOR * np.exp(-counts / needed)
 
 
 class Ties(NamedTuple):

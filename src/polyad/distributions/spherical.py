@@ -79,26 +79,28 @@ class SphericalFamily(GaussianFamily):
     def locations(self, block: Array) -> Array:
         return block[:, :-1]
 
-    def moments(self, stats: Array, harmful: bool = False) -> tuple[Array, Array, Array]:
+    def moments(
+        self, stats: HostArray, harmful: bool = False
+    ) -> tuple[HostArray, HostArray, HostArray]:
         """The variances have the shape `(..., k, 1)`."""
-        xp, features = namespace(stats), mean_features(stats)
+        features = mean_features(stats)
         means = features[..., :-1]
-        variances = xp.abs(features[..., -1:] - xp.vecdot(means, means)[..., None]) / self.size
+        variances = np.abs(features[..., -1:] - np.vecdot(means, means)[..., None]) / self.size
         if self.variance is not None:
             return means, 0 * variances + self.variance, variances[..., 0] < 0
         if self.is_shared:
-            pooled = xp.sum(shares(stats)[..., None] * variances, axis=-2, keepdims=True)
+            pooled = np.sum(shares(stats)[..., None] * variances, axis=-2, keepdims=True)
             variances = 0 * variances + pooled
         floor = self._floor(stats, means, variances, 2, harmful)
-        floor = xp.mean(floor, axis=-1, keepdims=True)
-        floor = xp.min(floor, axis=-2, keepdims=True) if self.is_shared else floor
-        return means, xp.maximum(variances, floor), (variances <= floor)[..., 0]
+        floor = np.mean(floor, axis=-1, keepdims=True)
+        floor = np.min(floor, axis=-2, keepdims=True) if self.is_shared else floor
+        return means, np.maximum(variances, floor), (variances <= floor)[..., 0]
 
-    def coefficients(self, stats: Array) -> tuple[Array, Array]:
-        xp, (means, variances, _) = namespace(stats), self.moments(stats)
-        slopes = xp.concat([means, 0 * variances - 0.5], axis=-1) / variances
-        spread = self.size * xp.log(2 * math.pi * variances[..., 0])
-        return slopes, -0.5 * (xp.vecdot(means, slopes[..., :-1]) + spread)
+    def coefficients(self, stats: HostArray) -> tuple[HostArray, HostArray]:
+        means, variances, _ = self.moments(stats)
+        slopes = np.concat([means, 0 * variances - 0.5], axis=-1) / variances
+        spread = self.size * np.log(2 * math.pi * variances[..., 0])
+        return slopes, -0.5 * (np.vecdot(means, slopes[..., :-1]) + spread)
 
     def distribution(self, stats: HostArray) -> Gaussians:
         means, variances, _ = self.moments(stats)

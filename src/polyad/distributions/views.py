@@ -8,7 +8,7 @@ import numpy as np
 import scipy.linalg
 
 from polyad.algebra.caching import cached_property
-from polyad.algebra.namespace import Array, HostArray, like, namespace, to_host
+from polyad.algebra.namespace import Array, HostArray, like, to_host
 from polyad.data.columns import Columns, standardized
 from polyad.distributions.base import Distribution, Family, mean_features, shares
 from polyad.distributions.collapse import blur, find_ties, spread_sample
@@ -82,8 +82,8 @@ class ViewsFamily(Family):
     views: list[slice]
     scale: HostArray
     blur: HostArray
-    second: Array
-    blocks: Array
+    second: HostArray
+    blocks: HostArray
 
     @classmethod
     def of(cls, columns: Columns, views: list[slice], rows: Rows | None = None) -> "ViewsFamily":
@@ -99,9 +99,6 @@ class ViewsFamily(Family):
         )
         return replace(self, second=to_host(second) / counts.sum() + np.diag(self.blur))
 
-    def placed_like(self, place: Array) -> Self:
-        return replace(self, second=like(self.second, place), blocks=like(self.blocks, place))
-
     def prepared(self, rows: Rows) -> Rows:
         return standardized(rows, self.columns.mean, self.columns.kept, 1 / self.scale)
 
@@ -110,21 +107,20 @@ class ViewsFamily(Family):
         centred = (means - self.columns.mean)[:, self.columns.kept]
         return np.asarray(centred / self.scale)
 
-    def noise(self, stats: Array) -> Array:
+    def noise(self, stats: HostArray) -> HostArray:
         """Return the `(..., d, d)` covariance that the means leave, with no negative direction."""
-        xp, means = namespace(stats), mean_features(stats)
+        means = mean_features(stats)
         left = self.second - means.mT @ (means * shares(stats)[..., None])
-        values, vectors = xp.linalg.eigh(left * self.blocks)
-        return (vectors * (xp.abs(values) + _LEAST_NOISE)[..., None, :]) @ vectors.mT
+        values, vectors = np.linalg.eigh(left * self.blocks)
+        return np.asarray((vectors * (np.abs(values) + _LEAST_NOISE)[..., None, :]) @ vectors.mT)
 
-    def coefficients(self, stats: Array) -> tuple[Array, Array]:
+    def coefficients(self, stats: HostArray) -> tuple[HostArray, HostArray]:
         """The quadratic term is the same for all components, so it enters as its mean."""
-        xp, means, noise = namespace(stats), mean_features(stats), self.noise(stats)
-        precision = xp.linalg.inv(noise)
-        slopes = means @ precision
-        common = xp.sum(precision * self.second, axis=(-2, -1))
-        common = common + xp.linalg.slogdet(2 * math.pi * noise).logabsdet
-        return slopes, -0.5 * (xp.vecdot(slopes, means) + common[..., None])
+        means, noise = mean_features(stats), self.noise(stats)
+        slopes = means @ (precision := np.linalg.inv(noise))
+        common = np.sum(precision * self.second, axis=(-2, -1))
+        common += np.linalg.slogdet(2 * math.pi * noise).logabsdet
+        return slopes, -0.5 * (np.vecdot(slopes, means) + common[..., None])
 
     def deviation(self, stats: HostArray, block: HostArray) -> HostArray:
         return np.asarray(-0.5 * np.vecdot(block @ np.linalg.inv(self.noise(stats)), block))

@@ -3,42 +3,31 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from polyad.algebra.namespace import Array, HostArray, like, to_host
+from polyad.algebra.namespace import HostArray
 from polyad.distributions.base import Family
-from polyad.latent.acceleration import Climb, climb
+from polyad.latent.acceleration import Ascents, Climb
 from polyad.latent.merging import collapse_penalty, merge_groups
 from polyad.runtime.threads import serial_blas
 
-HOST = np.empty(0)
-"""The place of a method that works in NumPy alone."""
-
 
 class Climber(ABC):
-    """Accelerated EM from several starts at once. A state has a row for each component.
-
-    States come and go as host arrays. `place` is an empty array on the device of the steps.
-    """
+    """Accelerated EM from several starts at once. A state has a row for each component."""
 
     family: Family
-    place: Array = HOST
-
-    @property
-    def is_threaded(self) -> bool:
-        """Whether passes use polyad's own threads, which idle BLAS threads would spin against."""
-        return isinstance(self.place, np.ndarray)
 
     @abstractmethod
-    def step(self, states: Array) -> tuple[Array, Array]:
+    def step(self, states: HostArray) -> tuple[HostArray, HostArray]:
         """Return each start's next state, and its own mean log-likelihood."""
 
     def emissions(self, states: HostArray) -> HostArray:
         """Return the columns that are the family's statistics."""
         return states
 
-    def positive_columns(self, states: Array) -> int:
+    def positive_columns(self, states: HostArray) -> int:
         """Return how many of the first columns cannot be negative."""
         return int(states.shape[-1]) if self.family.positive else 0
 
@@ -52,21 +41,20 @@ class Climber(ABC):
 
     def advanced(self, state: HostArray) -> tuple[HostArray, float]:
         """Take one step from one start."""
-        following, scores = self.step(like(state[None], self.place))
-        return to_host(following)[0], float(scores[0])
+        following, scores = self.step(state[None])
+        return following[0], float(scores[0])
 
     def climb(self, starts: HostArray, max_iter: int, tol: float) -> Climb:
         """Advance all starts, and keep their order. Collapse is charged to the scores."""
+        ascents = Ascents.at(starts, self.positive_columns(starts), max_iter, tol)
+        with serial_blas():  # its idle threads would spin against those of the passes
+            result = ascents.finished(partial(self.move, ascents))
+        penalty = collapse_penalty(self.family, self.emissions(result.states))
+        return result._replace(scores=result.scores - penalty)
 
-        def step(roots: Array) -> tuple[Array, Array]:
-            following, scores = self.step(self.powered(roots, 2))
-            return self.powered(following, 0.5), scores
-
-        with serial_blas(self.is_threaded):
-            result = climb(step, like(self.powered(starts, 0.5), self.place), max_iter, tol)
-        states = self.powered(to_host(result.states), 2)
-        penalty = collapse_penalty(self.family, self.emissions(states))
-        return result._replace(states=states, scores=result.scores - penalty)
+    def move(self, ascents: Ascents, active: HostArray) -> None:
+        """Take one step or more from each of some starts."""
+        ascents.stepped(self.step, active)
 
     def race(
         self,
@@ -98,13 +86,6 @@ class Climber(ABC):
                 break
         order = np.argsort(-scores, kind="stable")
         return Climb(states[order], scores[order], converged[order], taken)
-
-    def powered(self, states: Array, power: float) -> Array:
-        """Raise the columns that cannot be negative. They are extrapolated as square roots."""
-        count = self.positive_columns(states)
-        if count in (0, states.shape[-1]):
-            return states**power if count else states
-        return np.concatenate([states[..., :count] ** power, states[..., count:]], axis=-1)
 
 
 def distinct_optima(scores: HostArray, apart: float) -> list[int]:

@@ -12,15 +12,16 @@ from polyad.runtime.progress import announce
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kernel(fastmath: bool = True) -> Callable[[Function], Function]:
+def kernel(fastmath: bool = True, allocates: bool = True) -> Callable[[Function], Function]:
     """Return a decorator for a serial loop that releases the GIL, so that threads can share it.
 
     Numba's own thread pools are not safe under Dask's threads, or after a fork. `fastmath` lets
-    sums be reordered, and must be off where there are infinities.
+    sums be reordered, and must be off where there are infinities. Unless it `allocates`, it counts
+    no references, which in a short inner loop can cost more than the arithmetic.
     """
 
     def compiled(function: Function) -> Function:
-        options = {"nogil": True, "fastmath": fastmath, "error_model": "numpy"}
+        options = {"nogil": True, "fastmath": fastmath, "error_model": "numpy", "_nrt": allocates}
         dispatcher: Any = numba.njit(**options)(function)
         with suppress(RuntimeError):  # no folder for the cache can be written
             dispatcher._cache = _ForgivingCache(function)  # what `cache=True` does

@@ -19,6 +19,7 @@ from polyad.algebra.namespace import (
 )
 from polyad.algebra.products import column_norms
 from polyad.solvers.base import Constraint, Operator, Problem
+from polyad.runtime.padding import WIDTH, widened, zeros
 from polyad.solvers.layout import Layout
 from polyad.solvers.sweep_rules import LEAST_ENTRY
 
@@ -71,13 +72,11 @@ class Nonnegative(Constraint):
             from polyad.solvers.kernels import rows as kernels  # loads Numba
 
             (n, rank), lower = start.shape, np.tri(start.shape[1], dtype=bool)
-            normal, product, rows = (
-                np.array(a.T, float, order="C")
-                for a in (normal.reshape(-1, rank, rank)[:, lower], product, start)
-            )
-            scratch = np.empty(kernels.scratch_shape(rank))
-            kernels.improve_nonnegative(normal, normal.shape[1], product, rows, n, scratch)
-            return rows.T
+            packed, each = normal.reshape(-1, rank, rank)[:, lower].T, int(normal.size > rank**2)
+            normals, rows = widened(packed if each else packed.repeat(WIDTH, 1)), widened(start.T)
+            scratch = zeros(kernels.BLOCK, *kernels.scratch_rows(rank))
+            kernels.improve_nonnegative(normals, each, widened(product.T), rows, n, *scratch)
+            return rows[:, :n].T
         diagonal = xp.linalg.diagonal(normal)
         normal, target = normal / diagonal[..., None], (product / diagonal).T
         columns = xp.asarray(start.T + 0.0)

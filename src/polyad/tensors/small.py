@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polyad.algebra.namespace import Array, HostArray
+from polyad.runtime.padding import widened
 
 
 class Unfoldings(NamedTuple):
@@ -19,7 +20,7 @@ class Unfoldings(NamedTuple):
     ends: HostArray
     """The two longest modes, in increasing order."""
     matrices: tuple[HostArray, HostArray]
-    """For each of the two, the unfolding along it. The other one varies fastest in a row."""
+    """For each of the two, the unfolding along it. A row holds padded fibres along the other."""
     fibres: HostArray
     """Each fibre's index in every mode, with -1 in those two."""
     width: int
@@ -53,7 +54,7 @@ def with_bases(core: SmallCore, bases: Sequence[HostArray | None]) -> SmallCore:
     for mode, basis in given.items():
         padded[mode, : len(basis), : basis.shape[1]] = basis
     flags = np.array([basis is not None for basis in bases])
-    return core._replace(bases=(padded, np.array(padded.mT, order="C")), has_basis=flags)
+    return core._replace(bases=(widened(padded), widened(padded.mT)), has_basis=flags)
 
 
 def _unfoldings(array: HostArray) -> Unfoldings:
@@ -61,8 +62,7 @@ def _unfoldings(array: HostArray) -> Unfoldings:
     ends = np.sort(np.argsort(shape, kind="stable")[-2:])
     rest = [mode for mode in range(array.ndim) if mode not in ends]
     first, second = (
-        np.array(array.transpose(a, *rest, b), float, order="C").reshape(shape[a], -1)
-        for a, b in (ends, ends[::-1])
+        widened(array.transpose(a, *rest, b)).reshape(shape[a], -1) for a, b in (ends, ends[::-1])
     )
     fibres = np.full((math.prod(shape[rest]), array.ndim), -1, np.int64)
     fibres[:, rest] = np.indices(tuple(shape[rest])).reshape(len(rest), len(fibres)).T

@@ -14,7 +14,7 @@ from polyad.data.sequences import CHUNK, Sequences
 from polyad.distributions.base import Family, shares, statistics
 from polyad.latent.climbing import Climber
 from polyad.latent.markov import kernels
-from polyad.latent.markov.smoothing import Steps, smooth
+from polyad.latent.markov.smoothing import smooth
 from polyad.latent.quasi_newton import Point, maximize
 from polyad.runtime.threads import map_threads, serial_blas
 
@@ -94,8 +94,8 @@ class BaumWelch(Climber):
     def maximize(self, stats: HostArray, max_iter: int, tol: float) -> tuple[HostArray, int, bool]:
         """Return a chain at its maximum, the number of passes, and whether it converged."""
         with serial_blas():
-            state, steps, converged = maximize(self._at, self.powered(stats, 0.5), max_iter, tol)
-        return self.powered(state, 2), steps, converged
+            state, steps, converged = maximize(self._at, self._powered(stats, 0.5), max_iter, tol)
+        return self._powered(state, 2), steps, converged
 
     def affordable(self, rounds: list[tuple[int, int]], k: int) -> list[tuple[int, int]]:
         """Return the rounds of a race among chains of k states, or fewer if a pass is costly."""
@@ -144,6 +144,11 @@ class BaumWelch(Climber):
 
         return np.concatenate(self._pass(stats[None], means)[2])
 
+    def _powered(self, states: HostArray, power: float) -> HostArray:
+        """Raise the columns that cannot be negative. They are extrapolated as square roots."""
+        count = self.positive_columns(states)
+        return np.concatenate([states[..., :count] ** power, states[..., count:]], axis=-1)
+
     def _at(self, state: HostArray) -> Point:
         """Make a pass from one powered chain.
 
@@ -151,10 +156,10 @@ class BaumWelch(Climber):
         parameters change along the move of EM.
         """
         is_root = np.arange(state.shape[1]) < self.positive_columns(state)
-        following, scores = self.step(self.powered(state, 2)[None])
-        roots = self.powered(following[0], 0.5)
+        following, scores = self.step(self._powered(state, 2)[None])
+        roots = self._powered(following[0], 0.5)
         move = np.where(is_root, np.copysign(roots, state), roots) - state
-        stats = self.powered(np.stack([state, state + _NUDGE * move]), 2)
+        stats = self._powered(np.stack([state, state + _NUDGE * move]), 2)
         slopes, intercepts = self.family.coefficients(parts(stats)[2])
         column = intercepts[..., None]
         natural = np.concatenate([0 * column, np.log(transition_matrix(stats)), column, slopes], -1)
@@ -170,15 +175,11 @@ class BaumWelch(Climber):
         def on_block(place: slice, block: HostArray) -> tuple[Any, ...]:
             features, first = densities.read(block), bounds.first(place)
             found = densities.likelihoods(features)
-            posteriors, counts = np.zeros(found.tables.shape), np.zeros(matrices.shape)
-            edges = np.zeros((len(starts), 3, starts.shape[1]))
-            scales = np.empty((len(starts), len(block)))
-            chains = found.tables, starts, resumes, matrices, posteriors, counts, edges, scales
-            for table, *own in zip(*chains, strict=True):
-                smooth(Steps(table, found.index, first, *own))
+            chains = zip(found.tables, starts, resumes, matrices, strict=True)
+            smoothed = [smooth(table, found.index, first, *own) for table, *own in chains]
+            posteriors, counts, edges, scales = map(np.array, zip(*smoothed, strict=True))
             logs = np.log(scales) + found.offsets
-            emitted = densities.sums(features, posteriors.mT)
-            sums = [edges[:, 2, :, None], matrices * counts, emitted]
+            sums = [edges[:, 2, :, None], counts, densities.sums(features, posteriors.mT)]
             ends = first[0], edges[:, 0] / resumes, edges[:, 1]
             seen = watch and watch(place, block, logs[0])
             return np.concatenate(sums, axis=-1), logs.sum(axis=1), [ends], seen

@@ -5,6 +5,7 @@ its optimum may not be the sequences' own, and the best few starts race by Baum-
 """
 
 import math
+from functools import partial
 
 import numpy as np
 from scipy.special import rel_entr
@@ -13,7 +14,7 @@ from polyad.algebra.namespace import HostArray
 from polyad.data.categories import distinct_rows
 from polyad.data.sequences import Sequences
 from polyad.distributions.categorical import SymbolsFamily
-from polyad.latent.acceleration import climb
+from polyad.latent.acceleration import Ascents, Climb
 from polyad.latent.base import Fitting
 from polyad.latent.climbing import distinct_optima
 from polyad.latent.markov.baum_welch import BaumWelch, chain_statistics
@@ -93,18 +94,23 @@ def _climb_windows(
     step = window_step(table)
     tol = max(0.05 / count, 1e-9)  # a twentieth of a nat, unless rounding would hide that
     found = []
-    for wave in filter(len, np.split(np.sqrt(chains), _WAVES)):
+
+    def climb(starts: HostArray, steps: int, tol: float) -> Climb:
+        ascents = Ascents.at(starts, starts.shape[-1], steps, tol)
+        return ascents.finished(partial(ascents.stepped, step))
+
+    for wave in filter(len, np.split(np.array(chains), _WAVES)):
         # Ever longer and finer climbs, each only for a chain that the last has left promising.
-        result = climb(step, wave, 60, 30 * tol)
-        leader = climb(step, result.states[[result.scores.argmax()]], 150, 10 * tol)
+        result = climb(wave, 60, 30 * tol)
+        leader = climb(result.states[[result.scores.argmax()]], 150, 10 * tol)
         run.say(f"windows: log-likelihood {leader.scores[0]:.5f} a step")
         if _excess(table, count, leader.states[0], run) < _PROMISING:
-            leader = climb(step, leader.states, 300, tol)
+            leader = climb(leader.states, 300, tol)
             if _excess(table, count, leader.states[0], run) < _EXPLAINED:
-                return [leader.states[0] ** 2], True
+                return [leader.states[0]], True
         found += [result[:2], leader[:2]]
     states, scores = map(np.concatenate, zip(*found, strict=True))
-    return list(states[distinct_optima(scores, _DISTINCT)[:_TABLE_SURVIVORS]] ** 2), False
+    return list(states[distinct_optima(scores, _DISTINCT)[:_TABLE_SURVIVORS]]), False
 
 
 def _excess(table: HostArray, count: float, state: HostArray, run: Fitting) -> float:

@@ -1,6 +1,6 @@
 """The likelihood of a table of windows of symbols, whose cost does not grow with the data.
 
-A packed chain is the square root of the statistics of `baum_welch`.
+A chain is held as the statistics of `baum_welch`.
 """
 
 import numpy as np
@@ -10,11 +10,11 @@ from polyad.latent.acceleration import Step
 
 
 class _Expansion:
-    """A packed chain's chances of all first halves and second halves of a window, by state."""
+    """A chain's chances of all first halves and second halves of a window, by state."""
 
     def __init__(self, state: HostArray, width: int) -> None:
-        k, squares = len(state), state * state + 1e-14
-        moves, emits = squares[:, 1 : 1 + k], squares[:, 2 + k :]
+        k = len(state)
+        moves, emits = state[:, 1 : 1 + k] + 1e-14, state[:, 2 + k :] + 1e-14
         start = moves.sum(axis=1) + moves.sum(axis=0)
         self.moves = moves / moves.sum(axis=1, keepdims=True)
         self.emits = (emits / emits.sum(axis=1, keepdims=True)).T
@@ -50,12 +50,12 @@ class _Expansion:
 
 
 def window_chances(state: HostArray, width: int) -> HostArray:
-    """Return the probability of every window under a packed chain, in lexicographic order."""
+    """Return the probability of every window under a chain, in lexicographic order."""
     return np.asarray(_Expansion(state, width).chances)
 
 
 def window_step(table: HostArray) -> Step:
-    """Return the EM step, on packed chains, for the shares of all windows of one width."""
+    """Return the EM step for the shares of all windows of one width."""
     width = table.ndim
     shares = table.reshape(len(table) ** (width // 2), -1)
 
@@ -66,7 +66,7 @@ def window_step(table: HostArray) -> Step:
             expansion = _Expansion(state, width)
             moves, emissions = expansion.counts(shares / expansion.chances)
             counts = [moves / (width - 1), emissions.sum(axis=1) / width, emissions / width]
-            following[i, :, 1:] = np.sqrt(np.column_stack(counts))
+            following[i, :, 1:] = np.column_stack(counts)
             scores[i] = np.vdot(shares, np.log(expansion.chances)) / width
         return following, scores
 

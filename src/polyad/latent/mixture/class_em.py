@@ -13,9 +13,12 @@ from polyad.algebra.caching import cached_property
 from polyad.algebra.namespace import HostArray
 from polyad.distributions.base import TINY
 from polyad.distributions.categorical import EMPTY, PSEUDOCOUNT, ItemsFamily
+from polyad.latent.acceleration import Ascents, advance
 from polyad.latent.mixture.em import EM
-from polyad.runtime.kernels import kernel
-from polyad.runtime.threads import map_threads
+from polyad.runtime.padding import WIDTH, padded, zeros
+from polyad.runtime.kernels import inlined, inner_kernel, kernel
+from polyad.runtime.simd import load, store, total, zero
+from polyad.runtime.threads import map_threads, worker_count
 
 _MOST_PATTERNS, _ROWS_A_PATTERN = 256, 6
 """A bundle's patterns stay in cache, and cost less than the rows that look them up."""
@@ -23,9 +26,8 @@ _MOST_PATTERNS, _ROWS_A_PATTERN = 256, 6
 _LEAST_CHANCE = 1e-150
 """Of a row, so that the product of two is a normal number. Rows of hundreds of items are rarer."""
 
-_STARTS_A_PASS = 32
-_WORTH_A_THREAD = 5e5
-"""In products of a pass."""
+_STEPS_A_CALL = 300
+"""Between calls of the kernel, Ctrl-C is heard."""
 
 
 class Patterns(NamedTuple):
@@ -49,20 +51,41 @@ class Patterns(NamedTuple):
     ends: HostArray
 
 
+class Room(NamedTuple):
+    """What a step works in. The classes lie along padded rows.
+
+    Attributes
+    ----------
+    chances, counts : arrays with a row for each statistic
+    values, sums : arrays with a row for each node
+        The chance of its answers so far, and the posteriors of the rows that gave them.
+    odds : array with one row
+    """
+
+    chances: HostArray
+    counts: HostArray
+    values: HostArray
+    sums: HostArray
+    odds: HostArray
+
+
 class ItemsEM(EM):
     """Rows that are streamed, labelled or watched take the general pass."""
 
     family: ItemsFamily
 
-    def step(self, states: HostArray) -> tuple[HostArray, HostArray]:
+    def move(self, ascents: Ascents, active: HostArray) -> None:
         if self.watch or not (patterns := self._patterns):
-            return super().step(states)
-        count = -(-len(states) // _STARTS_A_PASS)
-        if (is_large := patterns.leaves.size * states[..., 0].size > _WORTH_A_THREAD) or count > 1:
-            groups = np.array_split(states, min(max(count, 1 + is_large), len(states)))
-            found = map_threads(lambda group: _step(group.copy(), *patterns), groups)
-            return tuple(map(np.concatenate, zip(*found, strict=True)))  # type: ignore[return-value]
-        return _step(np.ascontiguousarray(states), *patterns)
+            return super().move(ascents, active)
+        (k, width), nodes = ascents.states.shape[1:], len(patterns.parents)
+
+        def climb(starts: HostArray) -> None:
+            room = Room(*zeros(k, width, width, nodes, nodes, 1))
+            _climb(ascents, starts.copy(), patterns, room, np.empty((k, width)))
+
+        groups = min(worker_count(), len(active))
+        map_threads(climb, [active[i::groups] for i in range(groups)])
+        return None
 
     @cached_property
     def _patterns(self) -> Patterns | None:
@@ -87,103 +110,79 @@ class ItemsEM(EM):
         return Patterns(*(part.astype(np.uint32) for part in tree), weights, ends)  # type: ignore[call-arg]
 
 
-@kernel()
-def _step(
-    stats: HostArray,
-    parents: HostArray,
-    answers: HostArray,
-    leaves: HostArray,
-    weights: HostArray,
-    ends: HostArray,
-) -> tuple[HostArray, HostArray]:
-    """Return what `EM.step` does. The inner loops run over all classes of all starts."""
-    starts, k, width = stats.shape
-    size, scores = k * starts, np.zeros(starts)
-    chances, values = np.empty((width, size)), np.empty((len(parents), size))
-    counts, sums = np.zeros((width, size)), np.zeros((len(parents), size))
-    for s in range(starts):
-        mass = 0.0
-        for j in range(k):
-            mass += stats[s, j, 0] + TINY
-        for j in range(k):
-            place, prior = j * starts + s, PSEUDOCOUNT * stats[s, j, 0] + EMPTY
-            chances[0, place] = values[0, place] = 1.0
-            values[1, place] = (stats[s, j, 0] + TINY) / mass
-            for item in range(len(ends) - 1):
-                total = 0.0
-                for c in range(ends[item], ends[item + 1]):
-                    total += stats[s, j, c] + prior
-                for c in range(ends[item], ends[item + 1]):
-                    chances[c, place] = (stats[s, j, c] + prior) / total
-    for node in range(2, len(parents)):
-        parent, answer = parents[node], answers[node]
-        for m in range(size):
-            values[node, m] = values[parent, m] * chances[answer, m]
-    _add_rows(values, leaves, weights, sums, scores)
-    for node in range(len(parents) - 1, 1, -1):
-        parent, answer = parents[node], answers[node]
-        for m in range(size):
-            sums[parent, m] += sums[node, m]
-            counts[answer, m] += sums[node, m]
-    following = np.empty((starts, k, width))
-    for s in range(starts):
-        people = 0.0
-        for j in range(k):
-            people += sums[1, j * starts + s]
-        for j in range(k):
-            for c in range(width):
-                following[s, j, c] = counts[c, j * starts + s] / people
-            following[s, j, 0] = sums[1, j * starts + s] / people
-        scores[s] /= people
-    return following, scores
-
-
-@kernel()
-def _add_rows(
-    values: HostArray, leaves: HostArray, weights: HostArray, sums: HostArray, scores: HostArray
+@kernel(allocates=False)
+def _climb(
+    ascents: Ascents, starts: HostArray, patterns: Patterns, room: Room, following: HostArray
 ) -> None:
-    """Add each row's posteriors to the `sums` of its leaves, and its log-likelihood to `scores`."""
-    starts, size = len(scores), values.shape[1]
-    k = size // starts
-    odds, totals, products = np.empty(size), np.empty(starts), np.empty(starts)
-    by_class = odds.reshape((k, starts))
-    for s in range(starts):
-        products[s] = 1.0
+    for start in starts:
+        for _ in range(_STEPS_A_CALL):
+            if not ascents.marks[start]["is_over"]:
+                score = _step(ascents.states[start], patterns, room, following)
+                advance(ascents, start, following, score)
+
+
+@inner_kernel
+def _step(stats: HostArray, patterns: Patterns, room: Room, following: HostArray) -> float:
+    """Do `EM.step` for one start."""
+    (chances, counts, values, sums, _), parents, answers = room, patterns.parents, patterns.answers
+    _maximise(stats, patterns.ends, room)
+    for j in range(0, values.shape[1], WIDTH):
+        for node in range(2, len(parents)):
+            store(values, node, j, load(values, parents[node], j) * load(chances, answers[node], j))
+        for node in range(len(parents)):
+            store(sums, node, j, 0.0)
+    score = _add_rows(patterns, room)
+    for j in range(0, values.shape[1], WIDTH):
+        for node in range(len(parents) - 1, 1, -1):
+            parent, answer, own = parents[node], answers[node], load(sums, node, j)
+            store(sums, parent, j, load(sums, parent, j) + own)
+            store(counts, answer, j, load(counts, answer, j) + own)
+    people = 0.0
+    for j in range(len(stats)):
+        people, counts[0, j] = people + sums[1, j], sums[1, j]
+    for j in range(len(stats)):
+        for c in range(len(counts)):
+            following[j, c], counts[c, j] = counts[c, j] / people, 0.0
+    return score / people
+
+
+@inlined
+def _maximise(stats: HostArray, ends: HostArray, room: Room) -> None:
+    """Set the chances of the answers, and the values of the two roots."""
+    mass = 0.0
+    for j in range(len(stats)):
+        mass += stats[j, 0] + TINY
+    for j in range(len(stats)):
+        prior = PSEUDOCOUNT * stats[j, 0] + EMPTY
+        room.chances[0, j] = room.values[0, j] = 1.0
+        room.values[1, j] = (stats[j, 0] + TINY) / mass
+        for item in range(len(ends) - 1):
+            answered = 0.0
+            for c in range(ends[item], ends[item + 1]):
+                answered += stats[j, c] + prior
+            for c in range(ends[item], ends[item + 1]):
+                room.chances[c, j] = (stats[j, c] + prior) / answered
+
+
+@inlined
+def _add_rows(patterns: Patterns, room: Room) -> float:
+    """Add each row's posteriors to the sums of its leaves, and return the log-likelihood."""
+    leaves, weights, (_, _, values, sums, odds) = patterns.leaves, patterns.weights, room
+    score, product = 0.0, 1.0
     for i in range(len(leaves)):
-        first, second, weight = leaves[i, 0], leaves[i, 1], weights[i]
-        for m in range(size):
-            odds[m] = values[first, m] * values[second, m]
-        for b in range(2, leaves.shape[1]):
-            leaf = leaves[i, b]
-            for m in range(size):
-                odds[m] *= values[leaf, m]
-        small = 0
-        if starts == 1:
-            total = _LEAST_CHANCE
-            for m in range(size):
-                total += odds[m]
-            products[0] *= total
-            small, scale = products[0] < _LEAST_CHANCE, weight / total
-            for m in range(size):
-                odds[m] *= scale
-        else:
-            for s in range(starts):
-                totals[s] = _LEAST_CHANCE + by_class[0, s]
-            for j in range(1, k):
-                for s in range(starts):
-                    totals[s] += by_class[j, s]
-            for s in range(starts):
-                products[s] *= totals[s]
-                small += products[s] < _LEAST_CHANCE
-                totals[s] = weight / totals[s]
-            for j in range(k):
-                for s in range(starts):
-                    by_class[j, s] *= totals[s]
-        for b in range(leaves.shape[1]):
-            leaf = leaves[i, b]
-            for m in range(size):
-                sums[leaf, m] += odds[m]
-        if small or i + 1 == len(leaves) or weights[i + 1] != weight:
-            for s in range(starts):
-                scores[s] += weight * math.log(products[s])
-                products[s] = 1.0
+        joints = zero()
+        for j in range(0, values.shape[1], WIDTH):
+            joint = load(values, leaves[i, 0], j) * load(values, leaves[i, 1], j)
+            for b in range(2, leaves.shape[1]):
+                joint *= load(values, leaves[i, b], j)
+            store(odds, 0, j, joint)
+            joints += joint
+        chance = total(joints) + _LEAST_CHANCE
+        for j in range(0, values.shape[1], WIDTH):
+            posterior = load(odds, 0, j) * (weights[i] / chance)
+            for b in range(leaves.shape[1]):
+                store(sums, leaves[i, b], j, load(sums, leaves[i, b], j) + posterior)
+        product *= chance
+        if product < _LEAST_CHANCE or i + 1 == len(leaves) or weights[i + 1] != weights[i]:
+            score, product = score + weights[i] * math.log(product), 1.0
+    return score

@@ -90,8 +90,8 @@ class ClassesMethod(MixtureMethod):
         count = round(data.count, _COUNT_DIGITS)
         return Classes(weights, emission, *design, data.labels is not None, count=count)
 
-    def climber(self, family: Family, table: Table, place: Any, rough: bool) -> EM:
-        return (ItemsEM if isinstance(family, ItemsFamily) else EM)(family, table, place, rough)
+    def climber(self, family: Family, table: Table, rough: bool) -> EM:
+        return (ItemsEM if isinstance(family, ItemsFamily) else EM)(family, table, rough)
 
     def estimate(
         self, family: Family, data: Answers, k: int, run: Fitting, start: HostArray | None
@@ -180,7 +180,7 @@ class ClassesMethod(MixtureMethod):
     def _em_with_covariates(self, data: Answers, like: Classes) -> EM:
         em = self._em(self.family(data, like.n_components), data)
         if not like.regression:
-            return self.climber(em.family, em.table, em.place, False)
+            return self.climber(em.family, em.table, False)
         return RegressionEM(em, like.regression.design(), data.covariates)
 
     def errors(self, model: Classes, data: Answers) -> dict[str, Any] | None:

@@ -10,7 +10,7 @@ from polyad.algebra.caching import cached_property
 from polyad.algebra.namespace import Array, HostArray, cast, like, namespace, to_host
 from polyad.data.table import Table
 from polyad.distributions.base import Densities, Family, is_sparse, shares, summed
-from polyad.latent.climbing import HOST, Climber
+from polyad.latent.climbing import Climber
 from polyad.latent.merging import expected_fits
 
 _CACHED_VALUES, _SHORTEST_BLOCK, _LONGEST_BLOCK = 2**18, 256, 2**14
@@ -60,23 +60,20 @@ class EM(Climber):
         lists that it returns are joined in `seen`.
     """
 
-    def __init__(
-        self, family: Family, table: Table, place: Array = HOST, rough: bool = False
-    ) -> None:
-        self.family, self.table, self.place, self.rough = family, table, place, rough
+    def __init__(self, family: Family, table: Table, rough: bool = False) -> None:
+        self.family, self.table, self.rough = family, table, rough
         self.folded: HostArray | None = None
         self.watch: Callable[[slice, Any, Array], list[Any]] | None = None
         self.seen: list[Any] = []
-        self._placed_family = family.placed_like(place)
         self._features: dict[Any, Array] = {}
 
     def on(self, **changes: Any) -> "EM":
         """Return the same for a table with other weights or labels."""
-        return EM(self.family, replace(self.table, **changes), self.place, self.rough)
+        return EM(self.family, replace(self.table, **changes), self.rough)
 
     def sums(self, stats: HostArray) -> HostArray:
         """Return the `(k, 1 + f)` statistics of the rows under a mixture, summed."""
-        return np.asarray(to_host(self._pass(like(stats[None], self.place))[0])[0])
+        return np.asarray(self._pass(stats[None])[0][0])
 
     @cached_property
     def average(self) -> HostArray:
@@ -118,7 +115,7 @@ class EM(Climber):
         owners, fits = self.table.rows.collect(on_block, 4 * _SHORTEST_BLOCK).T
         return owners.astype(int), fits
 
-    def step(self, states: Array) -> tuple[Array, Array]:
+    def step(self, states: HostArray) -> tuple[HostArray, HostArray]:
         sums, scores = self._pass(states)
         if self.folded is not None:
             sums, scores = sums + self.folded, scores + np.array([*map(self._folded_score, states)])
@@ -131,11 +128,11 @@ class EM(Climber):
         fits = expected_fits(self.family, self.folded[:, 1:] / (mass[:, None] + 1e-300), stats)
         return float(mass @ (np.diag(fits) + np.log(shares(stats))))
 
-    def _pass(self, stats: Array) -> tuple[Array, Array]:
+    def _pass(self, stats: HostArray) -> tuple[HostArray, HostArray]:
         """Return the summed statistics and the total log-likelihood of each start."""
         table, components = self.table, stats.shape[0] * stats.shape[1]
         rough = self.rough and table.rows.count * components > _WORTH_SINGLE_PRECISION
-        densities = self._placed_family.densities(stats, namespace(stats).log(shares(stats)), rough)
+        densities = self.family.densities(stats, np.log(shares(stats)), rough)
         weights, labels, watch = table.weights, table.labels, self.watch
         read = self._reader(densities, stats.shape[-1])
 
@@ -177,4 +174,4 @@ def _expectation(
     scores = cast(scores, xp.float64)
     odds *= 1 / total if weights is None else like(weights, total) / total
     likelihood = xp.sum(scores, axis=-1) if weights is None else scores @ like(weights, scores)
-    return densities.sums(features, odds), likelihood, scores
+    return densities.sums(features, odds), to_host(likelihood), scores

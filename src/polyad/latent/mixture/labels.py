@@ -31,7 +31,7 @@ class Labelled:
         order = np.argsort(labels, kind="stable")  # so that each fold has some of each class
         self.k, self.labels, self.known = k, labels[order], whole.table.select(positions[order])
         table = self.known.joined(small.table)
-        self.em = EM(whole.family.on(table.rows, table.weights), table, whole.place)
+        self.em = EM(whole.family.on(table.rows, table.weights), table)
 
     def start(self, held: HostArray | bool = False) -> tuple[EM, HostArray, HostArray]:
         """Return EM without the `held` labels, and two mixtures of the others' centroids.

@@ -12,7 +12,6 @@ from polyad.data.table import Table
 from polyad.distributions.base import Family, is_sparse, shares, statistics
 from polyad.latent.base import FitStage, Fitted, Fitting, Method
 from polyad.latent.checks import gaussian_checks
-from polyad.latent.climbing import HOST
 from polyad.latent.merging import collapsed_components, findings, merge_costs
 from polyad.latent.mixture.em import EM
 from polyad.latent.mixture.labels import Labelled
@@ -76,13 +75,9 @@ class MixtureMethod(Method):
         """Return statistics for the search to start from: the given ones, or a rough estimate."""
         return given
 
-    def place(self, data: Any) -> Array:
-        """Return an empty array on the device that EM works on."""
-        return HOST
-
-    def climber(self, family: Any, table: Table, place: Array, rough: bool) -> EM:
+    def climber(self, family: Any, table: Table, rough: bool) -> EM:
         """Return EM on prepared rows."""
-        return EM(family, table, place, rough)
+        return EM(family, table, rough)
 
     def fit(self, data: Table, k: int, run: Fitting) -> Fitted:
         # A small fit would else spend a tenth of its time on setting and restoring the limit.
@@ -98,7 +93,7 @@ class MixtureMethod(Method):
             return self.fitted(family, self.ordered(family, stats, known), data, run)
         size = max(_SEARCH_ROWS, _SEARCH_ROWS_A_COMPONENT * k)
         sample = replace(em.table, labels=None).subsample(size, run.rng)
-        small = self.climber(family.on(sample.rows, sample.weights), sample, em.place, True)
+        small = self.climber(family.on(sample.rows, sample.weights), sample, True)
         if self.init is not None:
             given = broadened(small, nearest_sums(small, at_means(family, self.init)))
             stats = self._maximum(em, [self.start(family, data, k, run, given)], run)
@@ -108,7 +103,7 @@ class MixtureMethod(Method):
             family, data, k, run, None if known is None else broadened(small, _present(known))
         )
         search = MixtureSearch(small, k, run)
-        with serial_blas(em.is_threaded):
+        with serial_blas():
             best = search.from_start(start, not self.restarts_follow, self.is_trial)
         if known is not None:
             return self._with_labels(
@@ -158,7 +153,7 @@ class MixtureMethod(Method):
 
     def _em(self, family: Family, data: Table) -> EM:
         table = Table(family.prepared(data.rows), data.weights, data.are_counts, data.labels)
-        return self.climber(family, table, self.place(data), self.tol >= _ROUGH_TOLERANCE)
+        return self.climber(family, table, self.tol >= _ROUGH_TOLERANCE)
 
     def _known(self, em: EM, k: int) -> HostArray | None:
         """Return the statistics of `init`, or the sums of the rows with each label."""
@@ -185,7 +180,7 @@ class MixtureMethod(Method):
         # The best fit without labels may join two of them.
         stats = self._maximum(em, [found, labelled.start()[2]], run)
         if labelled.contradict(stats):
-            with serial_blas(em.is_threaded):
+            with serial_blas():
                 stats, steps = labelled.best(stats, self.max_iter, self.tol)
             if steps is None:
                 stats = self._maximum(em, [stats], run)
@@ -205,7 +200,7 @@ class MixtureMethod(Method):
         for _ in range(_RESEEDS):
             _watch_worst_rows(em, small, stats)
             stats = self._maximum(em, [stats], run)
-            with serial_blas(em.is_threaded):
+            with serial_blas():
                 better = _reseeded(em, small, stats, run)
             if better is None:
                 return stats
@@ -228,7 +223,7 @@ def _watch_worst_rows(em: EM, small: EM, stats: HostArray) -> None:
             to_host(scores) + family.deviation(stats, block if is_sparse(block) else to_host(block))
         )
 
-    probe = EM(family, small.table, small.place, rough=True)
+    probe = EM(family, small.table, rough=True)
     probe.watch = lambda _, block, scores: [scores_of(block, scores)]
     probe.sums(stats)
     cutoff = np.quantile(np.concatenate(probe.seen), _WORST_SHARE)
@@ -254,9 +249,7 @@ def _reseeded(em: EM, small: EM, stats: HostArray, run: Fitting) -> HostArray | 
     # In the joined table they weigh as little beside the subsample as they do beside all rows.
     share = small.table.row_weights.sum() / weights.sum()
     table = em.table.select(worst, share * weights[worst]).joined(small.table)
-    search = MixtureSearch(
-        EM(em.family.on(table.rows, table.weights), table, em.place), len(stats), run
-    )
+    search = MixtureSearch(EM(em.family.on(table.rows, table.weights), table), len(stats), run)
     # The very worst, and some at random in case that one is a lone outlier.
     odds = np.sort(losses)[::-1][:_MOST_WORST]
     seeds = np.r_[0, run.rng.choice(len(worst), _WORST_SEEDS - 1, p=odds / odds.sum())]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from polyad.algebra.cp import CP
-from polyad.algebra.namespace import Array, HostArray
+from polyad.algebra.namespace import HostArray
 from polyad.certificates.generic import identifiability
 from polyad.data.columns import from_sums, in_double_precision
 from polyad.data.samples import Samples
@@ -88,9 +88,6 @@ class ViewsMethod(MixtureMethod):
     def mixture(self, weights: HostArray, emission: Any, data: Any) -> ViewsMixture:
         complete = data.complete_share if isinstance(data, Samples) else 1.0
         return ViewsMixture(weights, emission, complete, count=data.count)
-
-    def place(self, data: Samples) -> Array:
-        return data.place
 
     def estimate(
         self, family: ViewsFamily, data: Samples, k: int, run: Fitting, start: HostArray | None

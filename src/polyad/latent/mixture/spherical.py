@@ -8,7 +8,7 @@ import numpy as np
 
 from polyad.algebra.cp import CP
 from polyad.algebra.monomials import monomial_count
-from polyad.algebra.namespace import Array, HostArray, to_host
+from polyad.algebra.namespace import HostArray, to_host
 from polyad.data.columns import ALL, with_covariance
 from polyad.data.samples import Samples
 from polyad.data.table import Table
@@ -106,9 +106,6 @@ class SphericalMethod(MixtureMethod):
         return SphericalMixture(
             weights, emission, self.order, is_shared, is_known, count=data.count
         )
-
-    def place(self, data: Samples) -> Array:
-        return data.place
 
     def estimate(
         self, family: SphericalFamily, data: Samples, k: int, run: Fitting, start: HostArray | None

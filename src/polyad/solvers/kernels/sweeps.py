@@ -13,6 +13,8 @@ from typing import NamedTuple
 
 from polyad.algebra.namespace import HostArray
 from polyad.runtime.kernels import inlined, inner_kernel, kernel
+from polyad.runtime.padding import WIDTH
+from polyad.runtime.simd import entry, load, maximum, minimum, store, total, zero
 from polyad.solvers.kernels.rows import improve_nonnegative, packed, solve_rows
 from polyad.solvers.sweep_rules import (
     FIRST_PUSH,
@@ -46,7 +48,8 @@ class Arrays(NamedTuple):
     """`(3, R, n)`: an MTTKRP in the bases, the same outside them, and the new factor."""
     normal: HostArray
     """`(2, P, ·)`: the normal matrices, and a copy with the ridge."""
-    scratch: HostArray
+    masked: HostArray
+    optimum: HostArray
     lengths: HostArray
     is_nonnegative: HostArray
     """For each mode, the rows of its factor and whether they are constrained."""
@@ -65,7 +68,7 @@ class Progress(NamedTuple):
     """The steps in a row that have gained too little."""
 
 
-@kernel()
+@kernel(allocates=False)
 def descend(
     core: SmallCore,
     arrays: Arrays,
@@ -125,52 +128,59 @@ def _sweep(
     order, rank = len(arrays.lengths), arrays.rows.shape[1]
     product, new, normal = arrays.rows[1], arrays.rows[2], arrays.normal[0]
     for mode in range(order):
-        n, count = arrays.lengths[mode], core.weights.shape[mode]
+        n, each = arrays.lengths[mode], int(core.weights.shape[mode] > 1)
         inside = arrays.rows[0] if core.has_basis[mode] else product
         _mttkrp(core.values, arrays.small, mode, scales[0], arrays.partial_values, inside)
         if core.has_basis[mode]:
             _multiply(inside, core.bases[1][mode], core.values.shape[mode], n, product)
         _mttkrp(core.weights, arrays.pairs, mode, scales[1], arrays.partial_weights, normal)
-        _refit(arrays, mode, count, ridge, fading)
+        for pair in range(len(normal) * (1 - each)):
+            store(normal, pair, 0, entry(normal, pair, 0))
+        _refit(arrays, mode, each, ridge, fading)
+        fitted, pushed = arrays.fitted[mode], arrays.pushed[mode]
+        least = 0.0 if arrays.is_nonnegative[mode] else -1e300
         for r in range(rank):
-            least = 0.0 if arrays.is_nonnegative[mode] else -1e300
-            for i in range(n):
-                move = new[r, i] - arrays.fitted[mode, r, i]
-                arrays.fitted[mode, r, i] = new[r, i]
-                arrays.pushed[mode, r, i] = max(new[r, i] + push * move, least)
+            for i in range(n, n + -n % WIDTH):  # the padding has been raised to the least entry
+                new[r, i] = 0.0
+            for i in range(0, n, WIDTH):
+                own = load(new, r, i)
+                store(pushed, r, i, maximum(own + push * (own - load(fitted, r, i)), least))
+                store(fitted, r, i, own)
         _refresh(core, arrays, mode)
-    loss = scales[2]
+    losses = zero()
     for r in range(rank):
-        for i in range(n):
-            loss -= 2 * product[r, i] * new[r, i]
-        for s in range(r + 1):
-            total = 0.0
-            for i in range(n):
-                total += normal[packed(r, s), min(i, count - 1)] * new[r, i] * new[s, i]
-            loss += total if s == r else 2 * total
-    return loss
+        for i in range(0, n, WIDTH):
+            half = 0.5 * load(normal, packed(r, r), i * each) * load(new, r, i) - load(
+                product, r, i
+            )
+            for s in range(r):
+                half += load(normal, packed(r, s), i * each) * load(new, s, i)
+            losses += half * load(new, r, i)
+    return scales[2] + 2 * float(total(losses))
 
 
 @inlined
-def _refit(arrays: Arrays, mode: int, count: int, ridge: float, fading: float) -> None:
+def _refit(arrays: Arrays, mode: int, each: int, ridge: float, fading: float) -> None:
     """Solve for the new factor, under the ridge and a proximal term that keeps that possible."""
     n, product, new = arrays.lengths[mode], arrays.rows[1], arrays.rows[2]
     normal, shifted, target = arrays.normal[0], arrays.normal[1], arrays.rows[0]
-    for entry in range(len(normal)):
-        for i in range(count):
-            shifted[entry, i] = normal[entry, i]
+    for pair in range(len(normal)):
+        for i in range(0, n if each else 1, WIDTH):
+            store(shifted, pair, i, load(normal, pair, i))
+    pushed, is_nonnegative = arrays.pushed[mode], arrays.is_nonnegative[mode]
     for r in range(len(new)):
-        for i in range(n):
-            diagonal = normal[packed(r, r), min(i, count - 1)]
-            proximal = PROXIMAL * (diagonal + LEAST_DIAGONAL)
-            shift = min(ridge + fading, MOST_SHRINKING * diagonal) if fading else ridge
-            shifted[packed(r, r), min(i, count - 1)] = diagonal + proximal + shift
-            target[r, i] = product[r, i] + proximal * arrays.pushed[mode, r, i]
-            new[r, i] = arrays.pushed[mode, r, i] if arrays.is_nonnegative[mode] else target[r, i]
-    if arrays.is_nonnegative[mode]:
-        improve_nonnegative(shifted, count, target, new, n, arrays.scratch)
+        for i in range(0, n, WIDTH):
+            diagonal, old = load(normal, packed(r, r), i * each), load(pushed, r, i)
+            proximal, shift = PROXIMAL * (diagonal + LEAST_DIAGONAL), zero() + (ridge + fading)
+            shift = minimum(shift, MOST_SHRINKING * diagonal) if fading else shift
+            store(shifted, packed(r, r), i * each, diagonal + proximal + shift)
+            right = load(product, r, i) + proximal * old
+            store(target, r, i, right)
+            store(new, r, i, old if is_nonnegative else right)
+    if is_nonnegative:
+        improve_nonnegative(shifted, each, target, new, n, arrays.masked, arrays.optimum)
     else:
-        solve_rows(shifted, count, new, n)
+        solve_rows(shifted, each, new, n)
 
 
 @inner_kernel
@@ -181,16 +191,16 @@ def _refresh(core: SmallCore, arrays: Arrays, mode: int) -> None:
         _multiply(factor, core.bases[0][mode], n, core.values.shape[mode], arrays.small[mode])
     else:
         _copy(arrays.small, arrays.pushed, arrays, mode)
+    each = int(core.weights.shape[mode] > 1)
     for r in range(len(factor)):
         for s in range(r + 1):
-            if core.weights.shape[mode] == 1:
-                total = 0.0
-                for i in range(n):
-                    total += factor[r, i] * factor[s, i]
-                pairs[packed(r, s), 0] = total
-            else:
-                for i in range(n):
-                    pairs[packed(r, s), i] = factor[r, i] * factor[s, i]
+            sums = zero()
+            for i in range(0, n, WIDTH):
+                products = load(factor, r, i) * load(factor, s, i)
+                sums += products
+                store(pairs, packed(r, s), i * each, products)
+            if not each:
+                store(pairs, packed(r, s), 0, total(sums))
 
 
 @inner_kernel
@@ -207,54 +217,49 @@ def _mttkrp(
     first, last, matrix = tensor.ends[side], tensor.ends[1 - side], tensor.matrices[side]
     if mode == 0 or mode == tensor.ends[1]:
         _multiply(factors[first], matrix, len(matrix), matrix.shape[1], partial)
-    length = tensor.shape[last]
+    length, along = matrix.shape[1] // len(tensor.fibres), factors[last]
     for r in range(len(out)):
-        for i in range(tensor.shape[mode]):
-            out[r, i] = 0.0
-        for f in range(len(tensor.fibres)):
-            weight, fibre = scale, partial[r, f * length : (f + 1) * length]
+        for i in range(0, tensor.shape[mode], WIDTH):
+            store(out, r, i, 0.0)
+    for f in range(len(tensor.fibres)):
+        for r in range(len(out)):
+            weight, sums = scale, zero()
             for j in range(len(factors)):
-                if j != mode and tensor.fibres[f, j] >= 0:
-                    weight *= factors[j, r, tensor.fibres[f, j]]
-            if mode == last:
-                for i in range(length):
-                    out[r, i] += weight * fibre[i]
-            else:
-                total = 0.0
-                for i in range(length):
-                    total += fibre[i] * factors[last, r, i]
-                out[r, tensor.fibres[f, mode]] += weight * total
+                if j != mode and j != first and j != last:
+                    weight *= entry(factors[j], r, tensor.fibres[f, j])
+            for i in range(0, length, WIDTH):
+                fibre = load(partial, r, f * length + i)
+                if mode == last:
+                    store(out, r, i, load(out, r, i) + weight * fibre)
+                else:
+                    sums += fibre * load(along, r, i)
+            if mode != last:
+                out[r, tensor.fibres[f, mode]] += weight * total(sums)
 
 
 @inner_kernel
 def _multiply(left: HostArray, right: HostArray, inner: int, n: int, out: HostArray) -> None:
     """Set `out[:, :n]` to `left[:, :inner] @ right[:inner, :n]`.
 
-    Four rows of `right` meet two of `left` at a time, since loads bound the loop and not products.
+    Six rows at a time fill the registers of most processors. The last row stands in for any more.
     """
-    for r in range(len(left)):
-        for i in range(n):
-            out[r, i] = 0.0
-    for k in range(0, inner - 3, 4):
-        w, x, y, z = right[k], right[k + 1], right[k + 2], right[k + 3]
-        for r in range(1, len(left), 2):
-            a, b, c, d = left[r - 1, k], left[r - 1, k + 1], left[r - 1, k + 2], left[r - 1, k + 3]
-            e, f, g, h = left[r, k], left[r, k + 1], left[r, k + 2], left[r, k + 3]
-            upper, lower = out[r - 1], out[r]
-            for i in range(n):
-                s, t, u, v = w[i], x[i], y[i], z[i]
-                upper[i] += a * s + b * t + c * u + d * v
-                lower[i] += e * s + f * t + g * u + h * v
-        for r in range(len(left) - len(left) % 2, len(left)):
-            a, b, c, d = left[r, k], left[r, k + 1], left[r, k + 2], left[r, k + 3]
-            for i in range(n):
-                out[r, i] += a * w[i] + b * x[i] + c * y[i] + d * z[i]
-    for k in range(inner - inner % 4, inner):
-        w = right[k]
-        for r in range(len(left)):
-            a = left[r, k]
-            for i in range(n):
-                out[r, i] += a * w[i]
+    last = len(left) - 1
+    for i in range(0, n, WIDTH):
+        for r in range(0, len(left), 6):
+            s, t, u = min(r + 1, last), min(r + 2, last), min(r + 3, last)
+            v, w = min(r + 4, last), min(r + 5, last)
+            a = b = c = d = e = f = zero()
+            for k in range(inner):
+                x = load(right, k, i)
+                a, b = a + entry(left, r, k) * x, b + entry(left, s, k) * x
+                c, d = c + entry(left, t, k) * x, d + entry(left, u, k) * x
+                e, f = e + entry(left, v, k) * x, f + entry(left, w, k) * x
+            store(out, r, i, a)
+            store(out, s, i, b)
+            store(out, t, i, c)
+            store(out, u, i, d)
+            store(out, v, i, e)
+            store(out, w, i, f)
 
 
 @inner_kernel
@@ -266,22 +271,23 @@ def _balance(arrays: Arrays) -> None:
         for mode in range(order):
             mean *= _square(arrays.fitted[mode], r, arrays.lengths[mode]) ** (1 / order)
         for mode in range(order * (mean > 0)):
-            scale = math.sqrt(mean / _square(arrays.fitted[mode], r, arrays.lengths[mode]))
-            for i in range(arrays.lengths[mode]):
-                arrays.fitted[mode, r, i] *= scale
-                arrays.pushed[mode, r, i] *= scale
+            fitted, pushed, n = arrays.fitted[mode], arrays.pushed[mode], arrays.lengths[mode]
+            scale = math.sqrt(mean / _square(fitted, r, n))
+            for i in range(0, n, WIDTH):
+                store(fitted, r, i, scale * load(fitted, r, i))
+                store(pushed, r, i, scale * load(pushed, r, i))
 
 
 @inner_kernel
 def _square(factor: HostArray, r: int, n: int) -> float:
-    total = 0.0
-    for i in range(n):
-        total += factor[r, i] ** 2
-    return total
+    squares = zero()
+    for i in range(0, n, WIDTH):
+        squares += load(factor, r, i) * load(factor, r, i)
+    return float(total(squares))
 
 
 @inner_kernel
 def _copy(out: HostArray, factors: HostArray, arrays: Arrays, mode: int) -> None:
     for r in range(factors.shape[1]):
-        for i in range(arrays.lengths[mode]):
-            out[mode, r, i] = factors[mode, r, i]
+        for i in range(0, arrays.lengths[mode], WIDTH):
+            store(out[mode], r, i, load(factors[mode], r, i))

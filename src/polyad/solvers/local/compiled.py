@@ -7,6 +7,7 @@ import numpy as np
 
 from polyad.algebra.cp import CP
 from polyad.algebra.namespace import Array, HostArray
+from polyad.runtime.padding import zeros
 from polyad.solvers.base import CALL_COST, Problem, Run
 from polyad.solvers.local.alternation import ArraySweeps, Sweeps
 from polyad.solvers.local.iteration import SWEEPS_A_STEP
@@ -42,22 +43,35 @@ def sweeps(problem: Problem, start: CP, run: Run, *, tol: float = 0, ridge: floa
 
 def short_sweeps(problem: Problem, start: CP, run: Run, tol: float) -> Sweeps:
     """Begin compiled sweeps, with so many in a step that it outweighs the calls around it."""
-    count = SWEEPS_A_STEP * math.ceil(CALL_COST / compiled_work(problem, start.rank))
-    return CompiledSweeps(problem, start, run, tol=tol, sweeps=count)
+    stride = math.ceil(CALL_COST / compiled_work(problem, start.rank))
+    descent = CompiledSweeps(problem, start, run, tol=tol / stride)
+    descent.stride = stride
+    return descent
 
 
 class CompiledSweeps(Sweeps):
     """Sweeps for real NumPy tensors, free or nonnegative, that release the GIL."""
 
+    stride = 1
+    """The steps that count as one. It may converge after any of them."""
+
     def _begin(self, factors: list[Array]) -> None:
-        from polyad.solvers.kernels.rows import scratch_shape  # loads Numba
+        from polyad.solvers.kernels.rows import BLOCK, scratch_rows  # loads Numba
         from polyad.solvers.kernels.sweeps import Arrays, Progress
 
         core, shape = self.problem.tensor.small_core, self.problem.tensor.shape
         assert core is not None
         order, rank, longest = len(shape), factors[0].shape[1], max(shape)
         pairs, count = rank * (rank + 1) // 2, core.weights.shape.max()
-        fitted, pushed, best = copies = np.zeros((3, order, rank, longest))
+        (rows,), (normals,) = (
+            zeros(longest, (4 * order + 3) * rank),
+            zeros(count, (order + 2) * pairs),
+        )
+        rows, normals = (
+            rows.reshape(-1, rank, rows.shape[1]),
+            normals.reshape(-1, pairs, normals.shape[1]),
+        )
+        fitted, pushed, best, small = copies = rows[3:].reshape(4, order, rank, -1)
         for mode, factor in enumerate(factors):
             copies[:, mode, :, : len(factor)] = factor.T
         self.best = [factor[:, :n].T for factor, n in zip(best, shape, strict=True)]
@@ -65,20 +79,20 @@ class CompiledSweeps(Sweeps):
             fitted,
             pushed,
             best,
-            small=np.empty_like(fitted),
-            pairs=np.empty((order, pairs, count)),
-            partial_values=np.empty((rank, core.values.width)),
-            partial_weights=np.empty((pairs, core.weights.width)),
-            rows=np.empty((3, rank, longest)),
-            normal=np.empty((2, pairs, count)),
-            scratch=np.empty(scratch_shape(rank)),
+            small,
+            normals[2:],
+            *zeros(core.values.width, rank),
+            *zeros(core.weights.width, pairs),
+            rows[:3],
+            normals[:2],
+            *zeros(BLOCK, *scratch_rows(rank)),
             lengths=np.array(shape, np.int64),
             is_nonnegative=np.array([j in self.problem.nonnegative for j in range(order)]),
         )
         self._core, self._progress = core, Progress()
 
     def advance(self, steps: int) -> Self:
-        self._sweep(np.zeros(steps * self.sweeps))
+        self._sweep(np.zeros(steps * self.stride * self.sweeps))
         return self
 
     def _sweep(self, fading: HostArray) -> None:
