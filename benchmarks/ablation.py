@@ -95,6 +95,11 @@ KINDS = {
     "like fluorescence": like_fluorescence,
     "like mass spectra": like_mass_spectra,
     "serology": lambda _: (np.array(measured.load_covid19_serology().tensor), 6, {}),
+    "serology, many terms": lambda _: (
+        np.array(measured.load_covid19_serology().tensor),
+        24,
+        {"ridge": 0.001},
+    ),
     "IL-2": lambda _: (np.array(measured.load_IL2data().tensor), 3, {}),
 }
 
@@ -117,7 +122,6 @@ PARTS = {row.name: without(row.name) for row in strategies.STRATEGIES} | {
     "narrow core": patch.object(auto, "_narrow_core", lambda p, run: auto._wide_core(p, run)),
     "wide core": patch.object(auto, "_wide_core", lambda p, run: auto._narrow_core(p, run)),
     "pencil": returning(starts, "pencil_start", None),
-    "subspace": returning(starts, "suits_subspace", False),
     "free start": returning(auto, "_starts_free", False),
     "no start if crowded": returning(auto, "is_crowded", False),
     "check of imputed": patch.object(

@@ -86,9 +86,9 @@ def _choose(
     rough = scan.trials[rank].fit
     run.record("select rank", study.relative(rough.error))
     study = study.at(rank, run)
-    fits = [study.polish(rough, run)]
-    if not choice.is_clear and not run.expired:
-        fits.append(study.fit(rank, run))
+    fits = [] if choice.is_clear or run.expired else [study.fit(rank, run)]
+    if not fits or study.lacking(fits[0], rough) or study.cost(rough) < study.cost(fits[0]):
+        fits.append(study.polish(rough, run))
     return choice, study, fits
 
 

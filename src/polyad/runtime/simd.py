@@ -5,7 +5,6 @@ them to whatever the processor has. Numba's cache does not watch this file, so a
 those that import it.
 """
 
-import itertools
 import operator
 from collections.abc import Callable
 from typing import Any

@@ -81,14 +81,15 @@ def _pool(workers: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(workers, "polyad", initializer=_mark_worker)
 
 
-def map_threads(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+def map_threads(function: Callable[[Any], T], items: Sequence[Any], when: bool = True) -> list[T]:
     """Apply a function that releases the GIL to each item, with one BLAS thread in each worker.
 
-    That keeps every core busy through the entrywise work between the matrix products too.
+    That keeps every core busy through the entrywise work between the matrix products too. To hand
+    over the GIL takes tens of microseconds, so threads pay only `when` it is released for longer.
     """
     _keep_heap()
-    workers = worker_count()
-    if min(workers, len(items)) < 2:
+    workers = worker_count() if when and len(items) > 1 else 1
+    if workers < 2:
         return [function(item) for item in items]
     with serial_blas():
         # If an item fails or Ctrl-C comes, `map` cancels those that have not begun.

@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from polyad.algebra.cp import CP
+from polyad.algebra.cp import CP, on_host
 from polyad.algebra.namespace import cast, namespace
 from polyad.runtime.threads import serial_blas
 from polyad.solvers.base import ROUNDINGS, WORTH_THREADS, Fit, Problem, Run, Solver, Status, solve
@@ -116,17 +116,18 @@ class Auto(Solver):
         return _polish(problem, Compressed(problem), fit, run)
 
 
-def search_on_core(problem: Problem, run: Run, budget: float) -> Fit:
+def search_on_core(problem: Problem, run: Run, budget: float, known: CP | None = None) -> Fit:
     """Fit as `Auto` does, but only on a core, which the tensor remembers for other ranks.
 
     That is enough to compare ranks or halves: the polish on the whole tensor moves the factors by
-    far less than the noise does. The error is that on the whole tensor.
+    far less than the noise does. The error is that on the whole tensor. A first fit that meets a
+    `known` optimum has recurred, and needs no search.
     """
     with threads_for(problem):
         if (small := faithful_core(problem, run)) is None or _is_matrix(problem):
             return solve(Auto(budget=budget), problem, run)
         fit, passed = _first_fit(small, problem, run)
-        if not (fit and passed):
+        if not (fit and (passed or (known and have_met(on_host(small.expand(fit.cp)), known)))):
             fit = search(small.problem, problem, fit, run, budget)
         return _expanded(small, fit)
 

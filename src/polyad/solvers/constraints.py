@@ -18,8 +18,8 @@ from polyad.algebra.namespace import (
     to_host,
 )
 from polyad.algebra.products import column_norms
-from polyad.solvers.base import Constraint, Operator, Problem
 from polyad.runtime.padding import WIDTH, widened, zeros
+from polyad.solvers.base import Constraint, Operator, Problem
 from polyad.solvers.layout import Layout
 from polyad.solvers.sweep_rules import LEAST_ENTRY
 

@@ -50,7 +50,8 @@ def compress_by_projection(
     """Keep `size` directions of each mode, in two passes over the data, or six if `thorough`."""
     fibres = math.prod(sorted(min(length, size) for length in shape)[:-2])
     mixtures = max(size if thorough else _SKETCH, _WIDE * size // fibres)
-    rounds = _THOROUGH_ROUNDS if thorough and max(shape) > size else 1
+    # Where one mode alone is shortened, no round can improve on the first.
+    rounds = _THOROUGH_ROUNDS if thorough and sorted(shape)[-2] > size else 1
     return compress_modes(projected, shape, [size] * len(shape), mixtures, rounds, rng, symmetric)
 
 

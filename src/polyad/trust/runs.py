@@ -37,5 +37,4 @@ def each(
         run.say(f"{title} {len(done)} of {len(items)}")
         return answer
 
-    numbers = range(len(items))
-    return map_threads(one, numbers) if is_threaded else [*map(one, numbers)]
+    return map_threads(one, range(len(items)), is_threaded)

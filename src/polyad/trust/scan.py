@@ -11,7 +11,7 @@ from polyad.algebra.caching import cached_property
 from polyad.algebra.namespace import HostArray
 from polyad.runtime.limits import MAX_RANK
 from polyad.solvers.base import Run, Status
-from polyad.trust.halves import Replication, likeness, replicate
+from polyad.trust.halves import Replication, compare_halves, likeness
 from polyad.trust.tensor_study import CLEAR_DROP, NOISE_GAIN_SLACK, T, TensorStudy
 
 STARTS_AGREE = 0.9
@@ -173,7 +173,7 @@ class Scan(Generic[T]):
         """Return how many components of the fit at a rank both halves of the data find."""
         study, fit = self.study, self.trials[rank].fit
         if rank not in self.halves and study.shares(fit).any():
-            self.halves[rank] = found = replicate(study, fit, self._seed, self.run, is_start=True)
+            self.halves[rank] = found = compare_halves(study, fit, self._seed, self.run)
             if found.held_out < study.relative(fit.error):  # so the scan's fit was a poor one
                 self._improve(rank)
             least = found.split_half.min()

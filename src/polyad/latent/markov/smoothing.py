@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from polyad.algebra.namespace import HostArray
-from polyad.runtime.padding import WIDTH, padded, zeros
 from polyad.runtime.kernels import inlined, kernel
+from polyad.runtime.padding import WIDTH, padded, zeros
 from polyad.runtime.simd import entry, load, store, total, zero
 
 _SEGMENT = 64
@@ -48,18 +48,13 @@ def smooth(
 ) -> Smoothed:
     """Step t has the likelihoods `table[index[t]]`, of an `(m, k)` table.
 
-    `first` flags the steps at which a sequence begins, from `start`. The block begins from `resume`.
+    A sequence begins from `start` wherever `first` is set. The block begins from `resume`.
     """
     size, (m, k), width = len(index), table.shape, padded(len(moves))
-    forward, reverse, counts, priors, ahead, rows, sums, filtered = zeros(
-        k, width, width, width, 2, _SEGMENT, m, m + 3, size
-    )
-    forward[:k, :k], reverse[:k, :k], priors[:, :k], rows[:, :k] = (
-        moves,
-        moves.T,
-        (resume, start),
-        table,
-    )
+    room = zeros(k, width, width, width, 2, _SEGMENT, m, m + 3, size)
+    forward, reverse, counts, priors, ahead, rows, sums, filtered = room
+    forward[:k, :k], reverse[:k, :k] = moves, moves.T
+    priors[:, :k], rows[:, :k] = (resume, start), table
     _forward(rows, index, first, priors, forward, k, filtered, scales := np.empty(size))
     _backward(rows, index, first, reverse, k, filtered, scales, ahead, sums, counts)
     return Smoothed(sums[:-3, :k], moves * counts[:k, :k], sums[-3:, :k], scales)

@@ -15,8 +15,8 @@ from polyad.distributions.base import TINY
 from polyad.distributions.categorical import EMPTY, PSEUDOCOUNT, ItemsFamily
 from polyad.latent.acceleration import Ascents, advance
 from polyad.latent.mixture.em import EM
-from polyad.runtime.padding import WIDTH, padded, zeros
 from polyad.runtime.kernels import inlined, inner_kernel, kernel
+from polyad.runtime.padding import WIDTH, zeros
 from polyad.runtime.simd import load, store, total, zero
 from polyad.runtime.threads import map_threads, worker_count
 

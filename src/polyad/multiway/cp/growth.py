@@ -62,13 +62,15 @@ class GrowingScan(Scan[Fit]):
         problem = self.study.of_rank(rank)
         cp = self._placed(max(self.trials)) if self.trials else None
         with threads_for(problem):
-            squares = problem.as_least_squares(cp)
+            small = faithful_core(problem, self.run) or Compressed(problem)
+            cp = cp and small.project(cp)
+            squares = small.problem.as_least_squares(cp)
             while cp is None or cp.rank < rank:
                 missing = rank - (cp.rank if cp else 0)
                 climbs = residual_terms(squares, cp, missing + _EXTRA_CLIMBS, self.run)
                 found = distinct_terms(climbs, missing, _DISTINCT)
                 cp = join_terms(cp, found) if cp else found
-            return self._descend(problem, cp)
+            return self._descend(problem, small.expand(cp))
 
     def from_above(self, rank: int) -> Fit:
         problem = self.study.of_rank(rank)

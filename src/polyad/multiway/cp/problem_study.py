@@ -1,7 +1,7 @@
 """A problem of the CP solvers as a study, which coupled blocks are too."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -12,13 +12,13 @@ from polyad.algebra.cp import CP, join_terms, normalized, on_host, placed_like, 
 from polyad.algebra.namespace import HostArray, in_double
 from polyad.algebra.products import hadamard
 from polyad.solvers.auto import Auto, refit_on_core, search_on_core
-from polyad.solvers.base import Fit, Problem, Run, Solver, Status, solve
+from polyad.solvers.base import CALL_COST, Fit, Problem, Run, Solver, Status, solve
 from polyad.solvers.constraints import Bounded
-from polyad.solvers.local.degeneracy import CANCELLING, cancellations, observed_gram
+from polyad.solvers.local.degeneracy import CANCELLING, ROUND, cancellations, observed_gram
 from polyad.solvers.terms import prune
 from polyad.tensors.weighted import slice_counts
 from polyad.trust.rivals import may_be_chance
-from polyad.trust.study import Part
+from polyad.trust.study import Part, Study
 from polyad.trust.tensor_study import TensorStudy, rows_of
 
 _GAIN, _TOLERANCE, _STEPS = 0.02, 1e-7, 150
@@ -76,7 +76,7 @@ class ProblemStudy(TensorStudy[Fit]):
 
     @property
     def is_threaded(self) -> bool:
-        return self.problem.tensor.work < _SMALL_WORK
+        return CALL_COST / ROUND < self.problem.tensor.work < _SMALL_WORK
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -126,12 +126,21 @@ class ProblemStudy(TensorStudy[Fit]):
     def search(self, like: Fit, run: Run) -> Fit | None:
         return None if self.problem.fixed_modes else self.search_at(like.cp.rank, run)
 
-    def search_at(self, rank: int, run: Run) -> Fit:
-        """Fit from scratch, with less patience than `fit`."""
+    def best_fit(self, start: Fit, rest: Study[Fit], run: Run) -> Fit:
+        warm = self.refit(start, run)
+        if self.problem.fixed_modes:
+            return warm
+        return min(warm, self.search_at(start.cp.rank, run, warm.cp), key=self.cost)
+
+    def search_at(self, rank: int, run: Run, known: CP | None = None) -> Fit:
+        """Fit from scratch, with less patience than `fit`, and with none once it meets `known`."""
         problem = replace(self.problem, rank=rank, init=None)
-        return in_numpy(
-            search_on_core(problem, run, _ROUGH_BUDGET if self.is_rough else _COLD_BUDGET)
-        )
+        budget = _ROUGH_BUDGET if self.is_rough else _COLD_BUDGET
+        return in_numpy(search_on_core(problem, run, budget, known))
+
+    def other_optima(self, fit: Fit, run: Run) -> Iterable[Fit]:
+        is_searched = fit.search and fit.search.starts > 1
+        return self.seen_optima(fit) if is_searched else super().other_optima(fit, run)
 
     def pruned(self, fit: Fit, run: Run) -> Fit | None:
         if fit.cp.rank < 2:

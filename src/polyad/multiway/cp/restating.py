@@ -18,8 +18,12 @@ def restated(
     options: dict[str, Any],
     status: Status = Status.CONVERGED,
     rivals: Sequence[Any] = (),
+    starts: int = 1,
 ) -> Part[Fit]:
-    """Return the study of a tensor under some options, and a model of any library as its fit."""
+    """Return the study of a tensor under some options, and a model of any library as its fit.
+
+    If it was the best of several `starts`, its `rivals` are taken to be all that there are.
+    """
     cp = as_cp(model, unknown=0)
     if isinstance(tensor.data, list):
         tensor = tensor._replace(data=as_array(tensor.data))
@@ -33,4 +37,4 @@ def restated(
         return Fit(on_host(narrowed), study.problem.error_of(narrowed), status)
 
     others = tuple(map(as_fit, rivals))
-    return Part(study, as_fit(cp)._replace(search=SearchRecord(len(others) + 1, 1, others, False)))
+    return Part(study, as_fit(cp)._replace(search=SearchRecord(starts, 1, others, False)))

@@ -28,6 +28,7 @@ from polyad.multiway.projection import peaks, sample_table, with_diagnostics
 from polyad.multiway.result import Loadings, TensorResult
 from polyad.runtime.summaries import Summary
 from polyad.solvers.base import Fit, Run
+from polyad.solvers.search.strategies import STRATEGIES
 from polyad.tensors.labelled import Axis
 from polyad.trust.findings import Findings
 from polyad.trust.study import Part
@@ -286,9 +287,13 @@ class Decomposition(TensorResult):
             tensor = tensor._replace(mask=own.mask)
         if self._preprocessing and np.shape(tensor.data) == self.cp.shape:
             tensor = self._preprocessing.applied(tensor)[0]
+        # Only a fit with samples has kept its rivals by the test that suits them.
+        is_examined = self._findings.bars and sample_mode in (None, options.get("sample_mode"))
+        searches = sum(stage.name in {row.name for row in STRATEGIES} for stage in self.stages)
+        starts = 1 + searches * bool(is_examined)
         options |= {} if sample_mode is None else {"sample_mode": sample_mode}
         rivals = [rival for rival, _ in self._findings.rivals]
-        return restated(self.cp, tensor, run, options, self.status, rivals)
+        return restated(self.cp, tensor, run, options, self.status, rivals, starts)
 
 
 def certificate_of(

@@ -16,7 +16,8 @@ from polyad.solvers.auto import threads_for
 from polyad.solvers.base import Fit, Problem, Run, SearchRecord
 from polyad.solvers.constraints import feasible
 from polyad.solvers.local.descent import SEARCH_TOLERANCE, descend_fully
-from polyad.trust.study import Influence, matched
+from polyad.trust.study import Influence, Study, matched
+from polyad.trust.tensor_study import TensorStudy
 
 _RANDOM_STARTS = 3
 """Known spectra matter most where the free fit misses them, so it is not the only start."""
@@ -72,6 +73,9 @@ class ShapedStudy(CPStudy):
         if (free := super().search(like, run)) is None or self.is_rough:
             return free
         return self._from_free(free, np.flatnonzero(held_terms(self.known, like.cp) >= 0), run)
+
+    def best_fit(self, start: Fit, rest: Study[Fit], run: Run) -> Fit:
+        return (CPStudy if self.is_rough else TensorStudy).best_fit(self, start, rest, run)
 
     def examined_samples(self, fit: Fit, run: Run) -> Influence:
         """Slices of a known or smooth mode cannot be left out, so the refits are free there."""

@@ -17,9 +17,6 @@ from polyad.solvers.base import Problem, Run
 from polyad.solvers.terms import BATCH, distinct_terms, reweighted
 from polyad.tensors.base import Tensor
 
-_PENCIL_RANK = 8
-"""Up to this rank a pencil is the cheaper start, and is safe."""
-
 _SHIFT = 0.1
 """Added to each power step, so that the height cannot fall."""
 
@@ -33,16 +30,6 @@ _SAME_VECTOR = 0.97
 def subspace_limit(size: int, order: int) -> int:
     """Return the largest rank at which the range can single out the components."""
     return max(monomial_count(size, order // 2) - size, min(size, 2))
-
-
-def suits_subspace(problem: Problem) -> bool:
-    """Whether this is the better start: the tensor qualifies, and the rank is not small.
-
-    Among many terms a noisy pencil has eigenvalues that are too close to tell apart.
-    """
-    size, order = problem.tensor.shape[0], problem.tensor.order
-    even = problem.symmetric and order >= 4 and order % 2 == 0
-    return even and min(size, _PENCIL_RANK) < problem.rank <= subspace_limit(size, order)
 
 
 def subspace_terms(

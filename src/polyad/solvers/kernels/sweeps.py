@@ -23,7 +23,7 @@ from polyad.solvers.sweep_rules import (
     PROXIMAL,
     adapted_push,
 )
-from polyad.tensors.small import SmallCore, Unfoldings
+from polyad.tensors.small import Panels, SmallCore, Unfoldings
 
 _adapted_push = inner_kernel(adapted_push)
 
@@ -132,7 +132,7 @@ def _sweep(
         inside = arrays.rows[0] if core.has_basis[mode] else product
         _mttkrp(core.values, arrays.small, mode, scales[0], arrays.partial_values, inside)
         if core.has_basis[mode]:
-            _multiply(inside, core.bases[1][mode], core.values.shape[mode], n, product)
+            _multiply(inside, core.bases, 2 * mode + 1, product)
         _mttkrp(core.weights, arrays.pairs, mode, scales[1], arrays.partial_weights, normal)
         for pair in range(len(normal) * (1 - each)):
             store(normal, pair, 0, entry(normal, pair, 0))
@@ -188,7 +188,7 @@ def _refresh(core: SmallCore, arrays: Arrays, mode: int) -> None:
     """Renew what is kept of a pushed factor: its coordinates, and the products of its columns."""
     factor, n, pairs = arrays.pushed[mode], arrays.lengths[mode], arrays.pairs[mode]
     if core.has_basis[mode]:
-        _multiply(factor, core.bases[0][mode], n, core.values.shape[mode], arrays.small[mode])
+        _multiply(factor, core.bases, 2 * mode, arrays.small[mode])
     else:
         _copy(arrays.small, arrays.pushed, arrays, mode)
     each = int(core.weights.shape[mode] > 1)
@@ -214,10 +214,10 @@ def _mttkrp(
 ) -> None:
     """Contract all modes but one. In a sweep's order, `partial` serves several modes."""
     side = 1 if mode < tensor.ends[1] else 0
-    first, last, matrix = tensor.ends[side], tensor.ends[1 - side], tensor.matrices[side]
+    first, last = tensor.ends[side], tensor.ends[1 - side]
     if mode == 0 or mode == tensor.ends[1]:
-        _multiply(factors[first], matrix, len(matrix), matrix.shape[1], partial)
-    length, along = matrix.shape[1] // len(tensor.fibres), factors[last]
+        _multiply(factors[first], tensor.matrices, side, partial)
+    length, along = tensor.shape[last] + -tensor.shape[last] % WIDTH, factors[last]
     for r in range(len(out)):
         for i in range(0, tensor.shape[mode], WIDTH):
             store(out, r, i, 0.0)
@@ -238,19 +238,20 @@ def _mttkrp(
 
 
 @inner_kernel
-def _multiply(left: HostArray, right: HostArray, inner: int, n: int, out: HostArray) -> None:
-    """Set `out[:, :n]` to `left[:, :inner] @ right[:inner, :n]`.
+def _multiply(left: HostArray, right: Panels, which: int, out: HostArray) -> None:
+    """Set the first columns of `out` to the product of those of `left` with one of the matrices.
 
     Six rows at a time fill the registers of most processors. The last row stands in for any more.
     """
     last = len(left) - 1
-    for i in range(0, n, WIDTH):
+    for panel in range(right.firsts[which], right.firsts[which + 1]):
+        i, spans = (panel - right.firsts[which]) * WIDTH, right.spans[panel]
         for r in range(0, len(left), 6):
             s, t, u = min(r + 1, last), min(r + 2, last), min(r + 3, last)
             v, w = min(r + 4, last), min(r + 5, last)
             a = b = c = d = e = f = zero()
-            for k in range(inner):
-                x = load(right, k, i)
+            for k in range(spans[1], spans[2]):
+                x = load(right.vectors, spans[0] + k, 0)
                 a, b = a + entry(left, r, k) * x, b + entry(left, s, k) * x
                 c, d = c + entry(left, t, k) * x, d + entry(left, u, k) * x
                 e, f = e + entry(left, v, k) * x, f + entry(left, w, k) * x

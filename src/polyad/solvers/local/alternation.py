@@ -86,13 +86,12 @@ class Sweeps(Iteration):
         """
         ridges = first * _FADING ** np.arange(np.log(_FADED / first) / np.log(_FADING))
         error = np.inf
-        for part in np.array_split(ridges, len(ridges) // ROUND):
-            self._sweep(part)
-            ridge, before, error = (
-                float(part[-1]),
-                error,
-                self.rough_error / self.problem.null_error,
-            )
+        while len(ridges):
+            # No look is needed while the ridge is above the error's share, which only falls.
+            sure = 0 if is_brief else int(np.sum(ridges > _IDLE_PULL * min(error, 1)))
+            self._sweep(part := ridges[: max(ROUND, sure)])
+            ridges, ridge, before = ridges[len(part) :], float(part[-1]), error
+            error = self.rough_error / self.problem.null_error
             is_settled = error < 2 * ridge or 0 < before - error < ridge
             if ridge < _IDLE_PULL * error or (is_brief and is_settled and self._is_full(ridge)):
                 break

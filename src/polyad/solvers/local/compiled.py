@@ -10,7 +10,6 @@ from polyad.algebra.namespace import Array, HostArray
 from polyad.runtime.padding import zeros
 from polyad.solvers.base import CALL_COST, Problem, Run
 from polyad.solvers.local.alternation import ArraySweeps, Sweeps
-from polyad.solvers.local.iteration import SWEEPS_A_STEP
 
 _LOOP_COST = 5
 """A compiled loop takes as long for a term and an entry as BLAS does for so many products."""

@@ -8,7 +8,8 @@ import numpy as np
 
 from polyad.algebra.cp import CP
 from polyad.runtime.threads import map_threads
-from polyad.solvers.base import Fit, Problem
+from polyad.solvers.base import CALL_COST, Fit, Problem
+from polyad.solvers.local.compiled import compiled_work
 from polyad.solvers.local.degeneracy import ROUND, with_degeneracy
 from polyad.solvers.local.iteration import Iteration
 from polyad.solvers.terms import congruences
@@ -51,7 +52,9 @@ def race(descents: Sequence[Iteration], best: Fit | None = None) -> list[Finish]
     costs = {descent: descent.rough_cost for descent in descents}
     for _ in range(_ROUNDS):
         before = dict(costs)
-        map_threads(lambda descent: descent.advance(ROUND), list(running))
+        map_threads(
+            lambda descent: descent.advance(ROUND), list(running), is_worth_threads(problem)
+        )
         costs |= {descent: descent.rough_cost for descent in running}
         lead, models = min(target, *costs.values()), {}
         for descent in sorted([*running, *stopped], key=costs.__getitem__):
@@ -71,6 +74,11 @@ def race(descents: Sequence[Iteration], best: Fit | None = None) -> list[Finish]
             break
     ended = sorted((stopped | running).items(), key=lambda pair: costs[pair[0]])
     return [Finish(with_degeneracy(problem, d.fit()), n, d in stopped) for d, n in ended]
+
+
+def is_worth_threads(problem: Problem) -> bool:
+    """Whether the sweeps of a round take much longer than the calls around them."""
+    return compiled_work(problem, problem.rank) > CALL_COST / 2
 
 
 def have_met(one: CP, other: CP, congruence: float = _MET) -> bool:

@@ -8,7 +8,6 @@ import numpy as np
 from polyad.algebra.cp import CP, join_terms, normalized, select_terms
 from polyad.algebra.namespace import namespace, to_host
 from polyad.solvers.algebraic.jennrich import pencil_start
-from polyad.solvers.algebraic.subspace_iteration import subspace_terms, suits_subspace
 from polyad.solvers.base import Problem, Run
 from polyad.solvers.compressed import Compressed
 from polyad.solvers.constraints import feasible
@@ -90,8 +89,6 @@ def _free_start(problem: Problem, run: Run) -> tuple[str, CP]:
     tensor = problem.tensor
     if tensor.array is None and not tensor.is_weighted:
         return "rank1", greedy_terms(problem, run)
-    if tensor.array is not None and suits_subspace(problem):
-        return "subspace", greedy_terms(problem, run, subspace_terms(problem, tensor, run))
     if tensor.array is not None and (found := pencil_start(tensor, free.rank, run.rng, _PENCILS)):
         return "jennrich", _tidied(free, found, run)
     descent = sweeps(free, random_start(free, free.rank + LEAST_EXTRA, run), run)

@@ -18,7 +18,7 @@ from polyad.solvers.local.levenberg_marquardt import Descent
 from polyad.solvers.search.grow_and_prune import grow_and_prune
 from polyad.solvers.search.langevin import Langevin
 from polyad.solvers.search.loop import Search, Strategy
-from polyad.solvers.search.race import MANY_TERMS, Finish, is_crowded, race
+from polyad.solvers.search.race import MANY_TERMS, Finish, is_crowded, is_worth_threads, race
 from polyad.solvers.search.redundant_terms import without_redundant_terms
 from polyad.solvers.search.stand_ins import whitened, with_gaps_filled
 from polyad.solvers.search.starts import MILD_RIDGE, STRONG_RIDGE, obeying, random_start
@@ -89,7 +89,9 @@ def _raced(state: Search, ridges: HostArray, hold: int) -> list[Finish]:
     starts = [random_start(problem, problem.rank, run) for _ in ridges]
     descents = [sweeps(problem, cp, replace(run, work=0.0), tol=SEARCH_TOLERANCE) for cp in starts]
     pairs = list(zip(descents, ridges, strict=True))
-    map_threads(lambda pair: pair[0].hold(pair[1], hold).fade(pair[1]), pairs)
+    map_threads(
+        lambda pair: pair[0].hold(pair[1], hold).fade(pair[1]), pairs, is_worth_threads(problem)
+    )
     winner, *others = race(descents)
     run.work += sum(descent.run.work for descent in descents)
     return [_descended(state, winner.fit.cp)._replace(starts=winner.starts), *others]
