@@ -95,11 +95,7 @@ KINDS = {
     "like fluorescence": like_fluorescence,
     "like mass spectra": like_mass_spectra,
     "serology": lambda _: (np.array(measured.load_covid19_serology().tensor), 6, {}),
-    "serology, many terms": lambda _: (
-        np.array(measured.load_covid19_serology().tensor),
-        24,
-        {"ridge": 0.001},
-    ),
+    "serology, rank 24": lambda _: (np.array(measured.load_covid19_serology().tensor), 24, {}),
     "IL-2": lambda _: (np.array(measured.load_IL2data().tensor), 3, {}),
 }
 

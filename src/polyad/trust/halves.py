@@ -1,7 +1,7 @@
 """Fit two halves of the data apart: do they find the same components, and predict each other?"""
 
-from collections.abc import Iterator
-from typing import Generic, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,19 +24,18 @@ class Replication(NamedTuple):
     split_half: HostArray
     """For each component, the least congruence among its partners in the halves and itself."""
     held_out: float
-    """How each half's model does on the other: see `Study.held_out`."""
+    """How each half's model does on the other, as a median too: see `Study.held_out`."""
 
 
 def replicate(study: Study[F], fit: F, seed: int, run: Run) -> Replication:
     """Split the samples a few times, and find each component in both halves."""
-    study, found = study.for_halves(), list[HostArray]()
-    splits = _Splits(study, fit, seed, run)
-    for halves, between in splits.fitted(*_SPLITS):
+    study, found = study.for_halves(), list[Replication]()
+    for halves, between, held_out in _splits(study, fit, _SPLITS, seed, run):
         (rows, first), (columns, second) = (matched(study.congruences(fit, own)) for own in halves)
-        found.append(np.min([between[rows, columns], first, second], axis=0))
+        found.append(Replication(np.min([between[rows, columns], first, second], axis=0), held_out))
         if len(found) > 1 and _leads(found, study.same_component).min() >= _LEAD:
             break
-    return Replication(np.median(found, axis=0), splits.held_out)
+    return _median(found)
 
 
 def compare_halves(study: Study[F], start: F, seed: int, run: Run) -> Replication:
@@ -44,38 +43,38 @@ def compare_halves(study: Study[F], start: F, seed: int, run: Run) -> Replicatio
 
     Their congruences are sorted, and only the least needs a lead. A seed fixes the splits.
     """
-    study, found = study.for_halves(), list[HostArray]()
-    splits = _Splits(study, start, seed, run)
-    for halves, between in splits.fitted(*_DECIDING_SPLITS):
+    study, found = study.for_halves(), list[Replication]()
+    for halves, between, held_out in _splits(study, start, _DECIDING_SPLITS, seed, run):
         scores = _told_from_twins(study, halves[0], matched(between)[1])
-        found.append(np.sort(np.pad(scores, (0, len(study.shares(start)) - len(scores)))))
+        scores = np.pad(scores, (0, len(study.shares(start)) - len(scores)))
+        found.append(Replication(np.sort(scores), held_out))
         if _leads(found, study.same_component)[0] >= _LEAD:
             break
-    return Replication(np.median(found, axis=0), splits.held_out)
+    return _median(found)
 
 
-class _Splits(Generic[F]):
-    """Random splits, of which the first gives `held_out`: each sample is predicted once."""
+def _splits(
+    study: Study[F], fit: F, turns: Sequence[int], seed: int, run: Run
+) -> Iterator[tuple[list[F], HostArray, float]]:
+    """Yield the fits of each split's halves, their congruences, and how they predict each other."""
+    rng = np.random.default_rng(seed)
+    for count in turns:
+        parts = [half for _ in range(count) for half in study.halves(fit, rng)]
+        pairs = [(part, parts[j ^ 1]) for j, part in enumerate(parts)]
+        fits = each(_best_fit, pairs, run, "half", study.is_threaded)
+        unsound = [list(part.study.unsound(own)) for part, own in zip(parts, fits, strict=True)]
+        for j in range(0, len(fits), 2):
+            halves, others = fits[j : j + 2], [parts[j + 1].study, parts[j].study]
+            between = study.congruences(*halves)
+            between[unsound[j], :] = between[:, unsound[j + 1]] = 0
+            yield halves, between, study.held_out(halves, others, run)
+        if run.expired:
+            return
 
-    def __init__(self, study: Study[F], fit: F, seed: int, run: Run) -> None:
-        self.study, self.fit, self.rng, self.run = study, fit, np.random.default_rng(seed), run
 
-    def fitted(self, *counts: int) -> Iterator[tuple[list[F], HostArray]]:
-        """Yield the fits of each split's halves and their congruences, so many splits at a time."""
-        study, run = self.study, self.run
-        for turn, count in enumerate(counts):
-            parts = [half for _ in range(count) for half in study.halves(self.fit, self.rng)]
-            pairs = [(part, parts[j ^ 1]) for j, part in enumerate(parts)]
-            fits = each(_best_fit, pairs, run, "half", study.is_threaded)
-            if not turn:
-                self.held_out = study.held_out(fits[:2], [parts[1].study, parts[0].study], run)
-            unsound = [list(part.study.unsound(own)) for part, own in zip(parts, fits, strict=True)]
-            for j in range(0, len(fits), 2):
-                between = study.congruences(fits[j], fits[j + 1])
-                between[unsound[j], :] = between[:, unsound[j + 1]] = 0
-                yield fits[j : j + 2], between
-            if run.expired:
-                return
+def _median(found: list[Replication]) -> Replication:
+    split_half, held_out = (np.median(values, axis=0) for values in zip(*found, strict=True))
+    return Replication(split_half, float(held_out))
 
 
 def likeness(study: Study[F], fit: F) -> HostArray:
@@ -90,9 +89,9 @@ def _told_from_twins(study: Study[F], fit: F, scores: HostArray) -> HostArray:
     return np.where((like < study.same_component) | (4 * (1 - scores) < 1 - like), scores, 0)
 
 
-def _leads(congruences: list[HostArray], mark: float) -> HostArray:
+def _leads(found: list[Replication], mark: float) -> HostArray:
     """A split votes by the logarithm of how much nearer to 1 it is than the mark, up to a lead."""
-    nearer = (1 - mark) / np.maximum(1 - np.array(congruences), 1e-300)
+    nearer = (1 - mark) / np.maximum(1 - np.array([split.split_half for split in found]), 1e-300)
     return np.asarray(np.abs(np.clip(np.log(nearer), -_LEAD, _LEAD).sum(axis=0)))
 
 
