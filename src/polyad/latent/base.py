@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -26,6 +27,16 @@ _FEWEST_SAMPLES = 20_000
 _MOST_SAMPLES = 200_000
 _FEWEST_SUPPORTING, _LEAST_SUPPORT = 20, 0.01
 """Long documents or runs identify a model only if this many, and this share of all, are so long."""
+
+
+class Effort(IntEnum):
+    """What a fit is for."""
+
+    ROUGH = 0
+    """To bracket the number of components: one start will do."""
+    TRIAL = 1
+    """To be compared with others. It may well have too many components."""
+    FULL = 2
 
 
 class Fault(str):
@@ -214,6 +225,8 @@ class Fitted:
         Whether the fit might do better with components on the data's tied values.
     is_blurred : bool
         Whether nearly constant columns were kept from drawing components.
+    over_fewer : tuple of float, or None
+        The nats and the parameters that it has over one component fewer, if that was fitted.
     """
 
     model: Any
@@ -226,6 +239,7 @@ class Fitted:
     starts: tuple[int, int] = (1, 1)
     needs_ties: bool = False
     is_blurred: bool = False
+    over_fewer: tuple[float, float] | None = None
 
     @property
     def last_stage(self) -> FitStage:
@@ -268,6 +282,8 @@ class Method(ABC):
         A rough row for each component, which fixes where it starts and its place in the order.
     on_ties : bool
         Whether components may sit on tied values, which the search otherwise avoids.
+    effort : Effort
+        How long the search for the best optimum goes on.
     """
 
     max_iter: int
@@ -275,9 +291,12 @@ class Method(ABC):
     refine: bool = True
     init: HostArray | None = None
     on_ties: bool = False
+    effort: Effort = Effort.FULL
 
     held_out_measure: ClassVar[str] = "log-likelihood of a sample"
     """What `held_out_score` returns, in words."""
+    least_effort: ClassVar[Effort] = Effort.TRIAL
+    """The least that makes its search any shorter."""
 
     @abstractmethod
     def fit(self, data: Any, k: int, run: Fitting) -> Fitted:
@@ -305,7 +324,7 @@ class Method(ABC):
 
     def with_tolerance(self, nats: float, count: float) -> Self:
         """Return the method that goes on until a step gains under `nats`, on `count` samples."""
-        return replace(self, tol=nats / count)
+        return replace(self, tol=nats / count, effort=min(self.effort, Effort.TRIAL))
 
     def most_components(self, data: Any) -> int:
         """Return the largest number that a choice of k should try."""

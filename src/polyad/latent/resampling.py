@@ -221,16 +221,19 @@ class Bootstrap:
         is_labelled = getattr(self.sample, "labels", None) is not None
         if is_labelled or not (self.centre.has_likelihood and self.centre.has_free_size):
             return False
+        gain, extra = self.fitted.over_fewer or self._over_fewer()
+        # Data drawn from the fit has what the fit made of the noise, and noise of its own too.
+        by_chance = _NOISE_GAIN * extra * (1 + (self.fitted.sample is None))
+        return bool(gain / self.sample.design_effect <= by_chance + 3 * math.sqrt(extra))
+
+    def _over_fewer(self) -> tuple[float, float]:
         self.run.say("error bars: trying one component fewer")
         trials, run = for_trials(self.study.method, self.sample.count), Fitting(self.run.rng)
         method = replace(trials, refine=True, init=None)
         more = method.refit(self.sample, self.centre, run).model
         fewer = method.fit(self.sample, more.n_components - 1, run).model
-        extra = max(more.n_measured - fewer.n_measured, 1)
         gain = more.log_likelihood(self.sample) - fewer.log_likelihood(self.sample)
-        # Data drawn from the fit has what the fit made of the noise, and noise of its own too.
-        by_chance = _NOISE_GAIN * extra * (1 + (self.fitted.sample is None))
-        return bool(gain / self.sample.design_effect <= by_chance + 3 * math.sqrt(extra))
+        return gain, max(more.n_measured - fewer.n_measured, 1)
 
 
 def longer(some: dict[str, Any], bars: dict[str, Any]) -> dict[str, Any]:

@@ -84,6 +84,12 @@ def _choose(method: Method, data: Data, run: Fitting) -> Selection:
     fitted = method.fit(data, k, run.inner([seed, k]))  # the trial again, taken to its end
     if not chosen:  # so that the table shows the fit that is published
         rows = [method.criteria(fitted, data) if row["n_components"] == k else row for row in rows]
+        last = [row for row in rows if row["n_components"] in (k - 1, k)]
+        if method.refine and k > 1:
+            gain, extra = (
+                last[1][key] - last[0][key] for key in ("log_likelihood", "n_parameters")
+            )
+            fitted = replace(fitted, over_fewer=(gain, max(extra, 1)))
     return Selection(fitted, rows)
 
 
@@ -154,18 +160,24 @@ def for_trials(method: Method, count: float) -> Method:
 
 class _LeastBIC(Criterion):
     def __init__(self, method: Method, data: Data, run: Fitting, seed: int) -> None:
-        self.method, self.data, self.run, self.seed = (
-            for_trials(method, data.count),
-            data,
-            run,
-            seed,
-        )
+        self.method, self.data, self.run = for_trials(method, data.count), data, run
+        self.seed, self.confirmed = seed, {1}
         self.rows: dict[int, dict[str, Any]] = {}
         self.scores = {}
 
     def add(self, k: int) -> None:
-        fitted = self.method.fit(self.data, k, self.run.inner([self.seed, k]))
-        self.rows[k] = self.method.criteria(fitted, self.data)
+        self._enter(replace(self.method, effort=self.method.least_effort), k)
+
+    def confirm(self, k: int) -> bool:
+        was_rough = self.method.refine and self.method.least_effort < self.method.effort
+        if is_new := was_rough and k not in self.confirmed:
+            self.confirmed.add(k)
+            self._enter(self.method, k)
+        return is_new
+
+    def _enter(self, method: Method, k: int) -> None:
+        row = method.criteria(method.fit(self.data, k, self.run.inner([self.seed, k])), self.data)
+        self.rows[k] = min(row, self.rows.get(k, row), key=_deciding_bic)
         self.scores[k] = -_deciding_bic(self.rows[k])
         self.run.say(f"{k} components: BIC {self.rows[k]['bic']:.1f}")
 

@@ -35,7 +35,7 @@ from polyad.solvers.base import Run
 from polyad.trust.runs import start_run
 
 _NAMED_COLUMNS = 10
-_FINDINGS = ("_certificate", "_spread", "_errors", "_rivals", "_optima")
+_FINDINGS = ("_certificate", "_spread", "_errors", "_rivals", "_optima", "_over_fewer")
 """What was found about the parameters, and no longer holds once one of them is assigned."""
 
 
@@ -77,6 +77,7 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
     _sample: Any = None
     _rivals: Any = ()
     _optima: Any = None
+    _over_fewer: Any = None
     _certificate: Certificate | None = None
     _candidates: Candidates | None = None
     """The numbers of components that "auto" is held to, during `select_components`."""
@@ -185,9 +186,8 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _fitted(self) -> Fitted:
         model = self._current()
-        return Fitted(
-            model, (), self._doubts, self._unstable, self._rivals, self._errors, self._sample
-        )
+        found = self._doubts, self._unstable, self._rivals, self._errors, self._sample
+        return Fitted(model, (), *found, over_fewer=self._over_fewer)
 
     def _refitting_method(self) -> Method:
         """Return the method whose errors are those of the estimate at hand."""
@@ -282,7 +282,11 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
             dict(fitted.unstable),
             fitted.errors,
         )
-        self._rivals, self._sample = fitted.rivals, fitted.sample
+        self._rivals, self._sample, self._over_fewer = (
+            fitted.rivals,
+            fitted.sample,
+            fitted.over_fewer,
+        )
         if not stage.converged:
             unfinished = f"The fit was still improving after max_iter={self.max_iter} steps."
             warn(stage.trouble or f"{unfinished} Raise max_iter or tol.", ModelConvergenceWarning)

@@ -21,6 +21,10 @@ class Criterion(ABC):
     def row(self, k: int) -> dict[str, Any]:
         """Return the row of a number that was tried, in the table of the choice."""
 
+    def confirm(self, k: int) -> bool:
+        """Score k with more care, unless its score is as good as it gets. Say if that was done."""
+        return False
+
     def is_worse(self, k: int, other: int) -> bool:
         """Whether k does clearly worse than another number."""
         return self.scores[k] < self.scores[other]
@@ -47,7 +51,10 @@ class Criterion(ABC):
 def choose_size(
     criterion: Criterion, most: int, guess: int = 1
 ) -> tuple[int, list[dict[str, Any]]]:
-    """Raise k from a guess by half at a time while that gains, then bisect about the choice."""
+    """Raise k from a guess by half at a time while that gains, then bisect about the choice.
+
+    At last the choice and its neighbours are confirmed, which may move it.
+    """
     for k in sorted({1, guess}):
         criterion.add(k)
     misses = 0
@@ -64,7 +71,8 @@ def choose_size(
         gaps = [
             gap for gap in ((below, chosen), (chosen, above)) if criterion.may_hide_better(*gap)
         ]
-        if not gaps:
+        if gaps:
+            low, high = max(gaps, key=lambda gap: gap[1] - gap[0])
+            criterion.add((low + high + (high == chosen)) // 2)
+        elif not any(criterion.confirm(k) for k in (chosen, below, above)):
             return criterion.outcome()
-        low, high = max(gaps, key=lambda gap: gap[1] - gap[0])
-        criterion.add((low + high + (high == chosen)) // 2)

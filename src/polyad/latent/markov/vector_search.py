@@ -8,7 +8,7 @@ from polyad.algebra.namespace import HostArray
 from polyad.data.sequences import Sequences
 from polyad.data.table import COUNTING_BLOCK, Table
 from polyad.distributions.base import Family, mean_features, shares
-from polyad.latent.base import Fitting
+from polyad.latent.base import Effort, Fitting
 from polyad.latent.kmeans import kmeans
 from polyad.latent.markov.baum_welch import BaumWelch, chain_statistics, parts
 from polyad.latent.markov.method import FoundChains
@@ -50,6 +50,7 @@ def search_chain(
     starts: list[HostArray],
     clustering: Callable[[Family, Sequences], tuple[Family, Rows]],
     run: Fitting,
+    effort: Effort,
 ) -> FoundChains:
     """Return the best chains from these starts, those of two mixtures, and some random ones."""
     excerpt = data.excerpt(max(_EXCERPT, _EXCERPT_A_STATE * k))
@@ -63,11 +64,12 @@ def search_chain(
     simple, rows = clustering(family, excerpt)
     clusters = EM(simple, Table(rows), rough=True)
     with serial_blas():
-        labels = [_labels(clusters, k, run, affordable >= _MANY_STARTS) for _ in range(2)]
+        labels = [_labels(clusters, k, run, affordable >= _MANY_STARTS, effort) for _ in range(2)]
         starts = starts + [_from_labels(em, found, k) for found in labels]
         starts += [_random_chain(em, k, run.rng) for _ in range(affordable)]
     run.say("comparing starts on the sequences")
-    rounds = [(steps, max(int(share * len(starts)), 2)) for steps, share in _RACE]
+    fewest = 1 if effort == Effort.ROUGH else 2
+    rounds = [(steps, max(int(share * len(starts)), fewest)) for steps, share in _RACE]
     tol = _SETTLED / excerpt.steps
     found = engine.race(np.stack(starts), engine.affordable(rounds, k), tol)
     chains, scores = list(found.states), list(found.scores)
@@ -76,7 +78,7 @@ def search_chain(
     is_sound = not (
         has_spare(family, emissions, excerpt.steps) or family.collapsed(emissions).any()
     )
-    misses = _PATIENCE if agreed and is_sound else 0
+    misses = _PATIENCE if (agreed and is_sound) or effort == Effort.ROUGH else 0
     for _ in range(_SPLITS):
         if misses == _PATIENCE:
             break
@@ -88,12 +90,12 @@ def search_chain(
     return FoundChains(np.stack(chains)[order], np.array(scores)[order], excerpt)
 
 
-def _labels(em: EM, k: int, run: Fitting, is_rough: bool) -> HostArray:
+def _labels(em: EM, k: int, run: Fitting, is_rough: bool, effort: Effort) -> HostArray:
     """Cluster the steps without regard to time: by a mixture, or if `is_rough` by k-means."""
     if not is_rough:
         some = em.table.subsample(max(_CLUSTERED, _CLUSTERED_A_STATE * k), run.rng)
         search = MixtureSearch(EM(em.family.on(some.rows, None), some, rough=True), k, run)
-        return em.likeliest(search.from_start(None, races=False, is_trial=False))[0]
+        return em.likeliest(search.from_start(None, races=False, effort=effort))[0]
     points = np.nan_to_num(em.family.locations(em.table.rows.collect(np.asarray, COUNTING_BLOCK)))
     return kmeans(points.astype(float), em.table.row_weights, k, run.rng)
 

@@ -11,7 +11,7 @@ import numpy as np
 from polyad.algebra.namespace import HostArray
 from polyad.data.sequences import Sequences
 from polyad.distributions.base import Family, statistics
-from polyad.latent.base import Fault, Fitted, Fitting, closest_pair
+from polyad.latent.base import Effort, Fault, Fitted, Fitting, closest_pair
 from polyad.latent.markov.baum_welch import chain_statistics
 from polyad.latent.markov.method import (
     ChainMethod,
@@ -83,6 +83,8 @@ class VectorChain(Chain):
 class VectorsMethod(ChainMethod):
     """Its families have a `size` and `has_gaps`, and their features begin with the columns."""
 
+    least_effort = Effort.ROUGH
+
     @abstractmethod
     def columns(self, data: Sequences, like: Any = None) -> Any:
         """Return what the family needs to know of the columns."""
@@ -118,7 +120,7 @@ class VectorsMethod(ChainMethod):
                 )
             else:
                 self.unused_window(run)
-        return search_chain(family, data, k, starts, self.clustering, run)
+        return search_chain(family, data, k, starts, self.clustering, run, self.effort)
 
     def add_batch(
         self, sums: ChainSums | None, data: SequenceBatch, k: int, run: Fitting

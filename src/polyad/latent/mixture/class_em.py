@@ -98,16 +98,23 @@ class ItemsEM(EM):
         most = min(_MOST_PATTERNS, len(order) / _ROWS_A_PATTERN)
         keys, leaves, nodes, count = [np.zeros(2, int)], [], np.ones(len(order), int), 2
         for answers in (columns @ table.rows.source.T)[:, order].astype(int):
-            found, places = np.unique(nodes * width + answers, return_inverse=True)
+            found, places = _numbered(nodes * width + answers)
             if len(found) > most:
                 leaves.append(nodes)
-                found, places = np.unique(answers, return_inverse=True)
+                found, places = _numbered(answers)
             keys.append(found)
             nodes, count = count + places, count + len(found)
         leaves += [nodes] if leaves else [nodes, 0 * nodes]
         tree = (*np.divmod(np.concatenate(keys), width), np.column_stack(leaves))
         weights, ends = table.row_weights[order].astype(float), np.cumsum([1, *levels])
         return Patterns(*(part.astype(np.uint32) for part in tree), weights, ends)  # type: ignore[call-arg]
+
+
+def _numbered(keys: HostArray) -> tuple[HostArray, HostArray]:
+    """Do `np.unique` with its inverse, without a sort, for keys that lie close together."""
+    least = keys.min()
+    is_present = np.bincount(keys - least) > 0
+    return least + np.flatnonzero(is_present), (np.cumsum(is_present) - 1)[keys - least]
 
 
 @kernel(allocates=False)

@@ -14,7 +14,7 @@ from polyad.data.table import Table
 from polyad.distributions.base import Family, mean_features, shares, statistics
 from polyad.distributions.categorical import ItemsFamily
 from polyad.distributions.mixed import MixedFamily
-from polyad.latent.base import RIVALS, Fitted, Fitting, enough_support
+from polyad.latent.base import RIVALS, Effort, Fitted, Fitting, enough_support
 from polyad.latent.certification import certify_model
 from polyad.latent.climbing import distinct_optima
 from polyad.latent.merging import collapsed_components
@@ -76,6 +76,8 @@ class ClassesMethod(MixtureMethod):
     terms: Sequence[str] = ()
     always_restarts: bool = False
 
+    least_effort = Effort.TRIAL  # random starts are cheap here, and users read the whole table
+
     def family(self, data: Answers, k: int, like: Any = None) -> Family:
         size = (_BYTES_A_CATEGORY + _BYTES_A_PROBABILITY * k) * sum(data.levels)
         require_memory(size, "this many categories", "use fewer")
@@ -128,8 +130,8 @@ class ClassesMethod(MixtureMethod):
         fitted = MixtureMethod.fit(searching, data.without_covariates().tallied(), k, run)
         most = int(np.clip(_STARTS_BUDGET / work, _FEWEST_STARTS, _MOST_STARTS))
         if restarts:
-            most = 2 * _RANDOM_STARTS if self.is_trial else max(most, _RANDOM_STARTS)
-        elif self.is_trial or not may_restart or explains_pairs(fitted.model, data):
+            most = 2 * _RANDOM_STARTS if self.effort < Effort.FULL else max(most, _RANDOM_STARTS)
+        elif self.effort < Effort.FULL or not may_restart or explains_pairs(fitted.model, data):
             most = 0
         if most or data.n_covariates:
             fitted = self._with_restarts(fitted, data, most, run)
@@ -153,8 +155,8 @@ class ClassesMethod(MixtureMethod):
     def _with_restarts(self, fitted: Fitted, data: Answers, most: int, run: Fitting) -> Fitted:
         """Climb from the search's optimum and from random starts, with the covariates if any."""
         run.say("trying random starts")
-        fewest = min(_FEWEST_STARTS if self.is_trial else _RANDOM_STARTS, most)
-        same = _SAME_IN_A_TRIAL if self.is_trial else _SAME_OPTIMUM
+        fewest = min(_FEWEST_STARTS if self.effort < Effort.FULL else _RANDOM_STARTS, most)
+        same = _SAME_IN_A_TRIAL if self.effort < Effort.FULL else _SAME_OPTIMUM
         sample = data.subsample(_RANDOM_START_ROWS, run.rng)
         known = _with_covariates(fitted.model, data)
         em = self._em_with_covariates(sample, known)

@@ -3,14 +3,14 @@
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from polyad.algebra.namespace import Array, HostArray, to_host
 from polyad.data.table import Table
 from polyad.distributions.base import Family, is_sparse, shares, statistics
-from polyad.latent.base import FitStage, Fitted, Fitting, Method
+from polyad.latent.base import Effort, FitStage, Fitted, Fitting, Method
 from polyad.latent.checks import gaussian_checks
 from polyad.latent.merging import collapsed_components, findings, merge_costs
 from polyad.latent.mixture.em import EM
@@ -48,12 +48,11 @@ class MixtureMethod(Method):
     ----------
     restarts_follow : bool
         Whether the subclass tries random starts afterwards, so that the search need not.
-    is_trial : bool
-        Whether the fit is one of many, which may well have too many components.
     """
 
     restarts_follow: bool = False
-    is_trial: bool = False
+
+    least_effort = Effort.ROUGH
 
     @abstractmethod
     def family(self, data: Any, k: int, like: Any = None) -> Family:
@@ -104,7 +103,7 @@ class MixtureMethod(Method):
         )
         search = MixtureSearch(small, k, run)
         with serial_blas():
-            best = search.from_start(start, not self.restarts_follow, self.is_trial)
+            best = search.from_start(start, not self.restarts_follow, self.effort)
         if known is not None:
             return self._with_labels(
                 em, small, best[matching(family, known, best)], known, data, run
@@ -125,9 +124,6 @@ class MixtureMethod(Method):
             self._like(start, family, stats, data.count),
             unstable=collapsed_components(family, stats),
         )
-
-    def with_tolerance(self, nats: float, count: float) -> Self:
-        return replace(super().with_tolerance(nats, count), is_trial=True)
 
     def fitted(self, family: Family, stats: HostArray, data: Any, run: Fitting) -> Fitted:
         """Return the result of `fit`. A subclass may add what it has to say of it."""

@@ -8,7 +8,7 @@ import numpy as np
 from polyad.algebra.caching import cached_property
 from polyad.algebra.namespace import HostArray
 from polyad.distributions.base import is_sparse, mean_features, shares, statistics
-from polyad.latent.base import RIVALS, Fitting
+from polyad.latent.base import RIVALS, Effort, Fitting
 from polyad.latent.climbing import distinct_optima
 from polyad.latent.merging import has_spare
 from polyad.latent.mixture.em import EM
@@ -79,7 +79,7 @@ class MixtureSearch:
         """The best optimum so far."""
         return max(self.found, key=lambda candidate: candidate.score)
 
-    def from_start(self, start: HostArray | None, races: bool, is_trial: bool) -> HostArray:
+    def from_start(self, start: HostArray | None, races: bool, effort: Effort) -> HostArray:
         """Return the best statistics found from a start with any number of components.
 
         Without `races`, the caller has other starts, and a trial then makes do with one. It also
@@ -98,7 +98,8 @@ class MixtureSearch:
                 if (gain := wide_score - score) > -_ROUGH_START and self._is_noise(stats, gain):
                     return stats
         self._overfit_and_merge(start[None])
-        if (is_trial and not races) or self._is_clear_cut(self.best):
+        is_trial = effort < Effort.FULL
+        if effort == Effort.ROUGH or (is_trial and not races) or self._is_clear_cut(self.best):
             return self.best.stats
         work = self._work()
         affordable = min(int(_BUDGET / work), _MOST_STARTS)
