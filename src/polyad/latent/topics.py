@@ -29,7 +29,7 @@ from polyad.trust.study import Check
 
 _LARGEST_START = 3e7
 """A moment with more entries takes longer to decompose than the likelihood takes without it."""
-_START_DOCUMENTS, _START_DOCUMENTS_A_TOPIC = 30_000, 2000
+_START_DOCUMENTS, _START_DOCUMENTS_A_TOPIC = 30_000, 500
 _SUMMED_WHOLE = 5000
 """With fewer distinct entries, summing all of them is faster than finding a frame first."""
 _LENGTH_THAT_COUNTS = 60
