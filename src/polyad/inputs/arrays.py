@@ -44,7 +44,7 @@ from polyad.tensors.weighted import WeightedArray, observed_slices
 _WORTH_LISTING = 2**18
 """With fewer entries, a list saves less time than its compiled loops take to load."""
 
-_FEW_EVENTS = 0.2
+_FEW_EVENTS = 0.4
 """Below this share of nonzero counts, a list of them is the quicker."""
 
 _BYTES_WITH_GAPS = 50.0

@@ -6,6 +6,8 @@ import numpy as np
 
 from polyad.algebra.cp import CP
 from polyad.algebra.namespace import Array, HostArray
+from polyad.runtime.blocks import add_all
+from polyad.runtime.padding import widened, zeros
 from polyad.runtime.threads import map_threads
 from polyad.tensors import listed_kernels as kernels
 from polyad.tensors.weights import Gramian, Weights
@@ -95,18 +97,18 @@ class Coordinates:
         self, counts: HostArray, factors: Sequence[HostArray]
     ) -> tuple[list[HostArray], float]:
         """Do `Tensor.share_counts` for these counts, and zeros elsewhere."""
-        stacked = stack(factors)
-        parts = map_threads(
-            lambda run: kernels.share_counts(self.rows[run], counts[run], stacked), self._runs
-        )
-        shares, logs = zip(*parts, strict=True)
-        return self.split(sum(shares[1:], shares[0])), float(sum(logs))
+        stacked, rank = widened(stack(factors)), factors[0].shape[1]
+
+        def on_run(run: slice) -> tuple[HostArray, float]:
+            (fibre, out), rates = zeros(rank, 2, len(stacked)), np.empty(len(counts[run]))
+            kernels.share_counts(self.rows[run], counts[run], stacked, fibre, out, rates)
+            return out, float(counts[run] @ np.log(rates, out=rates))
+
+        shares, logs = add_all(map_threads(on_run, self._runs))
+        return self.split(shares[:, :rank]), logs
 
     def _total(self, function: Callable[[slice], HostArray]) -> HostArray:
-        first, *others = map_threads(function, self._runs)
-        for other in others:
-            first += other
-        return first
+        return np.asarray(add_all(map_threads(function, self._runs)))
 
 
 def listed_slices(

@@ -8,6 +8,8 @@ import numpy as np
 
 from polyad.algebra.namespace import HostArray
 from polyad.runtime.kernels import kernel
+from polyad.runtime.padding import WIDTH
+from polyad.runtime.simd import load, store, total, zero
 from polyad.tensors.dense import LEAST_RATE
 
 
@@ -76,41 +78,42 @@ def gramian(rows: HostArray, weights: HostArray, stacked: HostArray, move: HostA
     return out
 
 
-@kernel()
-def share_counts(rows: HostArray, counts: HostArray, stacked: HostArray) -> tuple[HostArray, float]:
-    """Return the terms' shares of the counts, summed by row, and the sum of count · log(rate).
+@kernel(allocates=False)
+def share_counts(
+    rows: HostArray,
+    counts: HostArray,
+    stacked: HostArray,
+    fibre: HostArray,
+    out: HostArray,
+    rates: HostArray,
+) -> None:
+    """Add the terms' shares of the counts to the rows of `out`, and set the entries' `rates`.
 
-    Neighbours on one fibre of the last mode share the work of the other modes.
+    Neighbours on one fibre of the last mode share the work of the other modes: the two rows of
+    `fibre` are their product and their shares so far. All rows are padded.
     """
-    count, order = rows.shape
-    rank = stacked.shape[1]
-    out, total = np.zeros_like(stacked), 0.0
-    product, fibre_shares = np.empty(rank), np.empty(rank)
-    e = 0
+    (count, order), width, e = rows.shape, stacked.shape[1], 0
     while e < count:
         first, is_on_fibre = e, True
-        for r in range(rank):
-            product[r], fibre_shares[r] = stacked[rows[first, 0], r], 0.0
-        for j in range(1, order - 1):
-            row = rows[first, j]
-            for r in range(rank):
-                product[r] *= stacked[row, r]
+        for r in range(0, width, WIDTH):
+            product = load(stacked, rows[first, 0], r)
+            for j in range(1, order - 1):
+                product *= load(stacked, rows[first, j], r)
+            store(fibre, 0, r, product)
+            store(fibre, 1, r, 0.0)
         while is_on_fibre:
-            row, rate = rows[e, order - 1], LEAST_RATE
-            for r in range(rank):
-                rate += product[r] * stacked[row, r]
-            total += counts[e] * np.log(rate)
-            scale = counts[e] / rate
-            for r in range(rank):
-                share = scale * (product[r] * stacked[row, r])
-                out[row, r] += share
-                fibre_shares[r] += share
+            row, terms = rows[e, order - 1], zero()
+            for r in range(0, width, WIDTH):
+                terms += load(fibre, 0, r) * load(stacked, row, r)
+            rates[e] = total(terms) + LEAST_RATE
+            for r in range(0, width, WIDTH):
+                shares = load(fibre, 0, r) * load(stacked, row, r) * (counts[e] / rates[e])
+                store(out, row, r, load(out, row, r) + shares)
+                store(fibre, 1, r, load(fibre, 1, r) + shares)
             e += 1
             is_on_fibre = e < count
             for j in range(order - 1):
                 is_on_fibre = is_on_fibre and rows[e, j] == rows[first, j]
-        for j in range(order - 1):
-            row = rows[first, j]
-            for r in range(rank):
-                out[row, r] += fibre_shares[r]
-    return out, total
+        for r in range(0, width, WIDTH):
+            for j in range(order - 1):
+                store(out, rows[first, j], r, load(out, rows[first, j], r) + load(fibre, 1, r))

@@ -15,6 +15,9 @@ from polyad.trust.tensor_study import rows_of
 _FOLDS = 4
 """A held-out sample is scored from three quarters of its slices, and predicts the rest."""
 
+_TOLERANCE = 1e-3
+"""Scores that still move by this share change a prediction's loss by about its square."""
+
 
 def hidden_deviance(unseen: Problem, fit: Fit, mode: int) -> float:
     """Score new samples from some of their slices, and predict the rest (Owen and Perry, 2009).
@@ -46,8 +49,6 @@ def shrunk_scores(shown: Problem, fit: Fit, factors: list[HostArray], mode: int)
         scores = best_scores(start.tensor, factors, mode, start.loss, ridges)
         first = [scores if j == mode else f for j, f in enumerate(factors)]
         shown = shown.adapted(CP(np.ones(len(sizes)), first))
-    if shown.loss.is_poisson:  # counts keep their scores within bounds themselves
-        return best_scores(
-            shown.tensor, factors, mode, shown.loss, 0 * sizes, count=shown.least_count
-        )
-    return best_scores(shown.tensor, factors, mode, shown.loss, ridges)
+    ridges *= not shown.loss.is_poisson  # counts keep their scores within bounds themselves
+    count = shown.least_count if shown.loss.is_poisson else 1.0
+    return best_scores(shown.tensor, factors, mode, shown.loss, ridges, count=count, tol=_TOLERANCE)

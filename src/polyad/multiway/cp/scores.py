@@ -31,6 +31,7 @@ def best_scores(
     ridges: HostArray,
     nonnegative: bool = False,
     count: float = 1.0,
+    tol: float = _TOLERANCE,
 ) -> HostArray:
     """Return the `(n_mode, R)` factor that minimises the loss plus `ridges` times its squares.
 
@@ -40,8 +41,8 @@ def best_scores(
     if loss.is_least_squares:
         return _least_squares(tensor, factors, mode, ridges, nonnegative)
     if loss.is_reweighted:
-        return _reweighted(tensor, factors, mode, ridges, nonnegative, loss)
-    return _expected_counts(tensor, factors, mode, ridges, _PRIOR_COUNT * count)
+        return _reweighted(tensor, factors, mode, ridges, nonnegative, loss, tol)
+    return _expected_counts(tensor, factors, mode, ridges, _PRIOR_COUNT * count, tol)
 
 
 def _with(factors: Sequence[HostArray], mode: int, scores: HostArray) -> list[HostArray]:
@@ -76,6 +77,7 @@ def _reweighted(
     ridges: HostArray,
     nonnegative: bool,
     loss: Loss,
+    tol: float,
 ) -> HostArray:
     """Minimise each sample's deviance by reweighted least squares, halving steps that raise it."""
     entries, scores = entrywise(tensor), factors[mode]
@@ -99,13 +101,13 @@ def _reweighted(
                 break
             step[is_worse] /= 2
         scores = scores + step
-        if _is_at_rest(step, scores):
+        if _is_at_rest(step, scores, tol):
             break
     return scores
 
 
 def _expected_counts(
-    tensor: Tensor, factors: list[HostArray], mode: int, ridges: HostArray, prior: float
+    tensor: Tensor, factors: list[HostArray], mode: int, ridges: HostArray, prior: float, tol: float
 ) -> HostArray:
     """Maximise each sample's Poisson likelihood by EM."""
     scores = np.ones_like(factors[mode])
@@ -114,10 +116,10 @@ def _expected_counts(
     for _ in range(_MOST_STEPS):
         counts = tensor.share_counts(_with(factors, mode, scores))[0][mode] + priors
         old, scores = scores, 2 * counts / (exposure + np.sqrt(exposure**2 + 4 * ridges * counts))
-        if _is_at_rest(scores - old, scores):
+        if _is_at_rest(scores - old, scores, tol):
             break
     return scores
 
 
-def _is_at_rest(step: HostArray, scores: HostArray) -> bool:
-    return bool(np.all(np.abs(step).max(axis=1) <= _TOLERANCE * np.abs(scores).max(axis=1)))
+def _is_at_rest(step: HostArray, scores: HostArray, tol: float) -> bool:
+    return bool(np.all(np.abs(step).max(axis=1) <= tol * np.abs(scores).max(axis=1)))
