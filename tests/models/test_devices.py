@@ -94,11 +94,11 @@ def test_conjugate_gradients_read_nothing_until_they_end(transfers):
         polyad.MultiViewMixture(3),
     ],
 )
-def test_more_passes_of_em_move_no_more_arrays(transfers, model):
+def test_a_pass_of_em_moves_only_coefficients_and_sums(transfers, model):
     X = placed(np.random.default_rng(0).standard_normal((300, 6)))
     few, many = (
         transfers(clone(model).set_params(max_iter=n, tol=1e-300, random_state=0).fit, X)
         for n in (1, 7)
     )
-    assert many["arrays"] == few["arrays"]
-    assert 0 < many["scalars"] - few["scalars"] <= 6
+    assert 0 < many["arrays"] - few["arrays"] <= 6 * 4
+    assert many["scalars"] == few["scalars"]

@@ -89,14 +89,9 @@ class MixtureSearch:
             return self.em.average.copy()
         start = self._random(self.width, 1)[0] if start is None else self._grown(start, self.width)
         if self.k <= _MOST_FROM_ONE_START:
-            # Components that are far apart at once need not wait for the extras to settle.
-            for _ in range(1 + (len(self.counts) > KMEANS_ROWS)):
-                start, wide_score = self.em.advanced(start)
-            if not self._has_spare(joined := self.em.merged(start, self.k), _FAR_APART):
-                stats, score = self.em.advanced(joined)
-                # A start that scores far below its own merger has shown nothing about the extras.
-                if (gain := wide_score - score) > -_ROUGH_START and self._is_noise(stats, gain):
-                    return stats
+            start, is_final = self._at_once(start)
+            if is_final:
+                return start
         self._overfit_and_merge(start[None])
         is_trial = effort < Effort.FULL
         if effort == Effort.ROUGH or (is_trial and not races) or self._is_clear_cut(self.best):
@@ -132,6 +127,20 @@ class MixtureSearch:
         scores = np.array([candidate.score for candidate in self.found])
         places = distinct_optima(scores, _AGREEMENT * self.tol)[1 : 1 + RIVALS]
         return [self.found[place].stats for place in places]
+
+    def _at_once(self, wide: HostArray) -> tuple[HostArray, bool]:
+        """Return k components that are far apart and need no extras, or else the start so far."""
+        if len(self.counts) > KMEANS_ROWS:  # the start has not seen all rows
+            wide = self.em.advanced(wide)[0]
+        for _ in range(2):
+            wide, wide_score = self.em.advanced(wide)
+            if self._has_spare(joined := self.em.merged(wide, self.k), _FAR_APART):
+                break
+            stats, score = self.em.advanced(joined)
+            # A start that scores far below its own merger has shown nothing about the extras yet.
+            if (gain := wide_score - score) > -_ROUGH_START:
+                return (stats, True) if self._is_noise(stats, gain) else (wide, False)
+        return wide, False
 
     def _work(self) -> float:
         """Return about how many multiplications one step of one start takes."""
