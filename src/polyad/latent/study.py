@@ -12,6 +12,7 @@ from polyad.latent.base import Fitted, Fitting, Method, Model
 from polyad.latent.selection import for_trials
 from polyad.solvers.base import Run
 from polyad.trust.outliers import tail_limit
+from polyad.trust.rivals import may_be_chance
 from polyad.trust.study import Check, Influence, Part, Study
 
 _TIED_NATS = 2.0
@@ -91,7 +92,7 @@ class LatentStudy(Study[Model]):
         data = self.whole or self.sample
         losses = fit.log_likelihoods(data) - other.log_likelihoods(data)
         total, deviation = data.total_and_deviation(losses)
-        return bool(total <= (1.96 * deviation + _TIED_NATS * self.scale) * self.scale)
+        return may_be_chance(total - _TIED_NATS * self.scale**2, deviation * self.scale, data.count)
 
     def lacking(self, fit: Model, other: Model) -> tuple[int, ...]:
         distances = fit.distances(other)

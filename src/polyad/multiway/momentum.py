@@ -9,7 +9,7 @@ import numpy as np
 
 from polyad.algebra.namespace import HostArray
 from polyad.solvers.base import Run, Status
-from polyad.solvers.local.degeneracy import CANCELLING, DIVERGED
+from polyad.solvers.local.degeneracy import CANCELLING, DIVERGED, group_ratios
 
 Model = TypeVar("Model")
 
@@ -40,9 +40,6 @@ _RECURRENCES = 3
 _SAME_FIT, _CLOSE = 1e-3, 1.1
 """Rough descents to one optimum end within the first share of its squared error. Another optimum
 within the second ratio may be one that other samples would prefer."""
-
-_NEAR = 0.6
-"""Terms with a congruence above this, of either sign, are weighed as a group."""
 
 
 class Descent(NamedTuple):
@@ -114,11 +111,8 @@ def descend(
 
 def _cancellation(products: HostArray) -> float:
     """Return the least ratio of the norm of a group of like terms to the norm of its parts."""
-    products = products + (ROUNDING * np.trace(products) + 1e-150) * np.eye(len(products))
-    squares = np.diag(products)
-    near = np.abs(products) >= _NEAR * np.outer(squares**0.5, squares**0.5)
-    groups = np.vstack([near, np.ones(len(near))])
-    return float(np.sqrt(np.abs(np.vecdot(groups @ products, groups)) / (groups @ squares)).min())
+    products = products / (np.trace(products) or 1.0) + ROUNDING * np.eye(len(products))
+    return float(group_ratios(products, 1.0, np.diag(products)).min())
 
 
 def race(sweep: Sweep, starts: Iterator[HostArray], run: Run) -> list[Descent]:

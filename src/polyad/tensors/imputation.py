@@ -25,7 +25,7 @@ _OWN_DIRECTION = 0.5
 _MOST_PASSES, _SETTLED = 30, 0.9
 """From there the passes end when one leaves this share of the error that the one before it left."""
 
-_LEAST_SHRINKING = 2
+LEAST_SHRINKING = 2
 """The core is held in memory, so it must be this many times smaller than the tensor."""
 
 _NO_DIRECTION = 1e-9
@@ -52,7 +52,7 @@ def compress_with_gaps(
     """Shorten the first mode. Gaps that all its slices share stay, and the others are imputed."""
     length, pattern = slabs.shape[0], slabs.pattern
     share = 1 - slabs.observed / (length * int(np.count_nonzero(pattern)))
-    is_long = length >= _LEAST_SHRINKING * size and pattern.ndim > 1 and pattern.size >= size
+    is_long = length >= LEAST_SHRINKING * size and pattern.ndim > 1 and pattern.size >= size
     if not is_long or share > _MOST_IMPUTED:
         return None
     basis, core, discarded = _leading_part(slabs, size, rng, has_gaps=share > 0)

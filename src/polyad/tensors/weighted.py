@@ -25,7 +25,7 @@ from polyad.tensors.array_weights import WORTH_A_PATTERN, DenseWeights, SharedWe
 from polyad.tensors.base import Compression, EntryLoss, Tensor, spread_sample
 from polyad.tensors.compression import mode_basis, mode_product
 from polyad.tensors.dense import DenseTensor, array_slice_losses
-from polyad.tensors.imputation import GappySlabs, compress_with_gaps
+from polyad.tensors.imputation import LEAST_SHRINKING, GappySlabs, compress_with_gaps
 from polyad.tensors.small import SmallCore, small_core
 from polyad.tensors.weights import UnitWeights, Weights, WeightsWithGaps
 
@@ -235,7 +235,7 @@ class WeightedArray(WeightedTensor):
             return self._weighted_values.compress(size, rng, symmetric=symmetric, thorough=thorough)
         if symmetric:
             return None
-        if self._pattern is None or self.shape[self._pattern[0]] < 2 * size:
+        if self._pattern is None or self.shape[self._pattern[0]] < LEAST_SHRINKING * size:
             is_mask = self.weights.total == self.observed
             if not (is_mask and math.prod(self.shape) >= _WORTH_IMPUTING):
                 return None

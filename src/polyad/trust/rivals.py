@@ -1,6 +1,5 @@
 """Other optima that fit about as well, and the components that they put in doubt."""
 
-import math
 from collections.abc import Iterable
 from typing import Generic, NamedTuple
 
@@ -65,11 +64,8 @@ def least_agreement(study: Study[F], fit: F, rivals: Iterable[Rival[F]]) -> Host
     return np.asarray(np.min([np.ones(len(study.shares(fit))), *agreements], axis=0))
 
 
-def may_be_chance(excess: HostArray, penalty: float = 0.0) -> bool:
-    """Whether the samples' excess losses under a rival may add up by chance (Vuong's test)."""
+def may_be_chance(excess: float, deviation: float, count: float) -> bool:
+    """Whether a rival's excess loss on some samples may be chance (Vuong's test)."""
     from scipy.special import stdtrit  # a plain fit needs no SciPy
 
-    if (count := len(excess)) < 2:
-        return bool(excess.sum() + penalty <= 0)
-    spread = excess.std(ddof=1) * math.sqrt(count)
-    return bool(excess.sum() + penalty <= stdtrit(count - 1, 1 - _TIE_LEVEL) * spread)
+    return bool(excess <= stdtrit(max(count - 1, 1), 1 - _TIE_LEVEL) * deviation)

@@ -216,9 +216,15 @@ class TensorStudy(Study[T]):
         return sorted(found, key=self.cost)
 
     def fits_as_well(self, other: T, fit: T) -> bool:
-        if self.has_samples:
-            return may_be_chance(self.losses(other) - self.losses(fit))
-        return self.cost(other) <= TIE_ERROR * self.cost(fit)
+        if not self.has_samples:
+            return self.cost(other) <= TIE_ERROR * self.cost(fit)
+        excess = self.excess_losses(other, fit)
+        deviation = excess.std() * len(excess) / math.sqrt(max(len(excess) - 1, 1))
+        return may_be_chance(excess.sum(), deviation, len(excess))
+
+    def excess_losses(self, other: T, fit: T) -> HostArray:
+        """Return what each sample loses under another fit."""
+        return self.losses(other) - self.losses(fit)
 
     def halves(self, fit: T, rng: np.random.Generator) -> Sequence[Part[T]]:
         return [self.part(fit, rows) for rows in split_in_two(self.count, rng)]

@@ -4,7 +4,7 @@ A fit keeps every transition possible, so these loops may scale plain probabilit
 along the rows of padded matrices, eight in a vector.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -61,7 +61,7 @@ def smooth(
 
 
 @inlined
-def _product(rows: HostArray, t: int, matrix: HostArray, k: int, j: int) -> HostArray:
+def _product(rows: HostArray, t: int, matrix: HostArray, k: int, j: int) -> Any:
     """Return a vector of `rows[t] @ matrix`, from four sums that need not wait for each other."""
     a = b = c = d = zero()
     for i in range(0, k, 4):

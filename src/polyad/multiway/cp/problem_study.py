@@ -17,7 +17,6 @@ from polyad.solvers.constraints import Bounded
 from polyad.solvers.local.degeneracy import CANCELLING, ROUND, cancellations, observed_gram
 from polyad.solvers.terms import prune
 from polyad.tensors.weighted import slice_counts
-from polyad.trust.rivals import may_be_chance
 from polyad.trust.study import Part, Study
 from polyad.trust.tensor_study import TensorStudy, rows_of
 
@@ -162,16 +161,12 @@ class ProblemStudy(TensorStudy[Fit]):
         problem = self.problem.adapted(fit.cp)
         return problem.loss.slice_deviances(problem.tensor, fit.cp, self.mode)
 
-    def fits_as_well(self, other: Fit, fit: Fit) -> bool:
-        if not self.has_samples:
-            return super().fits_as_well(other, fit)
+    def excess_losses(self, other: Fit, fit: Fit) -> HostArray:
+        """Both are measured by the loss that suits `fit`, and all samples share the penalty."""
         problem = self.problem.adapted(fit.cp)
-        own, others = (
-            problem.loss.slice_deviances(problem.tensor, one.cp, self.mode) for one in (fit, other)
-        )
-        return may_be_chance(
-            others - own, problem.penalty_of(other.cp) - problem.penalty_of(fit.cp)
-        )
+        penalty = (problem.penalty_of(other.cp) - problem.penalty_of(fit.cp)) / self.count
+        losses = problem.loss.slice_deviances(problem.tensor, other.cp, self.mode)
+        return np.asarray(losses - self.losses(fit) + penalty)
 
     def part(self, fit: Fit, rows: HostArray) -> Part[Fit]:
         """Leave out the terms that the samples lack, unless the fit is too rough to tell.

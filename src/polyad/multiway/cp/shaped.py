@@ -12,7 +12,7 @@ from polyad.multiway.cp.known import Known, held_terms, known_count
 from polyad.multiway.cp.problem_study import in_numpy
 from polyad.multiway.cp.structure import TUNED_SHAPES
 from polyad.multiway.cp.study import CPStudy
-from polyad.solvers.auto import threads_for
+from polyad.solvers.auto import Auto, threads_for
 from polyad.solvers.base import Fit, Problem, Run, SearchRecord
 from polyad.solvers.constraints import feasible
 from polyad.solvers.local.descent import SEARCH_TOLERANCE, descend_fully
@@ -148,7 +148,10 @@ class ShapedStudy(CPStudy):
             )
             for f in (~hidden, hidden)
         )
-        plain = replace(self, problem=shown, options=self.options | {"strengths": None})
+        # The caller's solver need not take the gaps that hiding makes.
+        plain = replace(
+            self, problem=shown, options=self.options | {"strengths": None}, solver=Auto()
+        )
         start = plain.fit(problem.rank, quiet).cp
         loss, terms = shown.adapted(start).loss, held_terms(self.known, start)
         longest = int(np.argmax(problem.tensor.shape))

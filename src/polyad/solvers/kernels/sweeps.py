@@ -8,7 +8,6 @@ Numba's cache watches only this file. After a change to a module that it imports
 """
 
 import math
-import sys
 from typing import NamedTuple
 
 from polyad.algebra.namespace import HostArray
@@ -17,15 +16,15 @@ from polyad.runtime.padding import WIDTH
 from polyad.runtime.simd import entry, load, maximum, minimum, store, total, zero
 from polyad.solvers.kernels.rows import improve_nonnegative, packed, solve_rows
 from polyad.solvers.sweep_rules import (
-    FIRST_PUSH,
     LEAST_DIAGONAL,
     MOST_SHRINKING,
     PROXIMAL,
-    adapted_push,
+    Progress,
+    after_sweep,
 )
 from polyad.tensors.small import Panels, SmallCore, Unfoldings
 
-_adapted_push = inner_kernel(adapted_push)
+_after_sweep = inner_kernel(after_sweep)
 
 
 class Arrays(NamedTuple):
@@ -55,19 +54,6 @@ class Arrays(NamedTuple):
     """For each mode, the rows of its factor and whether they are constrained."""
 
 
-class Progress(NamedTuple):
-    """What a descent carries from one call to the next, besides its factors."""
-
-    push: float = FIRST_PUSH
-    ceiling: float = 1.0
-    objective: float = sys.float_info.max
-    least: float = sys.float_info.max
-    loss: float = sys.float_info.max
-    """The last objective; the least so far, and its squared residual."""
-    calm: int = 0
-    """The steps in a row that have gained too little."""
-
-
 @kernel(allocates=False)
 def descend(
     core: SmallCore,
@@ -84,20 +70,19 @@ def descend(
     `limits` are the relative and absolute gains of a calm step. `scales` are the multipliers of
     the values and of the weights, and the squared norm of the tensor in those units.
     """
-    push, ceiling, objective, least, least_loss, calm = progress
-    order, done, before, is_stale = len(arrays.lengths), 0, least, True
-    while done < len(fading) and calm < 2:
-        extra, previous, done = fading[done], objective, done + 1
+    order, done, is_stale = len(arrays.lengths), 0, True
+    while done < len(fading) and progress.calm < 2:
+        extra, done = fading[done], done + 1
         for mode in range(order * is_stale):
             _refresh(core, arrays, mode)
-        objective = loss = _sweep(core, arrays, scales, push, ridge, extra)
+        objective = loss = _sweep(core, arrays, scales, progress.push, ridge, extra)
         for mode in range(order):
             factor = arrays.pushed[mode] if mode < order - 1 else arrays.fitted[mode]
             for r in range(len(factor) * (ridge > 0)):
                 objective += ridge * _square(factor, r, arrays.lengths[mode])
-        is_best, is_stale = objective < least + limits[1] or extra > 0, objective > previous
-        if is_best:
-            least, least_loss = objective, loss
+        progress, is_best, is_stale = _after_sweep(
+            progress, objective, loss, extra > 0, done % period == 0, *limits
+        )
         for mode in range(order):
             if is_best:
                 _copy(
@@ -105,14 +90,10 @@ def descend(
                 )
             if is_stale:
                 _copy(arrays.pushed, arrays.fitted, arrays, mode)
-        push, ceiling = _adapted_push(push, ceiling, is_stale)
-        if done % period == 0:
-            if ridge or extra:
-                _balance(arrays)
-                is_stale = True
-            is_calm = max(before, objective) - least <= limits[0] * least + limits[1] and not extra
-            before, calm = least, calm + 1 if is_calm else 0
-    return Progress(push, ceiling, objective, least, least_loss, calm), done
+        if done % period == 0 and (ridge or extra):
+            _balance(arrays)
+            is_stale = True
+    return progress, done
 
 
 @inlined

@@ -1,6 +1,5 @@
 """Sweeps that refit one factor at a time, with a dimension tree and extrapolation."""
 
-import sys
 from abc import abstractmethod
 from typing import Self
 
@@ -14,11 +13,11 @@ from polyad.solvers.layout import balancing_scales
 from polyad.solvers.local.degeneracy import ROUND
 from polyad.solvers.local.iteration import SWEEPS_A_STEP, Iteration
 from polyad.solvers.sweep_rules import (
-    FIRST_PUSH,
     LEAST_DIAGONAL,
     MOST_SHRINKING,
     PROXIMAL,
-    adapted_push,
+    Progress,
+    after_sweep,
 )
 from polyad.tensors.weights import rows_times
 
@@ -54,7 +53,7 @@ class Sweeps(Iteration):
     ) -> None:
         self.problem, self.run, self.loss = problem, run, np.inf
         self.tol, self.ridge, self.sweeps = tol, ridge + problem.ridge, sweeps
-        layout = problem.layout(start)
+        layout, self._progress = problem.layout(start), Progress()
         self._begin(layout.factors(layout.start))
 
     @abstractmethod
@@ -97,6 +96,13 @@ class Sweeps(Iteration):
                 break
         return self
 
+    def _note(self, progress: Progress) -> None:
+        self._progress, self.loss, self.converged = (
+            progress,
+            0.5 * progress.loss,
+            progress.calm == 2,
+        )
+
     def _is_full(self, ridge: float) -> bool:
         """Whether enough terms are so long that the ridge takes less than half of each."""
         least = (self.ridge + ridge) ** (0.5 / (len(self.best) - 1))
@@ -113,49 +119,44 @@ class ArraySweeps(Sweeps):
         self._xp, self._identity = namespace(factors[0]), eye(factors[0].shape[1], factors[0])
         self.best, self._fitted, self._pushed = factors, list(factors), list(factors)
         self._grams = grams(factors)
-        self._push, self._ceiling, self._calm = FIRST_PUSH, 1.0, 0
-        self._objective = self._least = sys.float_info.max
         # Where a mode has several constraints, the later one is the stricter.
         self._constraints = {mode: c for c in self.problem.constraints for mode in c.modes}
 
     def _sweep(self, fading: HostArray) -> None:
-        before = self._least
         for done, extra in enumerate(map(float, fading), start=1):
-            self._sweep_once(extra)
-            if done % self.sweeps == 0:
-                if self.ridge or extra:
-                    self._balance()
-                # A sweep that overshoots gains nothing either, but is no sign of rest.
-                change = max(before, self._objective) - self._least
-                is_calm = change <= self.tol * self._least + self._floor and not extra
-                before, self._calm = self._least, self._calm + 1 if is_calm else 0
-                self.converged = self._calm == 2
+            loss, ends_step = self._sweep_once(extra), done % self.sweeps == 0
+            current = [*self._pushed[:-1], self._fitted[-1]]
+            objective = loss + (self.ridge and self.ridge * sum(inner(f, f) for f in current))
+            progress, is_best, has_risen = after_sweep(
+                self._progress, objective, loss, extra > 0, ends_step, self.tol, self._floor
+            )
+            self._note(progress)
+            if is_best:
+                self.best = current
+            if has_risen:
+                self._pushed, self._grams = list(self._fitted), grams(self._fitted)
+            if ends_step and (self.ridge or extra):
+                self._balance()
             if self.converged or self.run.expired:
                 break
 
-    def _sweep_once(self, fading: float) -> None:
+    def _sweep_once(self, fading: float) -> float:
+        """Refit every factor, and return the squared residual."""
         problem, tensor = self.problem, self.problem.tensor
         for mode, product in enumerate(tensor.sweep(self._pushed)):
             normal = self._normal_matrix(mode)
             product = product / (problem.unit * problem.fraction)
             new = self._refit(mode, normal, product, fading)
-            pushed = new + self._push * (new - self._fitted[mode])
+            pushed = new + self._progress.push * (new - self._fitted[mode])
             if mode in self._constraints:
                 pushed = self._constraints[mode].project_factor(pushed)
             self._fitted[mode], self._pushed[mode] = new, pushed
             self._grams[mode] = pushed.T @ conj(pushed)
-        current = [*self._pushed[:-1], new]
-        total = ((tensor.norm or tensor.magnitude) / problem.unit) ** 2 / problem.fraction
-        loss = total + inner(rows_times(new, normal) - 2 * product, new)
-        objective = loss + (self.ridge and self.ridge * sum(inner(f, f) for f in current))
-        if objective < self._least + self._floor or fading:
-            self.best, self.loss, self._least = current, 0.5 * loss, objective
-        if has_risen := objective > self._objective:
-            self._pushed, self._grams = list(self._fitted), grams(self._fitted)
-        self._push, self._ceiling = adapted_push(self._push, self._ceiling, has_risen)
-        self._objective, rank = objective, new.shape[1]
+        rank = new.shape[1]
         normals = tensor.weights.work * rank**2 if tensor.is_weighted else 0
         self.run.work += 3 * tensor.work * rank + normals + 9 * CALL_COST
+        total = ((tensor.norm or tensor.magnitude) / problem.unit) ** 2 / problem.fraction
+        return total + inner(rows_times(new, normal) - 2 * product, new)
 
     def _balance(self) -> None:
         """Give each term one length in every mode, which sweeps under a ridge approach slowly."""

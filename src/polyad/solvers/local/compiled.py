@@ -56,39 +56,35 @@ class CompiledSweeps(Sweeps):
 
     def _begin(self, factors: list[Array]) -> None:
         from polyad.solvers.kernels.rows import BLOCK, scratch_rows  # loads Numba
-        from polyad.solvers.kernels.sweeps import Arrays, Progress
+        from polyad.solvers.kernels.sweeps import Arrays
 
         core, shape = self.problem.tensor.small_core, self.problem.tensor.shape
         assert core is not None
         order, rank, longest = len(shape), factors[0].shape[1], max(shape)
         pairs, count = rank * (rank + 1) // 2, core.weights.shape.max()
-        (rows,), (normals,) = (
-            zeros(longest, (4 * order + 3) * rank),
-            zeros(count, (order + 2) * pairs),
-        )
-        rows, normals = (
-            rows.reshape(-1, rank, rows.shape[1]),
-            normals.reshape(-1, pairs, normals.shape[1]),
-        )
+        rows = zeros(longest, (3 + 4 * order) * rank)[0].reshape(3 + 4 * order, rank, -1)
+        normals = zeros(count, (2 + order) * pairs)[0].reshape(2 + order, pairs, -1)
         fitted, pushed, best, small = copies = rows[3:].reshape(4, order, rank, -1)
         for mode, factor in enumerate(factors):
             copies[:, mode, :, : len(factor)] = factor.T
         self.best = [factor[:, :n].T for factor, n in zip(best, shape, strict=True)]
+        masked, optimum = zeros(BLOCK, *scratch_rows(rank))
         self._arrays = Arrays(
             fitted,
             pushed,
             best,
             small,
-            normals[2:],
-            *zeros(core.values.width, rank),
-            *zeros(core.weights.width, pairs),
-            rows[:3],
-            normals[:2],
-            *zeros(BLOCK, *scratch_rows(rank)),
+            pairs=normals[2:],
+            partial_values=zeros(core.values.width, rank)[0],
+            partial_weights=zeros(core.weights.width, pairs)[0],
+            rows=rows[:3],
+            normal=normals[:2],
+            masked=masked,
+            optimum=optimum,
             lengths=np.array(shape, np.int64),
             is_nonnegative=np.array([j in self.problem.nonnegative for j in range(order)]),
         )
-        self._core, self._progress = core, Progress()
+        self._core = core
 
     def advance(self, steps: int) -> Self:
         self._sweep(np.zeros(steps * self.stride * self.sweeps))
@@ -101,7 +97,7 @@ class CompiledSweeps(Sweeps):
             return
         problem, limits = self.problem, (float(self.tol), self._floor)
         scales = 1 / (problem.unit * problem.fraction), 1 / problem.fraction, float(problem.rank)
-        self._progress, done = descend(
+        progress, done = descend(
             self._core,
             self._arrays,
             self._progress,
@@ -111,5 +107,5 @@ class CompiledSweeps(Sweeps):
             limits,
             scales,
         )
-        self.loss, self.converged = 0.5 * self._progress.loss, self._progress.calm == 2
+        self._note(progress)
         self.run.work += done * compiled_work(problem, self.best[0].shape[1]) + 2 * CALL_COST

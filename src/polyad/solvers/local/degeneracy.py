@@ -1,6 +1,7 @@
 """Terms that grow without bound while they cancel: the sign that no best fit exists."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -37,12 +38,19 @@ def cancellations(problem: Problem, cp: CP) -> HostArray:
 
     The sums are over the observed entries, so a term that lies among the gaps has a low ratio too.
     """
-    weights, gram = in_double(cp.weights) / problem.unit, observed_gram(problem, cp)
+    weights, squares = (
+        in_double(cp.weights) / problem.unit,
+        problem.tensor.complete_squares(cp.factors),
+    )
+    return group_ratios(observed_gram(problem, cp), weights, squares)
+
+
+def group_ratios(gram: HostArray, weights: Any, squares: HostArray) -> HostArray:
+    """Do `cancellations` for terms of any model, from their inner products and squared norms."""
     lengths = np.sqrt(np.abs(np.diag(gram)))
     near = np.abs(gram) >= _NEAR * np.outer(lengths, lengths)
-    groups = np.vstack([near, np.ones(cp.rank)]) * weights
-    sums = ((groups @ gram) * groups.conj()).sum(axis=1)
-    parts = np.abs(groups) ** 2 @ problem.tensor.complete_squares(cp.factors)
+    groups = np.vstack([near, np.ones(len(gram))]) * weights
+    sums, parts = ((groups @ gram) * groups.conj()).sum(axis=1), np.abs(groups) ** 2 @ squares
     # Terms of weight 0 must not seem to cancel.
     return np.asarray(np.sqrt((np.abs(sums) + LEAST_LENGTH) / (parts + LEAST_LENGTH)))
 
