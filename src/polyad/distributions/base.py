@@ -207,7 +207,8 @@ class Densities:
         xp = namespace(posteriors)
         flat = xp.reshape(posteriors, (-1, posteriors.shape[-1]))
         sums = (features.T @ flat.T).T if is_sparse(features) else flat @ features
-        joined = to_host(xp.concat([summed(flat, 1), sums], axis=1))
+        mass = flat @ xp.ones_like(flat[:1, :]).T  # a sum is slow where the rows interleave
+        joined = to_host(xp.concat([mass, sums], axis=1))
         return joined.astype(float, copy=False).reshape(*posteriors.shape[:-1], -1)
 
 

@@ -2,16 +2,22 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from polyad.algebra.caching import cached_property
 from polyad.algebra.namespace import HostArray
-from polyad.distributions.base import Family
+from polyad.distributions.base import Densities, Family
 from polyad.latent.acceleration import Ascents, Climb
 from polyad.latent.merging import collapse_penalty, merge_groups
+from polyad.runtime.blocks import Rows
 from polyad.runtime.threads import serial_blas
+
+CACHED_FEATURES = 2**21
+"""The features of a block that fit the last cache. Longer blocks take up to half as long again."""
 
 
 class Climber(ABC):
@@ -38,6 +44,20 @@ class Climber(ABC):
     def merged(self, state: HostArray, k: int) -> HostArray:
         """Join the components that cost the least likelihood, until k are left."""
         return self.regrouped(state, merge_groups(self.family, self.emissions(state), k))
+
+    def reader(self, rows: Rows, densities: Densities, width: int) -> Callable[[slice, Any], Any]:
+        """Return the map from a block to its features. Those of few, tall rows are kept."""
+        is_array = isinstance(rows.source, np.ndarray) and not rows.transforms
+        is_small = is_array and width < rows.count < CACHED_FEATURES / width
+        if not is_small or densities.slopes is None:
+            return lambda _, block: densities.read(block)
+        if (precision := densities.slopes.dtype) not in self._features:
+            self._features[precision] = densities.read(rows.source)
+        return lambda place, _: self._features[precision][place]
+
+    @cached_property
+    def _features(self) -> dict[Any, HostArray]:
+        return {}
 
     def advanced(self, state: HostArray) -> tuple[HostArray, float]:
         """Take one step from one start."""

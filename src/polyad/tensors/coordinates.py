@@ -100,8 +100,8 @@ class Coordinates:
         stacked, rank = widened(stack(factors)), factors[0].shape[1]
 
         def on_run(run: slice) -> tuple[HostArray, float]:
-            (fibre, out), rates = zeros(rank, 2, len(stacked)), np.empty(len(counts[run]))
-            kernels.share_counts(self.rows[run], counts[run], stacked, fibre, out, rates)
+            (out,), rates = zeros(rank, len(stacked)), np.empty(len(counts[run]))
+            kernels.share_counts(self.rows[run], counts[run], stacked, out, rates)
             return out, float(counts[run] @ np.log(rates, out=rates))
 
         shares, logs = add_all(map_threads(on_run, self._runs))

@@ -4,10 +4,12 @@
 lies on, one for each mode.
 """
 
+from typing import Any
+
 import numpy as np
 
 from polyad.algebra.namespace import HostArray
-from polyad.runtime.kernels import kernel
+from polyad.runtime.kernels import inlined, kernel
 from polyad.runtime.padding import WIDTH
 from polyad.runtime.simd import load, store, total, zero
 from polyad.tensors.dense import LEAST_RATE
@@ -80,40 +82,43 @@ def gramian(rows: HostArray, weights: HostArray, stacked: HostArray, move: HostA
 
 @kernel(allocates=False)
 def share_counts(
-    rows: HostArray,
-    counts: HostArray,
-    stacked: HostArray,
-    fibre: HostArray,
-    out: HostArray,
-    rates: HostArray,
+    rows: HostArray, counts: HostArray, stacked: HostArray, out: HostArray, rates: HostArray
 ) -> None:
-    """Add the terms' shares of the counts to the rows of `out`, and set the entries' `rates`.
+    """Add the terms' shares of the counts to the padded rows of `out`, and set the `rates`.
 
-    Neighbours on one fibre of the last mode share the work of the other modes: the two rows of
-    `fibre` are their product and their shares so far. All rows are padded.
+    Neighbours on one fibre of the last mode share the work of the other modes.
     """
-    (count, order), width, e = rows.shape, stacked.shape[1], 0
-    while e < count:
-        first, is_on_fibre = e, True
-        for r in range(0, width, WIDTH):
-            product = load(stacked, rows[first, 0], r)
-            for j in range(1, order - 1):
-                product *= load(stacked, rows[first, j], r)
-            store(fibre, 0, r, product)
-            store(fibre, 1, r, 0.0)
-        while is_on_fibre:
-            row, terms = rows[e, order - 1], zero()
-            for r in range(0, width, WIDTH):
-                terms += load(fibre, 0, r) * load(stacked, row, r)
-            rates[e] = total(terms) + LEAST_RATE
-            for r in range(0, width, WIDTH):
-                shares = load(fibre, 0, r) * load(stacked, row, r) * (counts[e] / rates[e])
-                store(out, row, r, load(out, row, r) + shares)
-                store(fibre, 1, r, load(fibre, 1, r) + shares)
-            e += 1
-            is_on_fibre = e < count
-            for j in range(order - 1):
-                is_on_fibre = is_on_fibre and rows[e, j] == rows[first, j]
-        for r in range(0, width, WIDTH):
-            for j in range(order - 1):
-                store(out, rows[first, j], r, load(out, rows[first, j], r) + load(fibre, 1, r))
+    last, first = rows.shape[1] - 1, 0
+    while first < len(rows):
+        stop = _end_of_fibre(rows, first)
+        for r in range(0, stacked.shape[1], WIDTH):
+            product = _fibre_product(rows, first, stacked, r)
+            for e in range(first, stop):
+                part = total(product * load(stacked, rows[e, last], r))
+                rates[e] = part + (rates[e] if r else LEAST_RATE)
+        for r in range(0, stacked.shape[1], WIDTH):
+            product, sums = _fibre_product(rows, first, stacked, r), zero()
+            for e in range(first, stop):
+                shares = product * load(stacked, rows[e, last], r) * (counts[e] / rates[e])
+                store(out, rows[e, last], r, load(out, rows[e, last], r) + shares)
+                sums += shares
+            for j in range(last):
+                store(out, rows[first, j], r, load(out, rows[first, j], r) + sums)
+        first = stop
+
+
+@inlined
+def _end_of_fibre(rows: HostArray, first: int) -> int:
+    for e in range(first + 1, len(rows)):
+        for j in range(rows.shape[1] - 1):
+            if rows[e, j] != rows[first, j]:
+                return e
+    return len(rows)
+
+
+@inlined
+def _fibre_product(rows: HostArray, e: int, stacked: HostArray, r: int) -> Any:
+    product = load(stacked, rows[e, 0], r)
+    for j in range(1, rows.shape[1] - 1):
+        product *= load(stacked, rows[e, j], r)
+    return product

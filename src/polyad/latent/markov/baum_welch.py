@@ -171,9 +171,10 @@ class BaumWelch(Climber):
         emissions, bounds = parts(stats)[2], self.data.boundaries
         densities, matrices = self.family.densities(emissions), transition_matrix(stats)
         starts, resumes = start_probabilities(stats, self.data.steps), shares(emissions)
+        read = self.reader(self.data.rows, densities, emissions.shape[-1])
 
         def on_block(place: slice, block: HostArray) -> tuple[Any, ...]:
-            features, first = densities.read(block), bounds.first(place)
+            features, first = read(place, block), bounds.first(place)
             found = densities.likelihoods(features)
             chains = zip(found.tables, starts, resumes, matrices, strict=True)
             smoothed = [smooth(table, found.index, first, *own) for table, *own in chains]

@@ -10,12 +10,10 @@ from polyad.algebra.caching import cached_property
 from polyad.algebra.namespace import Array, HostArray, cast, like, namespace, to_host
 from polyad.data.table import Table
 from polyad.distributions.base import Densities, Family, is_sparse, shares, summed
-from polyad.latent.climbing import Climber
+from polyad.latent.climbing import CACHED_FEATURES, Climber
 from polyad.latent.merging import expected_fits
 
 _CACHED_VALUES, _SHORTEST_BLOCK, _LONGEST_BLOCK = 2**18, 256, 2**14
-_CACHED_FEATURES = 2**21
-"""The features of a block that fit the last cache. Longer blocks take up to half as long again."""
 _WORTH_SINGLE_PRECISION = 1e5
 """With fewer log-densities in a pass, converting them costs more than single precision saves."""
 _LEAST_LOG, _LEAST_SINGLE_LOG = -300.0, -40.0
@@ -65,7 +63,6 @@ class EM(Climber):
         self.folded: HostArray | None = None
         self.watch: Callable[[slice, Any, Array], list[Any]] | None = None
         self.seen: list[Any] = []
-        self._features: dict[Any, Array] = {}
 
     def on(self, **changes: Any) -> "EM":
         """Return the same for a table with other weights or labels."""
@@ -134,7 +131,7 @@ class EM(Climber):
         rough = self.rough and table.rows.count * components > _WORTH_SINGLE_PRECISION
         densities = self.family.densities(stats, np.log(shares(stats)), rough)
         weights, labels, watch = table.weights, table.labels, self.watch
-        read = self._reader(densities, stats.shape[-1])
+        read = self.reader(table.rows, densities, stats.shape[-1])
 
         def on_block(place: slice, block: Any) -> tuple[Array, Array, Any]:
             own = [None if values is None else values[place] for values in (weights, labels)]
@@ -143,23 +140,10 @@ class EM(Climber):
 
         length = block_length(components, stats.shape[-1])
         if self.family.expands:
-            length = min(length, max(_CACHED_FEATURES // stats.shape[-1], _SHORTEST_BLOCK))
+            length = min(length, max(CACHED_FEATURES // stats.shape[-1], _SHORTEST_BLOCK))
         sums, total, seen = table.rows.total_by_place(on_block, length)
         self.watch, self.seen = None, seen or self.seen
         return sums, total
-
-    def _reader(self, densities: Densities, width: int) -> Callable[[slice, Any], Any]:
-        """Return the map from a block to its features. Those of a small, tall table are kept."""
-        rows = self.table.rows
-        is_array = isinstance(rows.source, np.ndarray) and not rows.transforms
-        if (
-            not (is_array and width < rows.count < _CACHED_FEATURES / width)
-            or densities.slopes is None
-        ):
-            return lambda _, block: densities.read(block)
-        if (precision := densities.slopes.dtype) not in self._features:
-            self._features[precision] = densities.read(rows.source)
-        return lambda place, _: self._features[precision][place]
 
 
 def _expectation(
