@@ -156,3 +156,9 @@ def test_sparse_columns_have_the_planted_zeros():
 def test_columns_that_cannot_be_held_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         decompose(spectra()[0], 3, **options)
+
+
+def test_a_solver_that_takes_no_gaps_can_start_smooth_columns():
+    tensor, truth = polyad.datasets.make_tensor((10, 20, 8), 2, noise=0.01, random_state=0)
+    result = polyad.decompose(tensor, 2, solver="jennrich", constraints={1: "smooth"})
+    assert polyad.match(truth, result.cp).scores.min() > 0.99

@@ -19,6 +19,7 @@ from polyad.solvers.local.alternation import ArraySweeps
 from polyad.solvers.local.compiled import CompiledSweeps
 from polyad.solvers.search.starts import random_start
 from polyad.tensors.dense import DenseTensor
+from polyad.tensors.sparse import SparseTensor
 from polyad.tensors.weighted import WeightedArray
 
 
@@ -55,6 +56,37 @@ def test_compiled_sweeps_take_the_steps_of_the_array_ones(seed, shape, has_ridge
     )
     for error in (arrays.rough_error, problem.error_of(compiled.model)):
         assert compiled.rough_error == pytest.approx(error, abs=1e-6 * problem.null_error)
+
+
+@quick(20)
+@given(seeds)
+def test_compiled_sweeps_skip_a_corner_of_gaps_at_any_rank(seed):
+    rng, run = np.random.default_rng(seed), run_of(seed)
+    shape, rank = rng.integers(15, 40, 3).tolist(), int(rng.integers(1, 15))
+    values, _ = planted(shape, rank, seed)
+    seen = (
+        1.0 * (np.arange(shape[1])[:, None] > np.arange(shape[2]) * shape[1] / shape[2] - 10)[None]
+    )
+    problem = Problem(WeightedArray(values * seen, seen), rank)
+    start = random_start(problem, rank, run)
+    arrays, compiled = (
+        kind(problem, start, run).hold(0.05, 7).model for kind in (ArraySweeps, CompiledSweeps)
+    )
+    np.testing.assert_allclose(compiled.to_tensor(), arrays.to_tensor(), atol=1e-6 * problem.unit)
+
+
+@quick(20)
+@given(seeds)
+def test_listed_counts_are_shared_as_an_array_s_are(seed):
+    rng = np.random.default_rng(seed)
+    shape, rank = rng.integers(1, 9, rng.integers(2, 5)), rng.integers(1, 20)
+    counts, factors = rng.poisson(1, shape) + 0.0, [rng.random((n, rank)) for n in shape]
+    counts.flat[0] = 1
+    listed = SparseTensor(places := np.nonzero(counts), counts[places], counts.shape)
+    (shares, logs), (expected, total) = (
+        t.share_counts(factors) for t in (listed, DenseTensor(counts))
+    )
+    np.testing.assert_allclose([*np.vstack(shares).flat, logs], [*np.vstack(expected).flat, total])
 
 
 @pytest.mark.parametrize(("count", "rank"), [(1, 5), (300, 5), (1, 40)])

@@ -59,7 +59,7 @@ def choose_size(
         criterion.add(k)
     misses = 0
     while k < most and misses < 1 + (k < FEW):
-        before, k = criterion.best, min(k + max(k // 2, 1), most)
+        before, k = criterion.best, _raised(k, most)
         criterion.add(k)
         misses = 0 if criterion.is_worse(before, k) else misses + 1
     if criterion.choice == guess > 2:  # where the model holds, the guess is usually right
@@ -74,5 +74,11 @@ def choose_size(
         if gaps:
             low, high = max(gaps, key=lambda gap: gap[1] - gap[0])
             criterion.add((low + high + (high == chosen)) // 2)
+        elif chosen == above < most:  # the number that ended the rise had only a poor fit
+            criterion.add(_raised(chosen, most))
         elif not any(criterion.confirm(k) for k in (chosen, below, above)):
             return criterion.outcome()
+
+
+def _raised(k: int, most: int) -> int:
+    return min(k + max(k // 2, 1), most)
