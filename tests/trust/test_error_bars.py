@@ -210,3 +210,23 @@ def test_showing_a_result_starts_no_costly_work():
     assert "not checked yet" in result._repr_html_()
     assert "rank 30" in repr(result)
     assert "certificate" not in vars(result)
+
+
+@pytest.mark.filterwarnings("ignore::polyad.PolyadWarning")
+def test_spares_that_never_converge_leave_the_others_bars_reliable():
+    restless = 0
+    for seed in range(40):
+        tensor, truth = polyad.datasets.make_tensor((60, 8, 5), 4, noise=0.1, random_state=seed)
+        if polyad.decompose(tensor, 6, random_state=seed).status == "converged":
+            continue
+        result, restless = (
+            polyad.decompose(tensor, 6, sample_mode=0, random_state=seed),
+            restless + 1,
+        )
+        bars, (_, loadings, _) = result.certificate.error_bars, result.cp.factors
+        cosines = np.abs(truth.factors[1].T @ loadings).max(axis=0)
+        assert 1 <= bars.reliable.sum() <= 4
+        assert np.all(np.sqrt(2 - 2 * cosines) <= 2 * bars.factors[1], where=bars.reliable)
+        if restless == 2:
+            break
+    assert restless

@@ -14,7 +14,7 @@ from polyad.inputs.matching import Selection
 from polyad.runtime.summaries import Summary, abridged, as_html, as_text
 from polyad.solvers.base import Run, Stage, Status
 from polyad.tensors.labelled import Axis, index_of
-from polyad.trust.findings import NOT_CONVERGED, Findings, with_findings
+from polyad.trust.findings import Findings, with_findings
 from polyad.trust.study import Part
 
 if TYPE_CHECKING:
@@ -94,8 +94,7 @@ class TensorResult(ABC):
         return self._certified()
 
     def _certified(self) -> "Certificate":
-        caveat = "" if self.status == Status.CONVERGED else NOT_CONVERGED
-        return with_findings(self._verdict(), self._findings, caveat)
+        return with_findings(self._verdict(), self._findings)
 
     def to_dataframes(self) -> Any:
         """Return each mode's factor by the mode's name: a row a slice, a column a component."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from polyad.algebra.namespace import HostArray
-from polyad.solvers.base import Run
+from polyad.solvers.base import Run, Status
 from polyad.trust.rivals import doubted, rivals_among
 from polyad.trust.tensor_study import T, TensorStudy
 
@@ -33,6 +33,8 @@ class Findings(NamedTuple):
     bars: tuple[Any, ...] | None = None
     """The fields of the `ErrorBars` that come from the variation between samples."""
     entry_bars: list[HostArray] | None = None
+    is_at_rest: bool = False
+    """Whether the fit has converged, or would without its spares, which can crawl on for ever."""
 
 
 def examine(study: TensorStudy[T], fit: T, others: Sequence[T], run: Run) -> Findings:
@@ -45,6 +47,7 @@ def examine(study: TensorStudy[T], fit: T, others: Sequence[T], run: Run) -> Fin
         found = _from_refits(study, fit, lean, [rival.fit for rival in rivals], run)
     kept = rivals[: _RIVAL_NUMBERS // study.published_size(fit)]
     return found._replace(
+        is_at_rest=Status.CONVERGED in (fit.status, lean.status),
         doubts=(found.doubts or {}) | doubted(rivals) | study.unsound(fit),
         rivals=tuple(study.published(rival.fit) for rival in kept),
     )
@@ -64,8 +67,8 @@ def _from_refits(study: TensorStudy[T], fit: T, lean: T, rivals: list[T], run: R
     return Findings(doubts=found.doubts, bars=tuple(found.bars), entry_bars=found.entry_bars)
 
 
-def with_findings(certificate: "Certificate", findings: Findings, caveat: str) -> "Certificate":
-    """Add the bars and the doubts to a verdict. A `caveat` says why no bar can be relied on."""
+def with_findings(certificate: "Certificate", findings: Findings) -> "Certificate":
+    """Add the bars and the doubts to a verdict."""
     from polyad.certificates.assessment import SAMPLES_DIFFER
     from polyad.certificates.certificate import SAMPLES, with_unstable
     from polyad.certificates.error_bars import ErrorBars
@@ -78,7 +81,7 @@ def with_findings(certificate: "Certificate", findings: Findings, caveat: str) -
         )
         note = f"There are no error bars, since {reason}."
         return replace(certificate, notes=(*certificate.notes, note))
-    bars = ErrorBars(*findings.bars)
+    bars, caveat = ErrorBars(*findings.bars), "" if findings.is_at_rest else NOT_CONVERGED
     too_wide = [component for component, holds in enumerate(bars.reliable) if not holds]
     certificate = replace(
         certificate,

@@ -45,7 +45,7 @@ def build_result(study: CPStudy, fit: Fit, findings: Findings, run: Run) -> Deco
 def evidence_of(study: CPStudy, fit: Fit, findings: Findings) -> tuple[Noise, Findings]:
     """Return, in the caller's units, all that a certificate needs to know of the data."""
     data, problem = study.data, study.problem
-    caveat = "" if fit.status == Status.CONVERGED else NOT_CONVERGED
+    caveat = "" if fit.status == Status.CONVERGED or findings.is_at_rest else NOT_CONVERGED
     if not study.has_samples:
         findings = findings._replace(no_bars=_why_no_bars(study))
         if any((study.options.get("strengths") or {}).values()):

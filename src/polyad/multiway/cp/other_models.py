@@ -94,13 +94,17 @@ def _shift(problem: Problem, cp: CP) -> tuple[tuple[int, ...], float] | None:
     for samples, rows, channels in permutations(range(3)):
         if rows in smooth and (part := _part(entries, cp, (samples, rows, channels))):
             filled, residual, share = part
+            if not _is_smooth(np.moveaxis(residual, 1, 0)):
+                continue
             spare = share * filled.size - cp.rank * (sum(filled.shape) - 2)
             variance = float(np.vdot(residual, residual)) / max(spare, 1)
-            (values, freed), (_, other) = (_tails(filled, mode, share) for mode in (2, 1))
+            values, freed = _tails(filled, 2, share)
+            if variance <= _FREED * freed[cp.rank]:
+                continue
+            other = _tails(filled, 1, share)[1]
             ranks = np.arange(cp.rank, min(2 * cp.rank + 4, len(freed) // 2 + 1, len(other)))
             last = max(ranks[values[ranks - 1] > _DROP * values[ranks]], default=cp.rank)
-            is_freed = variance > _FREED * freed[cp.rank] and other[last] > _FREED * freed[last]
-            if is_freed and _is_smooth(np.moveaxis(residual, 1, 0)):
+            if other[last] > _FREED * freed[last]:
                 found.append((variance / freed[cp.rank], (samples, rows, channels)))
     return max(found)[::-1] if found else None
 
