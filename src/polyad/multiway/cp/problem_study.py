@@ -75,6 +75,7 @@ class ProblemStudy(TensorStudy[Fit]):
 
     @property
     def is_threaded(self) -> bool:
+        """The fits of a tiny tensor are mostly calls, which hold the interpreter."""
         return CALL_COST / ROUND < self.problem.tensor.work < _SMALL_WORK
 
     @property
