@@ -78,6 +78,10 @@ class ClassesMethod(MixtureMethod):
 
     least_effort = Effort.TRIAL  # random starts are cheap here, and users read the whole table
 
+    @property
+    def _is_trial(self) -> bool:
+        return self.effort < Effort.FULL
+
     def family(self, data: Answers, k: int, like: Any = None) -> Family:
         size = (_BYTES_A_CATEGORY + _BYTES_A_PROBABILITY * k) * sum(data.levels)
         require_memory(size, "this many categories", "use fewer")
@@ -130,8 +134,8 @@ class ClassesMethod(MixtureMethod):
         fitted = MixtureMethod.fit(searching, data.without_covariates().tallied(), k, run)
         most = int(np.clip(_STARTS_BUDGET / work, _FEWEST_STARTS, _MOST_STARTS))
         if restarts:
-            most = 2 * _RANDOM_STARTS if self.effort < Effort.FULL else max(most, _RANDOM_STARTS)
-        elif self.effort < Effort.FULL or not may_restart or explains_pairs(fitted.model, data):
+            most = 2 * _RANDOM_STARTS if self._is_trial else max(most, _RANDOM_STARTS)
+        elif self._is_trial or not may_restart or explains_pairs(fitted.model, data):
             most = 0
         if most or data.n_covariates:
             fitted = self._with_restarts(fitted, data, most, run)
@@ -155,8 +159,8 @@ class ClassesMethod(MixtureMethod):
     def _with_restarts(self, fitted: Fitted, data: Answers, most: int, run: Fitting) -> Fitted:
         """Climb from the search's optimum and from random starts, with the covariates if any."""
         run.say("trying random starts")
-        fewest = min(_FEWEST_STARTS if self.effort < Effort.FULL else _RANDOM_STARTS, most)
-        same = _SAME_IN_A_TRIAL if self.effort < Effort.FULL else _SAME_OPTIMUM
+        fewest = min(_FEWEST_STARTS if self._is_trial else _RANDOM_STARTS, most)
+        same = _SAME_IN_A_TRIAL if self._is_trial else _SAME_OPTIMUM
         sample = data.subsample(_RANDOM_START_ROWS, run.rng)
         known = _with_covariates(fitted.model, data)
         em = self._em_with_covariates(sample, known)

@@ -166,8 +166,10 @@ class ProblemStudy(TensorStudy[Fit]):
         """Both are measured by the loss that suits `fit`, and all samples share the penalty."""
         problem = self.problem.adapted(fit.cp)
         penalty = (problem.penalty_of(other.cp) - problem.penalty_of(fit.cp)) / self.count
-        losses = problem.loss.slice_deviances(problem.tensor, other.cp, self.mode)
-        return np.asarray(losses - self.losses(fit) + penalty)
+        own, others = (
+            problem.loss.slice_deviances(problem.tensor, one.cp, self.mode) for one in (fit, other)
+        )
+        return np.asarray(others - own + penalty)
 
     def part(self, fit: Fit, rows: HostArray) -> Part[Fit]:
         """Leave out the terms that the samples lack, unless the fit is too rough to tell.

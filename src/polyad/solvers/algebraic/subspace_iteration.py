@@ -33,7 +33,7 @@ def subspace_limit(size: int, order: int) -> int:
 
 
 def subspace_terms(
-    problem: Problem, tensor: Tensor, run: Run, starts: int | None = None, steps: int = 40
+    problem: Problem, tensor: Tensor, run: Run, starts: int | None, steps: int
 ) -> CP:
     """Return up to `problem.rank` distinct terms whose half powers lie nearest the range."""
     xp, size, half = namespace(tensor.array), tensor.shape[0], tensor.order // 2

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from polyad.algebra.namespace import HostArray
 from polyad.runtime.kernels import inlined, inner_kernel, kernel
-from polyad.runtime.padding import WIDTH
+from polyad.runtime.padding import WIDTH, padded
 from polyad.runtime.simd import entry, load, maximum, minimum, store, total, zero
 from polyad.solvers.kernels.rows import improve_nonnegative, packed, solve_rows
 from polyad.solvers.sweep_rules import (
@@ -24,7 +24,7 @@ from polyad.solvers.sweep_rules import (
 )
 from polyad.tensors.small import Panels, SmallCore, Unfoldings
 
-_after_sweep = inner_kernel(after_sweep)
+_after_sweep, _padded = inner_kernel(after_sweep), inner_kernel(padded)
 
 
 class Arrays(NamedTuple):
@@ -121,7 +121,7 @@ def _sweep(
         fitted, pushed = arrays.fitted[mode], arrays.pushed[mode]
         least = 0.0 if arrays.is_nonnegative[mode] else -1e300
         for r in range(rank):
-            for i in range(n, n + -n % WIDTH):  # the padding has been raised to the least entry
+            for i in range(n, _padded(n)):  # the padding has been raised to the least entry
                 new[r, i] = 0.0
             for i in range(0, n, WIDTH):
                 own = load(new, r, i)
@@ -198,7 +198,7 @@ def _mttkrp(
     first, last = tensor.ends[side], tensor.ends[1 - side]
     if mode == 0 or mode == tensor.ends[1]:
         _multiply(factors[first], tensor.matrices, side, partial)
-    length, along = tensor.shape[last] + -tensor.shape[last] % WIDTH, factors[last]
+    length, along = _padded(tensor.shape[last]), factors[last]
     for r in range(len(out)):
         for i in range(0, tensor.shape[mode], WIDTH):
             store(out, r, i, 0.0)

@@ -50,11 +50,10 @@ def race(descents: Sequence[Iteration], best: Fit | None = None) -> list[Finish]
     stopped: dict[Iteration, int] = {}
     crawl = _CRAWL if problem.rank > MANY_TERMS else SAME_ERROR / _HORIZON
     costs = {descent: descent.rough_cost for descent in descents}
+    is_threaded = len(descents) > 1 and is_worth_threads(problem)
     for _ in range(_ROUNDS):
         before = dict(costs)
-        map_threads(
-            lambda descent: descent.advance(ROUND), list(running), is_worth_threads(problem)
-        )
+        map_threads(lambda descent: descent.advance(ROUND), list(running), is_threaded)
         costs |= {descent: descent.rough_cost for descent in running}
         lead, models = min(target, *costs.values()), {}
         for descent in sorted([*running, *stopped], key=costs.__getitem__):
