@@ -152,7 +152,7 @@ def _weighted(
 ) -> Input:
     """Set aside the slices without data, and hold weights that repeat along a mode only once."""
     shape, has_gaps = tuple(values.shape), not observed.all()
-    kept = reading.kept_slices(observed_slices(observed, symmetric=False))
+    kept = reading.kept_slices(observed_slices(observed))
     weights_given = weights is not None
     weights = np.ones((1,) * len(shape)) if weights is None else weights
     for mode, rows in enumerate(kept):

@@ -21,8 +21,7 @@ from polyad.inputs.sparse import from_observed
 from polyad.runtime.blocks import file_mapping, is_dask
 from polyad.tensors import blocked
 from polyad.tensors.blocked import BlockedTensor
-from polyad.tensors.blocked_gaps import BlockedWithGaps
-from polyad.tensors.packed_mask import PackedMask
+from polyad.tensors.blocked_gaps import BlockedWithGaps, PackedMask
 
 _WORTH_SLABS = 2**25
 """From this many entries on, a mapped file is read in slabs, so that it is never all in memory."""

@@ -11,6 +11,9 @@ from polyad.algebra.namespace import HostArray, epsilon, in_double
 from polyad.inputs.checked import Input, Reading, checked_weights, floating, power_of_two
 from polyad.runtime.limits import check_shape, require_memory
 from polyad.tensors.base import CORE_LIMIT, Tensor
+from polyad.tensors.coordinates import Coordinates, listed_slices, sorted_and_summed
+from polyad.tensors.listed import WeightedList
+from polyad.tensors.sparse import SparseTensor
 
 _BYTES_A_ROW = 24.0
 """For each term: the row of a factor in the result, and the flags and numbers of its slice."""
@@ -34,8 +37,6 @@ def listed_entries(data: Any) -> tuple[list[HostArray], HostArray, tuple[int, ..
         listed = data.asformat("coo")
         coords, values = list(listed.coords), listed.data
     if values.dtype == bool and len(values):  # True and True is True, as in SciPy
-        from polyad.tensors.sparse import sorted_and_summed  # loads Numba
-
         coords, counts = sorted_and_summed(coords, values.astype(int), shape)
         values = counts > 0
     return coords, floating(values), shape
@@ -57,11 +58,8 @@ def sparse_part(data: Any, rows: HostArray, mode: int) -> Any:
     import scipy.sparse
 
     coords, values, shape = listed_entries(data)
-    moved = np.full(shape[mode] + 1, -1)
-    moved[rows] = np.arange(len(rows))
-    coords[mode] = moved[coords[mode]]
-    inside, shape = coords[mode] >= 0, (*shape[:mode], len(rows), *shape[mode + 1 :])
-    return scipy.sparse.coo_array((values[inside], tuple(c[inside] for c in coords)), shape)
+    kept, coords, lengths = listed_slices(coords, shape, rows, mode)
+    return scipy.sparse.coo_array((values[kept], tuple(coords)), tuple(lengths))
 
 
 def from_sparse(data: Any, weights: Any, absent: str, rank: int, reading: Reading) -> Input:
@@ -91,8 +89,6 @@ def from_nonzeros(
     coords: Sequence[HostArray], values: HostArray, shape: tuple[int, ...], reading: Reading
 ) -> Input:
     """Return the tensor that is zero but for finite values at some coordinates."""
-    from polyad.tensors.sparse import SparseTensor  # loads Numba
-
     reading.check_values(values, lambda place: [index[place] for index in coords])
     if not len(values):
         coords, values = [np.zeros(1, dtype=int)] * len(shape), np.zeros(1, values.dtype)
@@ -112,8 +108,6 @@ def _from_observations(
     shape: tuple[int, ...],
     reading: Reading,
 ) -> Input:
-    from polyad.tensors.sparse import sorted_and_summed  # loads Numba
-
     known = ~np.isnan(values)
     coords, values = sorted_and_summed([index[known] for index in coords], values[known], shape)
     repeats = int(known.sum()) - len(values)
@@ -137,8 +131,6 @@ def _weights_at(weights: Any, coords: Sequence[HostArray], shape: tuple[int, ...
     """Return the weights of sorted, distinct entries, from an array or a list of the same ones."""
     if not is_sparse(weights):
         return np.broadcast_to(checked_weights(weights, shape), shape)[tuple(coords)]
-    from polyad.tensors.sparse import sorted_and_summed
-
     places, values, own_shape = listed_entries(weights)
     places, values = sorted_and_summed(places, values, own_shape)
     if own_shape != shape or not np.array_equal(places, coords):
@@ -154,9 +146,6 @@ def from_observed(
     reading: Reading,
 ) -> Input:
     """Return the tensor of which only these distinct entries are known. Weights are positive."""
-    from polyad.tensors.coordinates import Coordinates  # loads Numba
-    from polyad.tensors.listed import WeightedList
-
     if not len(values):
         raise ValueError("no entry of the tensor is observed")
     if not np.isfinite(values).all():

@@ -9,6 +9,7 @@ from typing import Any, Self
 import array_api_compat
 import numpy as np
 
+from polyad.algebra.caching import cached_property
 from polyad.algebra.cp import CP
 from polyad.algebra.namespace import Array, HostArray, cast, epsilon, like, namespace, zeros
 from polyad.algebra.products import leading_eigenpairs, unit_columns
@@ -24,19 +25,14 @@ class ImplicitMoment(Tensor):
     """One kind of moment of some rows. As a tensor it is implicit: O(n·d·R) a contraction."""
 
     rows: Rows
-    sample_precision: float
 
     @property
     def norm(self) -> None:
         return None
 
-    @property
+    @cached_property
     def work(self) -> int:
         return self.rows.count * (sum(self.shape) + 40 * self.order) // 2
-
-    @property
-    def rounding(self) -> float:
-        return self.sample_precision
 
     @property
     @abstractmethod

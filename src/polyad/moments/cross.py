@@ -72,7 +72,7 @@ class CrossMoment(ImplicitMoment):
         self.shape = tuple(sizes)
         self._columns = column_slices(sizes)
         self._head = rows.select(np.arange(min(rows.count, 64)))
-        self.prototype, self.sample_precision = working_prototype(self._head)
+        self.prototype, self.rounding = working_prototype(self._head)
 
     @property
     def forming_work(self) -> float:

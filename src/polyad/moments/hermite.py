@@ -150,14 +150,14 @@ class HermiteMoment(ImplicitMoment):
         self.rows, self._covariance = rows, covariance
         self._head = rows.select(np.zeros(1, dtype=int))
         self.shape = (int(self._head.shape[1]),) * order
-        self.prototype, self.sample_precision = working_prototype(self._head)
+        self.prototype, self.rounding = working_prototype(self._head)
 
     @cached_property
     def _noise(self) -> tuple[Rows, Array]:
         """The rows about the point that the moment is taken at, and the covariance."""
         return self.rows, like(self._covariance, self.prototype)
 
-    @property
+    @cached_property
     def work(self) -> int:
         return self.rows.count * (self.shape[0] + 20 * self.order)
 

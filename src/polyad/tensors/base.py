@@ -81,8 +81,8 @@ class Tensor(ABC):
     """A tensor that solvers reach only through contractions.
 
     A new kind must give `shape`, `prototype`, `norm` and `mttkrp`. The other methods have
-    defaults built on those, and are overridden where the kind can do better. Factors are
-    `(n_j, R)` arrays on the device of `prototype`, and results have the factors' dtype.
+    defaults built on those, and are overridden, or assigned, where the kind can do better.
+    Factors are `(n_j, R)` arrays on the device of `prototype`, and results have their dtype.
 
     A contraction conjugates complex factors. Where entries have `weights`, it is that of the
     weighted entries, and norms and distances are weighted too.
@@ -123,7 +123,7 @@ class Tensor(ABC):
         """The number of entries that are known."""
         return self.weights.count
 
-    @property
+    @cached_property
     def array(self) -> Array | None:
         """The entries, if they are all known, count alike, and are held in memory."""
         return None
@@ -133,17 +133,17 @@ class Tensor(ABC):
         """A copy for the compiled sweeps, if the entries are real and NumPy's. Ask a small one."""
         return None
 
-    @property
+    @cached_property
     def work(self) -> int:
         """Roughly how many multiplications one column of an MTTKRP takes, at the speed of BLAS."""
         return math.prod(self.shape)
 
-    @property
+    @cached_property
     def precision(self) -> float:
         """The relative rounding error of the entries."""
         return epsilon(self.prototype)
 
-    @property
+    @cached_property
     def rounding(self) -> float:
         """The relative rounding error of a contraction."""
         return epsilon(self.prototype)
@@ -275,7 +275,7 @@ class Residual(Tensor):
 
     def __init__(self, tensor: Tensor, cp: CP) -> None:
         self.tensor, self.cp = tensor, cp
-        self.shape, self.prototype = tensor.shape, tensor.prototype
+        self.shape, self.prototype, self.work = tensor.shape, tensor.prototype, tensor.work
 
     @cached_property
     def norm(self) -> float | None:
@@ -284,10 +284,6 @@ class Residual(Tensor):
         overlap = inner(self.tensor.evaluate(self.cp.factors), self.cp.weights)
         squared = self.tensor.norm**2 - 2 * overlap + squared_norm(self.cp)
         return math.sqrt(squared) if squared > _RESOLVED * self.tensor.norm**2 else None
-
-    @property
-    def work(self) -> int:
-        return self.tensor.work
 
     def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
         return self.tensor.mttkrp(factors, mode) - cp_mttkrp(self.cp, factors, mode)

@@ -19,6 +19,10 @@ SLAB = 2**22
 """Entries that one thread reads at a time."""
 
 Piece = Callable[[slice, HostArray], Tensor]
+"""Makes a tensor of a slab. It is sent to Dask's workers, so it must not hold the data."""
+
+Total = Callable[[Callable[[slice, Any], Any]], Any]
+"""Sums a function of each slab's place and content. Lists add up by joining, in order."""
 
 
 class BlockedTensor(Tensor):
@@ -28,14 +32,18 @@ class BlockedTensor(Tensor):
     """
 
     def __init__(
-        self, data: Any, scale: float = 1.0, kept: Sequence[HostArray] | None = None
+        self,
+        data: Any,
+        scale: float = 1.0,
+        kept: Sequence[HostArray] | None = None,
+        piece: Piece = lambda _, slab: DenseTensor(slab),
     ) -> None:
-        self.data, self.scale = data, scale
+        self.data, self.scale, self.piece = data, scale, piece
         self.kept = kept or [np.arange(n) for n in data.shape]
-        self.shape = tuple(map(len, self.kept))
-        self.prototype = np.empty(0)
-        self._step = slab_length(data.shape)
-        self._slabs = rows_of(data)
+        self.shape, self.prototype = tuple(map(len, self.kept)), np.empty(0)
+        if data.dtype.kind == "f":
+            self.precision = max(float(np.finfo(data.dtype).eps), self.rounding)
+        self._slabs, self._step = rows_of(data), slab_length(data.shape)
 
     def total(self, function: Callable[[slice, HostArray], Any]) -> Any:
         """Return the sum over the slabs of a function of their place and their entries."""
@@ -50,11 +58,6 @@ class BlockedTensor(Tensor):
 
         return self._slabs.total_by_place(on_slab, self._step)
 
-    @property
-    def piece(self) -> Piece:
-        """Makes a tensor of a slab. It is sent to Dask's workers, so it must not hold the data."""
-        return lambda _, slab: DenseTensor(slab)
-
     def over_pieces(self, function: Callable[[slice, Tensor], Any]) -> Any:
         """As `total`, for a function that takes each slab as a tensor."""
         piece = self.piece
@@ -64,27 +67,14 @@ class BlockedTensor(Tensor):
     def norm(self) -> float:
         return math.sqrt(self.over_pieces(lambda _, piece: piece.magnitude**2))
 
-    @property
-    def precision(self) -> float:
-        floating = self.data.dtype.kind == "f"
-        return max(float(np.finfo(self.data.dtype).eps) if floating else 0.0, self.rounding)
-
     def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
-        def on_piece(rows: slice, piece: Tensor) -> Any:
-            product = piece.mttkrp(of_rows(factors, rows), mode)
-            return product if mode else [product]  # lists add up by joining, in order
-
-        total = self.over_pieces(on_piece)
-        return total if mode else np.concatenate(total)
+        return along(mode, self.over_pieces, lambda rows, t: t.mttkrp(of_rows(factors, rows), mode))
 
     def mttkrps(self, factors: Sequence[Array]) -> list[Array]:
-        return joined(self.over_pieces(lambda rows, t: parted(t.mttkrps(of_rows(factors, rows)))))
+        return along_each(self.over_pieces, lambda rows, t: t.mttkrps(of_rows(factors, rows)))
 
     def distance(self, cp: CP) -> float:
-        def on_piece(rows: slice, piece: Tensor) -> float:
-            return piece.distance(CP(cp.weights, of_rows(cp.factors, rows))) ** 2
-
-        return math.sqrt(self.over_pieces(on_piece))
+        return math.sqrt(self.over_pieces(lambda rows, t: t.distance(slab_model(cp, rows)) ** 2))
 
     def take(self, indices: HostArray, mode: int) -> Tensor:
         return BlockedTensor(self.data, self.scale, self._kept_among(indices, mode))
@@ -93,17 +83,14 @@ class BlockedTensor(Tensor):
         return [rows[indices] if j == mode else rows for j, rows in enumerate(self.kept)]
 
     def slice_losses(self, loss: EntryLoss, cp: CP, mode: int) -> HostArray:
-        def on_piece(rows: slice, piece: Tensor) -> Any:
-            losses = piece.slice_losses(loss, CP(cp.weights, of_rows(cp.factors, rows)), mode)
-            return losses if mode else [losses]
-
-        total = self.over_pieces(on_piece)
-        return np.asarray(total) if mode else np.concatenate(total)
+        return along(
+            mode, self.over_pieces, lambda rows, t: t.slice_losses(loss, slab_model(cp, rows), mode)
+        )
 
     def entries(self) -> Array:
         size = 8.0 * math.prod(self.shape)
         require_memory(size, f"every entry of shape {self.shape}", "give ridge a number")
-        return np.concatenate(self.total(lambda _, slab: [slab]))
+        return along(0, self.total, lambda _, slab: slab)
 
     def leading_entries(self) -> tuple[Array, Array | None]:
         slab = np.asarray(self.data[self.kept[0][: self._step]])
@@ -112,13 +99,16 @@ class BlockedTensor(Tensor):
     def compress(
         self, size: int, rng: np.random.Generator, *, symmetric: bool, thorough: bool
     ) -> Compression | None:
-        return compress_by_projection(self._project, self.shape, size, rng, symmetric, thorough)
+        return compress_by_projection(self.project, self.shape, size, rng, symmetric, thorough)
 
-    def _project(self, bases: Sequence[Array | None]) -> Array:
-        first = bases[0]
+    def project(self, bases: Sequence[Array | None]) -> HostArray:
+        """Do `compression.project`, for a tensor without gaps."""
+        first, *others = bases
         if first is None:
-            return np.concatenate(self.total(lambda _, slab: [project(slab, bases)]))
-        return self.total(lambda rows, slab: project(slab, [first[rows], *bases[1:]]))
+            return along(0, self.over_pieces, lambda _, t: project(t.array, bases))
+        return np.asarray(
+            self.over_pieces(lambda rows, t: project(t.array, [first[rows], *others]))
+        )
 
 
 def slab_length(shape: Sequence[int]) -> int:
@@ -131,14 +121,27 @@ def of_rows(factors: Sequence[Array], rows: slice) -> list[Array]:
     return [factors[0][rows], *factors[1:]]
 
 
-def parted(by_mode: Sequence[Array]) -> tuple[Any, ...]:
-    """Return a slab's result for each mode in a form that adds up. The first mode's are joined."""
-    return ([by_mode[0]], *by_mode[1:])
+def slab_model(cp: CP, rows: slice) -> CP:
+    """Return the model of a slab."""
+    return CP(cp.weights, of_rows(cp.factors, rows))
 
 
-def joined(total: tuple[Any, ...]) -> list[Array]:
-    """Return the result for each mode, from a sum of what `parted` gives."""
-    return [np.concatenate(total[0]), *total[1:]]
+def along(mode: int, total: Total, function: Callable[[slice, Any], Array]) -> HostArray:
+    """Return a row for each slice along a mode: the slabs' results stacked, or else added."""
+    if mode:
+        return np.asarray(total(function))
+    return np.concatenate(total(lambda *slab: [function(*slab)]))
+
+
+def along_each(total: Total, function: Callable[[slice, Any], list[Array]]) -> list[Array]:
+    """Do `along` in one pass, for a function that has a result for each mode."""
+
+    def on_slab(*slab: Any) -> tuple[Any, ...]:
+        first, *others = function(*slab)
+        return [first], *others
+
+    firsts, *others = total(on_slab)
+    return [np.concatenate(firsts), *others]
 
 
 def _selected(slab: HostArray, kept: Sequence[HostArray]) -> HostArray:

@@ -30,15 +30,6 @@ _SERIAL_PRODUCT, _SERIAL_EIGH, _SERIAL_QR = 5e6, 300, 50_000
 """Below these multiplications, rows and entries, BLAS threads cost more than they save."""
 
 
-def compress_array(
-    data: Array, size: int, rng: np.random.Generator, *, symmetric: bool, thorough: bool
-) -> Compression:
-    """Keep at most `size` directions of each mode of an array."""
-    return compress_by_projection(
-        lambda bases: project(data, bases), data.shape, size, rng, symmetric, thorough
-    )
-
-
 def compress_by_projection(
     projected: Projector,
     shape: Sequence[int],
@@ -91,10 +82,9 @@ def project(data: Array, bases: Sequence[Array | None]) -> Array:
     """Multiply each mode by the adjoint of its basis, if it has one, and go to double precision."""
     if isinstance(data, np.ndarray) and np.isfortran(data):  # reshaping it would copy it
         return np.ascontiguousarray(project(data.T, bases[::-1]).T)
-    modes = [mode for mode, basis in enumerate(bases) if basis is not None]
     shrinkage = {j: b.shape[1] / b.shape[0] for j, b in enumerate(bases) if b is not None}
     # Shrink most first; on a tie take an end mode, which needs a single matrix product.
-    for mode in sorted(modes, key=lambda j: (shrinkage[j], 0 < j < len(bases) - 1)):
+    for mode in sorted(shrinkage, key=lambda j: (shrinkage[j], 0 < j < len(bases) - 1)):
         data = mode_product(data, like(bases[mode], data), mode)
     return cast(data, np.complex128 if is_complex(data) else namespace(data).float64)
 

@@ -50,14 +50,11 @@ class Placement:
         """Return the block's mode that a mode of the whole is part of."""
         return self._own[min(mode, len(self._own) - 1)]
 
-    def lifted(self, product: Array, whole: Sequence[Array], mode: int) -> Array:
-        """Turn the block's MTTKRP for `own_mode(mode)` into its part of that of the whole."""
-        if mode < len(self._own) - 1:
-            return product
-        product = product * self._others(whole, mode)
-        if mode < len(self._own):
-            return product
-        return product.sum(axis=0)
+    def add(self, total: Array, product: Array, whole: Sequence[Array], mode: int) -> None:
+        """Add the block's MTTKRP for `own_mode(mode)` to that of the whole."""
+        if mode >= len(self._own) - 1:
+            product = product * self._others(whole, mode)
+        total[self.rows[mode]] += product if mode < len(self._own) else product.sum(axis=0)
 
     def _others(self, whole: Sequence[Array], mode: int) -> Array:
         """Return the product of the parts of the block's last factor, but for one."""
@@ -78,7 +75,7 @@ class CoupledWeights(Weights):
         total = np.zeros(factors[mode].shape)
         for block, place in self._parts:
             product = block.contract(place.factors(factors), place.own_mode(mode))
-            total[place.rows[mode]] += place.lifted(product, factors, mode)
+            place.add(total, product, factors, mode)
         return total
 
     def gramian(self, factors: Sequence[Array]) -> Gramian:
@@ -89,8 +86,7 @@ class CoupledWeights(Weights):
             for gramian, (_, place) in zip(gramians, self._parts, strict=True):
                 images = gramian(place.moves(factors, moves))
                 for mode, total in enumerate(totals):
-                    image = images[place.own_mode(mode)]
-                    total[place.rows[mode]] += place.lifted(image, factors, mode)
+                    place.add(total, images[place.own_mode(mode)], factors, mode)
             return totals
 
         return product
@@ -109,7 +105,9 @@ class CoupledTensor(Tensor):
             self.places.append(Placement(block.shape, mode, offsets))
             offsets = [0, *(rows.stop for rows in self.places[-1].rows[1:])]
         self.weights = CoupledWeights([block.weights for block in blocks], self.places)
-        self.shape = self.weights.shape
+        self.shape, self.work = self.weights.shape, sum(block.work for block in blocks)
+        self.precision = max(block.precision for block in blocks)
+        self.rounding = max(block.rounding for block in blocks)
 
     def _parts(self) -> Iterator[tuple[Tensor, Placement, float]]:
         return zip(self.blocks, self.places, self.scales, strict=True)
@@ -132,23 +130,11 @@ class CoupledTensor(Tensor):
                 inside[...] = np.moveaxis(part, mode, 0).reshape(inside.shape)
         return small_core(values, weights)
 
-    @property
-    def work(self) -> int:
-        return sum(block.work for block in self.blocks)
-
-    @property
-    def precision(self) -> float:
-        return max(block.precision for block in self.blocks)
-
-    @property
-    def rounding(self) -> float:
-        return max(block.rounding for block in self.blocks)
-
     def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
         total = np.zeros(factors[mode].shape)
         for block, place, scale in self._parts():
             product = block.mttkrp(place.factors(factors), place.own_mode(mode))
-            total[place.rows[mode]] += scale * place.lifted(product, factors, mode)
+            place.add(total, scale * product, factors, mode)
         return total
 
     def split(self, cp: CP) -> list[CP]:

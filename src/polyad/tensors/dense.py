@@ -22,7 +22,7 @@ from polyad.algebra.namespace import (
 )
 from polyad.algebra.products import khatri_rao
 from polyad.tensors.base import Compression, EntryLoss, Residual, Tensor
-from polyad.tensors.compression import compress_array
+from polyad.tensors.compression import compress_by_projection, project
 from polyad.tensors.small import SmallCore, small_core
 
 BLOCK = 2**19
@@ -45,12 +45,15 @@ class DenseTensor(Tensor):
     `precision` that of the data, where the array is a wider copy of it.
     """
 
+    array: Array
+
     def __init__(self, data: Array, dtype: object = None, precision: float = 0.0) -> None:
-        self.data, self.xp = data, namespace(data)
+        self.array, self.xp = data, namespace(data)
         self.shape = tuple(int(n) for n in data.shape)
         double = np.complex128 if is_complex(data) else self.xp.float64
         self.prototype = cast(zeros((0,), data), dtype or double)
-        self._precision = max(precision, epsilon(data))
+        self.rounding = epsilon(data)
+        self.precision = max(precision, self.rounding)
         # A sweep takes two matrix products. One contracts the modes from `_suffix` on and serves
         # those before; the other contracts those before `_prefix` and serves the rest. Forming a
         # Khatri-Rao product costs more than reading a partial result of its size.
@@ -62,30 +65,18 @@ class DenseTensor(Tensor):
 
     @cached_property
     def norm(self) -> float:
-        flat = self.xp.reshape(self.data, (-1,))
+        flat = self.xp.reshape(self.array, (-1,))
         size = flat.shape[0]
-        step = size if self.data.dtype == self.prototype.dtype else BLOCK // 8
+        step = size if self.array.dtype == self.prototype.dtype else BLOCK // 8
         blocks = (  # long float32 sums drift
             cast(flat[start : min(start + step, size)], self.prototype.dtype)
             for start in range(0, size, step)
         )
         return math.sqrt(sum(inner(block, block) for block in blocks))
 
-    @property
-    def precision(self) -> float:
-        return self._precision
-
-    @property
-    def array(self) -> Array:
-        return self.data
-
     @cached_property
     def small_core(self) -> SmallCore | None:
-        return small_core(self.data)
-
-    @cached_property
-    def rounding(self) -> float:
-        return epsilon(self.data)
+        return small_core(self.array)
 
     def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
         rank, parts = factors[0].shape[1], []
@@ -109,10 +100,10 @@ class DenseTensor(Tensor):
         """Contract the end of the tensor that `mode` is not in: `(R, product of the rest)`."""
         leading = mode < self._suffix
         ends = factors[self._suffix :] if leading else factors[: self._prefix]
-        product = cast(conj(khatri_rao(ends)), self.data.dtype)
+        product = cast(conj(khatri_rao(ends)), self.array.dtype)
         if leading:
-            return product.T @ self.xp.reshape(self.data, (-1, product.shape[0])).T
-        return product.T @ self.xp.reshape(self.data, (product.shape[0], -1))
+            return product.T @ self.xp.reshape(self.array, (-1, product.shape[0])).T
+        return product.T @ self.xp.reshape(self.array, (product.shape[0], -1))
 
     def _finish(self, partial: Array, factors: Sequence[Array], mode: int) -> Array:
         """Contract what is left in a partial result, but for `mode`."""
@@ -129,38 +120,41 @@ class DenseTensor(Tensor):
     def compress(
         self, size: int, rng: np.random.Generator, *, symmetric: bool, thorough: bool
     ) -> Compression:
-        return compress_array(self.data, size, rng, symmetric=symmetric, thorough=thorough)
+        return compress_by_projection(
+            lambda bases: project(self.array, bases), self.shape, size, rng, symmetric, thorough
+        )
 
     def in_single_precision(self) -> Tensor:
         if self.observed > CHEAP_COPY or not 1 / _SINGLE_RANGE < self.norm < _SINGLE_RANGE:
             return self
-        single = np.complex64 if is_complex(self.data) else self.xp.float32
-        return DenseTensor(cast(self.data, single), single)
+        single = np.complex64 if is_complex(self.array) else self.xp.float32
+        return DenseTensor(cast(self.array, single), single)
 
     def take(self, indices: HostArray, mode: int) -> "DenseTensor":
-        return DenseTensor(take(self.data, indices, mode), self.prototype.dtype, self.precision)
+        return DenseTensor(take(self.array, indices, mode), self.prototype.dtype, self.precision)
 
     def slice_losses(self, loss: EntryLoss, cp: CP, mode: int) -> HostArray:
-        return array_slice_losses(self.data, None, loss, cp, mode)
+        return array_slice_losses(self.array, None, loss, cp, mode)
 
     def share_counts(self, factors: Sequence[HostArray]) -> tuple[list[HostArray], float]:
         rates = CP(np.ones(factors[0].shape[1]), list(factors)).to_tensor()
         rates += LEAST_RATE
-        log_rates = inner(self.data, np.log(rates))
-        products = DenseTensor(np.divide(self.data, rates, out=rates)).mttkrps(factors)
+        log_rates = inner(self.array, np.log(rates))
+        products = DenseTensor(np.divide(self.array, rates, out=rates)).mttkrps(factors)
         return [f * product for f, product in zip(factors, products, strict=True)], log_rates
 
     def minus(self, cp: CP) -> Tensor:
         if self.observed > BLOCK:
             return Residual(self, cp)
-        return DenseTensor(self.data - cast(cp.to_tensor(), self.data.dtype), self.prototype.dtype)
+        return DenseTensor(
+            self.array - cast(cp.to_tensor(), self.array.dtype), self.prototype.dtype
+        )
 
     def distance(self, cp: CP) -> float:
-        split = balanced_split(self.shape, right_cost=2.0)
-        left = khatri_rao(cp.factors[:split]) * cp.weights
-        right = khatri_rao(cp.factors[split:])
+        left = khatri_rao(cp.factors[: self._suffix]) * cp.weights
+        right = khatri_rao(cp.factors[self._suffix :])
         rows, total = left.shape[0], 0.0
-        matrix = self.xp.reshape(self.data, (rows, -1))
+        matrix = self.xp.reshape(self.array, (rows, -1))
         step = max(BLOCK // 4 // right.shape[0], 1)
         for start in range(0, rows, step):
             block = slice(start, min(start + step, rows))
@@ -174,25 +168,13 @@ class ReversedTensor(Tensor):
     """A tensor with its modes in reverse order: a Fortran-ordered array, without a copy."""
 
     def __init__(self, tensor: DenseTensor) -> None:
-        self.tensor = tensor
-        self.shape = tensor.shape[::-1]
+        self.tensor, self.array, self.shape = tensor, tensor.array.T, tensor.shape[::-1]
         self.prototype = tensor.prototype
+        self.precision, self.rounding = tensor.precision, tensor.rounding
 
     @property
     def norm(self) -> float:
         return self.tensor.norm
-
-    @property
-    def precision(self) -> float:
-        return self.tensor.precision
-
-    @property
-    def rounding(self) -> float:
-        return self.tensor.rounding
-
-    @property
-    def array(self) -> Array:
-        return self.tensor.data.T
 
     def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
         return self.tensor.mttkrp(factors[::-1], self.order - 1 - mode)

@@ -16,17 +16,12 @@ class FactoredTensor(Tensor):
     """A NumPy model whose entries are never computed."""
 
     def __init__(self, cp: CP) -> None:
-        self.cp = cp
-        self.shape = cp.shape
-        self.prototype = np.empty(0)
+        self.cp, self.shape, self.prototype = cp, cp.shape, np.empty(0)
+        self.work = cp.rank * sum(cp.shape)
 
     @cached_property
     def norm(self) -> float:
         return math.sqrt(squared_norm(self.cp))
-
-    @property
-    def work(self) -> int:
-        return self.cp.rank * sum(self.shape)
 
     def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
         return cp_mttkrp(self.cp, factors, mode)

@@ -7,6 +7,7 @@ import numpy as np
 
 from polyad.algebra.namespace import HostArray
 from polyad.tensors.base import Compression
+from polyad.tensors.blocked import Total
 from polyad.tensors.dense import DenseTensor
 
 _MOST_IMPUTED = 0.5
@@ -42,8 +43,7 @@ class GappySlabs(NamedTuple):
     their roots."""
     flags: Callable[[slice], HostArray]
     """Gives the boolean mask of a slab."""
-    total: Callable[[Callable[[slice, HostArray], Any]], Any]
-    """Sums a function of each slab's place and entries."""
+    total: Total
 
 
 def compress_with_gaps(
@@ -59,7 +59,7 @@ def compress_with_gaps(
     whole = DenseTensor(core.reshape(-1, *pattern.shape))
     if not (pattern == 1).all():
         bases, weights = [basis, *[None] * pattern.ndim], pattern[None].astype(float)
-        core = whole.data / np.sqrt(np.where(weights > 0, weights, 1))
+        core = whole.array / np.sqrt(np.where(weights > 0, weights, 1))
         return Compression(core, bases, weights, discarded, share > 0)
     small, bases, *_ = whole.compress(size, rng, symmetric=False, thorough=thorough)
     discarded += whole.left_out_by(DenseTensor(small))

@@ -25,23 +25,19 @@ _POWER_STEPS = 25
 class ListedTensor(Tensor):
     """Values at some coordinates, and zeros elsewhere."""
 
-    def __init__(self, coordinates: Coordinates, values: HostArray) -> None:
-        self.coordinates, self.values = coordinates, values
-        self.shape, self.prototype = coordinates.shape, np.empty(0, values.dtype)
+    def __init__(self, places: Coordinates, values: HostArray) -> None:
+        self.places, self.values, self.work = places, values, ENTRY_COST * places.count
+        self.shape, self.prototype = places.shape, np.empty(0, values.dtype)
 
     @cached_property
     def norm(self) -> float:
         return float(np.linalg.norm(self.values))
 
-    @property
-    def work(self) -> int:
-        return ENTRY_COST * self.coordinates.count
-
     def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
-        return self.coordinates.mttkrp(self.values, factors, mode)
+        return self.places.mttkrp(self.values, factors, mode)
 
     def share_counts(self, factors: Sequence[HostArray]) -> tuple[list[HostArray], float]:
-        return self.coordinates.share_counts(self.values, factors)
+        return self.places.share_counts(self.values, factors)
 
     def starts(self, count: int, rng: np.random.Generator, model: CP | None = None) -> list[Array]:
         """Return random mixtures of each mode's leading directions.
@@ -64,12 +60,12 @@ class ListedTensor(Tensor):
         """
         from scipy.sparse import csr_array
 
-        rows, columns = self.coordinates.shared_fibres(mode)
+        rows, columns = self.places.shared_fibres(mode)
         length = self.shape[mode]
         basis = random_factors([length], min(count, length), rng, self.prototype)[0]
         if not len(rows):
             return np.asarray(basis)
-        index = self.coordinates.index(mode)[rows]
+        index = self.places.index(mode)[rows]
         unfolding = csr_array((values[rows], (index, columns)), (length, columns.max() + 1))
         adjoint = unfolding.conj().T.tocsr()
         diagonal = np.bincount(index, np.abs(values[rows]) ** 2, length)[:, None]
@@ -94,15 +90,7 @@ class WeightedList(WeightedTensor):
     ) -> None:
         self.coordinates, self.values, self.entry_weights = coordinates, values, entry_weights
         self.shape, self.prototype = coordinates.shape, np.empty(0, values.dtype)
-        self._precision = max(precision, self.rounding)
-
-    @property
-    def precision(self) -> float:
-        return self._precision
-
-    @property
-    def work(self) -> int:
-        return ENTRY_COST * self.coordinates.count
+        self.precision, self.work = max(precision, self.rounding), ENTRY_COST * coordinates.count
 
     @cached_property
     def weights(self) -> Weights:
@@ -135,11 +123,10 @@ class WeightedList(WeightedTensor):
         return type(self)(places, self.values[kept], self.entry_weights[kept], self.precision)
 
     def slice_losses(self, loss: EntryLoss, cp: CP, mode: int) -> HostArray:
-        losses = loss(self.values, self.model_values(cp)) * self.entry_weights
-        return self.slice_sums(losses, mode)
+        return self.slice_sums(loss(self.values, self.model_values(cp)) * self.entry_weights, mode)
 
     def slice_sums(self, array: HostArray, mode: int) -> HostArray:
-        return np.bincount(self.coordinates.index(mode), array, self.shape[mode])
+        return self.coordinates.slice_sums(array, mode)
 
     def change_under(self, axes: Sequence[int]) -> float:
         """Compare the entries whose mirror images are listed too."""

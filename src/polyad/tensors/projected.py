@@ -33,19 +33,12 @@ class ProjectedTensor(Tensor):
 
     def __init__(self, core: Tensor, bases: Bases, weights: Weights) -> None:
         self.core, self.bases, self.weights = core, bases, weights
-        self.shape, self.prototype = weights.shape, core.prototype
+        self.shape, self.prototype, self.precision = weights.shape, core.prototype, core.precision
+        self.work = core.work + sum(math.prod(b.shape) for b in bases if b is not None)
 
     @property
     def norm(self) -> float | None:
         return self.core.norm
-
-    @property
-    def precision(self) -> float:
-        return self.core.precision
-
-    @property
-    def work(self) -> int:
-        return self.core.work + sum(math.prod(b.shape) for b in self.bases if b is not None)
 
     @cached_property
     def small_core(self) -> SmallCore | None:

@@ -24,6 +24,7 @@ from polyad.runtime.blocks import Rows
 from polyad.tensors.array_weights import WORTH_A_PATTERN, DenseWeights, SharedWeights
 from polyad.tensors.base import Compression, EntryLoss, Tensor, spread_sample
 from polyad.tensors.compression import mode_basis, mode_product
+from polyad.tensors.coordinates import Coordinates, ListedWeights
 from polyad.tensors.dense import DenseTensor, array_slice_losses
 from polyad.tensors.imputation import LEAST_SHRINKING, GappySlabs, compress_with_gaps
 from polyad.tensors.small import SmallCore, small_core
@@ -76,8 +77,8 @@ class WeightedTensor(Tensor):
     @cached_property
     def _products(self) -> Array:
         """The values times their weights; under a mere mask, the values themselves."""
-        weights = self.entry_weights
-        is_mask = namespace(weights).all((weights == 0) | (weights == 1))
+        weights, xp = self.entry_weights, namespace(self.values)
+        is_mask = weights.dtype == xp.bool or xp.all((weights == 0) | (weights == 1))
         return self.values if is_mask else self.values * weights
 
     @cached_property
@@ -119,11 +120,7 @@ class WeightedArray(WeightedTensor):
     def __init__(self, values: Array, entry_weights: Array, precision: float = 0.0) -> None:
         self.values, self.entry_weights, self.xp = values, entry_weights, namespace(values)
         plain = DenseTensor(values, precision=precision)
-        self.shape, self.prototype, self._precision = plain.shape, plain.prototype, plain.precision
-
-    @property
-    def precision(self) -> float:
-        return self._precision
+        self.shape, self.prototype, self.precision = plain.shape, plain.prototype, plain.precision
 
     def model_values(self, cp: CP) -> Array:
         return cp.to_tensor()
@@ -134,7 +131,7 @@ class WeightedArray(WeightedTensor):
     def _holding(self, values: Array) -> Tensor:
         return DenseTensor(values)
 
-    @property
+    @cached_property
     def array(self) -> Array | None:
         return None if self.is_weighted else self.values
 
@@ -220,8 +217,6 @@ class WeightedArray(WeightedTensor):
         )
         if not gaps:
             return shared
-        from polyad.tensors.coordinates import Coordinates, ListedWeights  # loads Numba
-
         lost = np.expand_dims(pattern, mode) - self._full_weights
         where = np.nonzero(lost)
         shared = UnitWeights(self.shape) if np.all(pattern == 1) else shared
@@ -323,7 +318,7 @@ def _has_mostly_gaps(flags: HostArray, pattern: HostArray) -> bool:
     return bool(2 * in_slices.min() < pattern.sum() or 2 * in_fibres.min() < len(flags))
 
 
-def observed_slices(mask: Array, symmetric: bool) -> list[Array]:
+def observed_slices(mask: Array, symmetric: bool = False) -> list[Array]:
     """Flag for each mode the slices with an observed entry; if symmetric, in any mode."""
     modes = range(mask.ndim)
     seen = [np.asarray(mask.any(axis=tuple(j for j in modes if j != mode))) for mode in modes]

@@ -86,6 +86,6 @@ def _predicts_better(
         DenseTensor(to_host(Cumulant(white_rows(half, columns, fewer.forward)).formed()))
         for half in data.halves(run.rng)
     )
-    cp = decompose_moment(first.data, k, run.inner(), symmetric=True, rough=False)
+    cp = decompose_moment(first.array, k, run.inner(), symmetric=True, rough=False)
     gain = fewer._replace(cumulant=first).misfit_of_pairs(second) - second.distance(cp)
     return gain > 0 and fewer._replace(vectors=cp.factors[0]).explains_covariance()

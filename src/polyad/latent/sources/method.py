@@ -202,8 +202,8 @@ def _decomposed(
     if isinstance(tensor, DenseTensor):
         # Rank-1 updates sharpen rough directions, unless the directions are too crowded.
         steps = int(searching and k <= 2 * tensor.shape[0])
-        begin = begin and sharpened(tensor.data, begin.factors[0], steps)
-        cp = decompose_moment(tensor.data, k, run, symmetric=True, rough=False, start=begin)
+        begin = begin and sharpened(tensor.array, begin.factors[0], steps)
+        cp = decompose_moment(tensor.array, k, run, symmetric=True, rough=False, start=begin)
     else:
         inner = Run(run.rng)
         init = begin and greedy_terms(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from polyad.algebra.namespace import HostArray, to_host
 from polyad.multiway.tucker.model import Tucker, all_combinations, as_terms, times
 from polyad.runtime.limits import require_memory
 from polyad.tensors.base import Tensor
-from polyad.tensors.blocked import BlockedTensor, of_rows
+from polyad.tensors.blocked import BlockedTensor, along, of_rows
 from polyad.tensors.compression import Projector, project
 from polyad.tensors.dense import BLOCK, CHEAP_COPY, DenseTensor
 from polyad.tensors.sparse import SparseTensor
@@ -66,12 +66,10 @@ def slice_squares(tensor: Tensor, model: Tucker, mode: int) -> HostArray:
     """Return the sum of the squared residuals in each slice along a mode, entry by entry."""
     if isinstance(tensor, BlockedTensor):
 
-        def on_piece(rows: slice, piece: Tensor) -> Any:
-            part = slice_squares(piece, Tucker(model.core, of_rows(model.factors, rows)), mode)
-            return part if mode else [part]  # lists add up by joining, in order
+        def on_piece(rows: slice, piece: Tensor) -> HostArray:
+            return slice_squares(piece, Tucker(model.core, of_rows(model.factors, rows)), mode)
 
-        total = tensor.over_pieces(on_piece)
-        return np.asarray(total) if mode else np.concatenate(total)
+        return along(mode, tensor.over_pieces, on_piece)
     if (entries := tensor.leading_entries()) is None:
         return tensor.slice_losses(lambda x, m: (x - m) ** 2, as_terms(model), mode)
     (values, weights), sums = entries, []
@@ -98,11 +96,7 @@ def _projected(tensor: Tensor, bases: Bases) -> HostArray:
     if tensor.array is not None:
         return to_host(project(tensor.array, bases))
     if isinstance(tensor, BlockedTensor):
-        first, others = bases[0], bases[1:]
-        if first is None:
-            return np.concatenate(tensor.over_pieces(lambda _, piece: [_projected(piece, bases)]))
-        total = tensor.over_pieces(lambda rows, piece: _projected(piece, [first[rows], *others]))
-        return np.asarray(total)
+        return tensor.project(bases)
     mode = next((j for j, basis in enumerate(bases) if basis is None), None)
     if mode is None:
         return np.asarray(

@@ -64,7 +64,7 @@ class Power(Solver):
     def _solve(self, problem: Problem, run: Run) -> Fit:
         problem = self._symmetric(problem)
         small, core = dense_core(self, problem, problem.rank, run)
-        data = to_host(core.data).astype(float) / core.norm
+        data = to_host(core.array).astype(float) / core.norm
         whitener = _whitener(data, problem.rank)
         if whitener is None:
             raise self._refuse(
@@ -96,7 +96,7 @@ class Power(Solver):
             else:
                 status = Status.ITERATION_LIMIT
             vectors.append(term.factors[0])
-            tensor = DenseTensor(tensor.data - term.to_tensor())
+            tensor = DenseTensor(tensor.array - term.to_tensor())
         return np.hstack(vectors), status if len(vectors) == tensor.shape[0] else Status.TIME_LIMIT
 
 
