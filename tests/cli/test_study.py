@@ -63,7 +63,21 @@ def test_remedies_name_flags_that_exist():
     assert not re.search(r"\w='|=True|sample_mode|polyad\.", printed)
     flags = set(re.findall(r"--[a-z-]+", printed))
     assert "--loss" in flags and flags <= set(re.findall(r"--[a-z-]+", run("decompose --help")))
-    assert in_shell_words("the column 'max_time'") == "the column 'max_time'"
+
+
+@pytest.mark.parametrize(
+    ("python", "shell"),
+    [
+        ("Raise max_iter or `tol`.", "Raise --max-iter or --tol."),
+        ("Try ridge='auto', or nonnegative=True.", "Try --ridge auto, or --nonnegative."),
+        ("another random_state, or n_components='auto'", "another --seed, or -k auto"),
+        ("with solver=polyad.solvers.Auto(budget=5), or --budget 5", "with --budget 5"),
+        ("the column 'max_time' of max_time.csv or a boundary", None),
+        ("the cell device='a', time=3 is listed twice", None),
+    ],
+)
+def test_arguments_become_flags_and_a_users_own_words_stay(python, shell):
+    assert in_shell_words(python) == (shell or python)
 
 
 def test_modes_are_put_in_another_order_for_the_fit_and_for_new_samples():

@@ -86,7 +86,7 @@ def test_errors_of_a_device_or_a_cluster_are_messages_but_a_bug_is_not(monkeypat
         def decompose(*_, **__):
             raise error
 
-        monkeypatch.setattr("polyad.cli.tensors.fit_tensor", decompose)
+        monkeypatch.setattr("polyad.multiway.cp.decompose.fit_tensor", decompose)
 
     failing(KilledWorker("sums", type("Worker", (), {"address": "a worker"}), 3))
     assert "distributed failed with KilledWorker" in run("decompose x.npy --rank 2", 2).stderr

@@ -65,7 +65,7 @@ def test_a_saved_model_corrects_the_samples_of_another_day(tmp_path):
     table = result.project(counts[8:], absorbance=ABSORBANCE, blank=blank)
     np.testing.assert_allclose(table.iloc[:, :2], HEIGHTS[8:], rtol=1e-3)
     assert polyad.validate(result, COUNTS[:8], random_state=0).components["replicates"].all()
-    with pytest.raises(ValueError, match="need their absorbance"):
+    with pytest.raises(ValueError, match="need their `absorbance`"):
         result.project(counts[8:])
 
 
@@ -76,8 +76,8 @@ def test_a_saved_model_corrects_the_samples_of_another_day(tmp_path):
         ({"absorbance": ABSORBANCE.loc[:500]}, "does not reach the em 504"),
         ({"blank": BLANK.rename(index=lambda nm: nm + 2)}, "blank is on another grid.*em 300"),
         ({"blank": BLANK.loc[:, :340], "counts": COUNTS.sel(ex=slice(340))}, "no Raman peak"),
-        ({"blank": None}, "needs blank"),
-        ({"absorbance": None, "path_length": 2}, "needs absorbance"),
+        ({"blank": None}, "needs `blank`"),
+        ({"absorbance": None, "path_length": 2}, "needs `absorbance`"),
         ({"counts": COUNTS.to_numpy()}, "labelled with wavelengths"),
     ],
 )

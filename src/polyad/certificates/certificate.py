@@ -138,7 +138,8 @@ class Certificate:
         lines.append(("Uniqueness", self._uniqueness()))
         lines += [("Note", note) for note in self.notes]
         if self.skipped:
-            lines.append(("Skipped", f"{', '.join(self.skipped)}. A larger budget covers more."))
+            remedy = "With a larger `budget`, certify covers more."
+            lines.append(("Skipped", f"{', '.join(self.skipped)}. {remedy}"))
         return lines
 
     def _uniqueness(self) -> str:

@@ -9,26 +9,25 @@ import pandas as pd
 
 import polyad
 from polyad.algebra.cp import CP
-from polyad.cli.flags import CHOICE, ONLY_SAMPLES, given
+from polyad.cli.flags import CORRECTIONS, given
 from polyad.cli.output import Writer, check_destinations, show, write_all
 from polyad.cli.samples import read_for_model
-from polyad.cli.tensor_files import read_corrections, read_for_tensor_model
+from polyad.cli.tensor_files import read_corrections, read_for_tensor_model, read_model
 from polyad.data.spectra import from_spectra
 from polyad.io.audio import read_audio, write_audio
 from polyad.io.export import write_csv
 from polyad.io.files import refuse_options, suffix_of
 from polyad.models.access import file_layout, task_table
 from polyad.models.registry import Entry, entry_of
-from polyad.multiway.cp.result import Decomposition
 from polyad.multiway.projection import sample_table
+from polyad.multiway.registry import model_of
 from polyad.tensors.labelled import Axis, as_labelled
 
 
 def apply(flags: dict[str, Any]) -> None:
     """Run `polyad apply`."""
     check_destinations(flags)
-    model = polyad.load(flags["model"])
-    output = Path(flags["output"])
+    model, output = read_model(flags["model"]), flags["output"]
     wanted = ".wav" if suffix_of(flags["file"]) == ".wav" else ".csv"
     if output.suffix.lower() not in (wanted, ".txt", ""):
         raise ValueError(f"apply writes {wanted} files here, so name the output OUT{wanted}")
@@ -44,7 +43,7 @@ def apply(flags: dict[str, Any]) -> None:
             else _on_tensor(model, flags)
         )
     writers: dict[Path, Writer] = {output: partial(write_csv, table)}
-    if suffix_of(flags["file"]) == ".wav":
+    if wanted == ".wav":
         samples, rate = read_audio(flags["file"])
         sources = from_spectra(table.to_numpy(), rate, len(samples)).T
         writers = {
@@ -54,11 +53,8 @@ def apply(flags: dict[str, Any]) -> None:
         if taken := [path for path in writers if path.exists()]:  # the user never typed its name
             raise ValueError(f"{taken[0]} exists already; remove it, or choose another --output")
     write_all(writers, flags)
-    show(
-        flags,
-        [("Wrote", str(path)) for path in writers],
-        {"files": [str(path) for path in writers]},
-    )
+    names = list(map(str, writers))
+    show(flags, [("Wrote", name) for name in names], {"files": names})
 
 
 def _by_component(values: Any, index: pd.Index | None, title: str = "component") -> pd.DataFrame:
@@ -66,7 +62,6 @@ def _by_component(values: Any, index: pd.Index | None, title: str = "component")
 
 
 def _on_samples(entry: Entry, model: Any, flags: dict[str, Any]) -> pd.DataFrame:
-    refuse_options("this model", **given(flags, "time", "blank", "absorbance", *CHOICE))
     flags = flags | given(file_layout(model), "covariates")
     (X, index, _, _), arguments = read_for_model(entry, flags, model)
     if flags["handle_unknown"]:
@@ -86,17 +81,11 @@ def _on_samples(entry: Entry, model: Any, flags: dict[str, Any]) -> pd.DataFrame
 
 def _on_tensor(model: Any, flags: dict[str, Any]) -> pd.DataFrame:
     """Score new samples on a decomposition's other factors."""
-    refuse_options("a tensor", **given(flags, *ONLY_SAMPLES))
-    tensor = read_for_tensor_model(flags["file"], flags, model)
-    result = getattr(model, "result_", model)
-    if isinstance(result, Decomposition):
-        own = read_corrections(flags)
-        scores, table = result._projected(tensor, None, None, own["absorbance"], own["blank"])
-        return _by_component(scores, table.index).join(table)
-    refuse_options("this model", **given(flags, "blank", "absorbance"))
-    if hasattr(result, "project"):
-        return result.project(tensor)
-    if isinstance(model, CP):
+    tensor, row = read_for_tensor_model(flags["file"], flags, model), model_of(model)
+    refuse_options("this model", **given(flags, *CORRECTIONS.keys() - (row.flags if row else ())))
+    if row:
+        return getattr(model, row.projection)(tensor, **read_corrections(flags))
+    if isinstance(model, CP):  # a bare model, which knows nothing of its fit
         model, cp = polyad.CPDecomposition(model.rank), model
         model.cp_, model.n_components_, model.n_features_in_ = cp, cp.rank, cp.shape[1]
     samples = labelled.axes[0] if (labelled := as_labelled(tensor)) else Axis("row")

@@ -2,11 +2,10 @@
 
 import logging
 import re
-import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache
 from inspect import signature
 from typing import Any
 
@@ -14,8 +13,7 @@ import numpy as np
 import pandas as pd
 
 import polyad
-from polyad.cli.flags import count, given
-from polyad.cli.model_flags import chosen_entry
+from polyad.cli.flags import count, given, run_options, spelled
 from polyad.cli.model_tables import print_tables, table_facts
 from polyad.cli.output import check_destinations, deliver, on_device, save
 from polyad.cli.remembered import layout_of
@@ -28,7 +26,7 @@ from polyad.models.access import (
     likelihood_facts,
     measures_of_components,
 )
-from polyad.models.registry import Entry
+from polyad.models.registry import COMMANDS, ENTRIES, FLAGS, Entry
 from polyad.models.selection import fit_best
 from polyad.runtime.arguments import check_count
 from polyad.runtime.blocks import file_mapping, is_dask
@@ -40,7 +38,7 @@ _LARGEST_SCORED = 2e7
 
 def fit(flags: dict[str, Any]) -> None:
     """Run `polyad fit`."""
-    entry = chosen_entry(flags)
+    entry = _chosen_entry(flags)
     _check_size_is_given(entry, flags)
     counts = _counts(flags)
     model = _estimator(entry, flags | {"n_components": "auto"} if counts else flags)
@@ -69,25 +67,36 @@ def fit(flags: dict[str, Any]) -> None:
         model.feature_names_in_ = np.asarray(data.X.columns, dtype=object)
     doubts = dict.fromkeys(str(warning.message) for warning in caught)  # partitions are read often
     summary = _summary(model, facts) + [("Warning", doubt) for doubt in doubts]
-    shared = {"random_state": flags["seed"], "progress": sys.stderr.isatty()}
-    validate = partial(polyad.validate, model, X, **shared, **arguments)
     shown = related | ({"selection": model.selection_} if counts else {})
     if "covariates" in arguments and model.n_components_ > 1:
         shown["odds ratios"] = model.odds_ratios()
-    facts, given = facts | table_facts(shown), {"X": X, **arguments}
     tables = cache(lambda: _tables(model, X) | shown)  # the report and the folder share them
-
-    def sections() -> Iterable[str]:
-        from polyad.plots.report import model_sections
-
-        return model_sections(model, related.get("outcomes"), given)
-
     save(flags, model)  # first, so that the fit is safe however long the checks take
     certificate = model.certificate_
     save(flags, model)  # again, with the error bars, which took the data
-    deliver(flags, certificate, summary, facts, tables, sections, validate)
+    deliver(flags, model, certificate, summary, facts | table_facts(shown), tables, X, arguments)
     if not flags["json"]:
         print_tables(shown)
+
+
+def _chosen_entry(flags: dict[str, Any]) -> Entry:
+    """Return the model that a command line names, and refuse the options of other models."""
+    entries = [entry for entry in ENTRIES if entry.command == flags["kind"]]
+    if not entries:
+        raise ValueError(f"the model must be one of {', '.join(COMMANDS)}, not {flags['kind']!r}")
+    entry = next((e for e in entries if e.chosen_by and flags[e.chosen_by]), entries[0])
+    for name in given(flags, *FLAGS, "device"):
+        if not _takes(entry, name):
+            other = next((other for other in entries if _takes(other, name)), entry)
+            hint = f"with {spelled(entry.chosen_by)}" if entry.chosen_by else ""
+            hint = f"without {spelled(other.chosen_by)}" if other.chosen_by else hint
+            message = f"{spelled(name)} does not apply to {entry.command}"
+            raise ValueError(message if other is entry else f"{message} {hint}")
+    return entry
+
+
+def _takes(entry: Entry, name: str) -> bool:
+    return entry.takes_device if name == "device" else FLAGS[name] in entry.flags
 
 
 def _check_size_is_given(entry: Entry, flags: dict[str, Any]) -> None:
@@ -117,7 +126,7 @@ def _outcomes(model: Any, X: Any, outcomes: pd.DataFrame, arguments: dict[str, A
 
 
 def _estimator(entry: Entry, flags: dict[str, Any]) -> Any:
-    options: dict[str, Any] = {"random_state": flags["seed"], "progress": sys.stderr.isatty()}
+    options = run_options(flags)
     for flag in entry.flags:
         if flags[flag.name] and not flag.names_column:
             options[flag.keyword] = flag.convert(flags[flag.name])

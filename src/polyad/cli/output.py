@@ -4,7 +4,7 @@ import json
 import math
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -14,11 +14,14 @@ from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
+import polyad
 from polyad.certificates.certificate import Certificate, with_unstable
+from polyad.cli.flags import run_options
 from polyad.cli.remedies import in_shell_words
 from polyad.io.archive.npz import write_archive
 from polyad.io.files import replacing
 from polyad.runtime.summaries import Summary, as_text
+from polyad.tensors.labelled import LabelledTensor
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,9 +36,8 @@ def check_destinations(flags: dict[str, Any]) -> None:
     """Refuse, before any work, outputs that cannot be written or would replace an input."""
     taken = _inputs(flags)
     for name in ("output", "report", "openfluor", "tables"):
-        if flags.get(name) is None:
+        if (path := flags.get(name)) is None:
             continue
-        path = Path(flags[name])
         if path.exists() and path.is_dir() != (name == "tables"):
             raise ValueError(
                 f"--{name} {path} is {'a folder' if path.is_dir() else 'not a folder'}"
@@ -48,7 +50,7 @@ def check_destinations(flags: dict[str, Any]) -> None:
 
 def _inputs(flags: dict[str, Any]) -> list[Any]:
     names = "file", "model", "weights", "blank", "absorbance"
-    known = [text.partition("=")[2] for text in flags.get("hold") or ()]
+    known = [text.partition("=")[2] for text in flags.get("known") or () if "=" in text]
     return [flags[name] for name in names if flags.get(name)] + [*flags.get("files", ()), *known]
 
 
@@ -79,22 +81,23 @@ def write_all(writers: Mapping[Path, Writer], flags: dict[str, Any]) -> None:
 def save(flags: dict[str, Any], fitted: Any) -> None:
     """Write the model, if that was asked for."""
     if flags["output"]:
-        write_all({Path(flags["output"]): partial(write_archive, fitted)}, flags)
+        write_all({flags["output"]: partial(write_archive, fitted)}, flags)
 
 
 def deliver(
     flags: dict[str, Any],
+    fitted: Any,
     certificate: Certificate,
     summary: Summary,
     facts: dict[str, Any],
     tables: Tables,
-    sections: Callable[[], Iterable[str]],
-    validate: "Callable[[], Validation]",
+    data: Any,
+    arguments: dict[str, Any],
 ) -> None:
-    """Check a fit, write its tables and the `sections` of its report, and print the result."""
-    validation = for_the_shell(validate()) if flags["validate"] else None
-    lines = certificate.summary(summary)
-    if validation:
+    """Check the fit to some `data` and `arguments`, write what was asked for, and print it."""
+    validation, lines = None, certificate.summary(summary)
+    if flags["validate"]:
+        validation = for_the_shell(polyad.validate(fitted, data, **run_options(flags), **arguments))
         for component, reason in validation.components["reason"].items():
             certificate = with_unstable(certificate, [component] if reason else [], reason)
         checked = [line for line in validation.summary() if line[0] != "Unstable"]
@@ -106,12 +109,12 @@ def deliver(
         found["components"]["stable"] = stability(certificate, len(found["components"]))
         return found | (validation_tables(validation) if validation else {})
 
-    def page() -> str:
+    def page(title: str) -> str:
         from polyad.plots.report import report
 
-        title, components = f"polyad: {Path(flags['file']).name}", all_tables()["components"]
+        given = {"X": data, **arguments}
         return report(
-            title, sections(), _in_shell_words(lines), certificate, components, validation
+            title, fitted, given, _in_shell_words(lines), certificate, all_tables(), validation
         )
 
     write_results(flags, page, all_tables)
@@ -125,17 +128,18 @@ def stability(certificate: Certificate, count: int) -> list[str]:
     return [known.get(component, "unknown") for component in range(count)]
 
 
-def write_results(flags: dict[str, Any], page: Callable[[], str], tables: Tables) -> None:
+def write_results(flags: dict[str, Any], page: Callable[[str], str], tables: Tables) -> None:
     """Write the report and the tables that were asked for."""
     writers: dict[Path, Writer] = {}
     if flags["report"]:
-        writers[Path(flags["report"])] = methodcaller("write", page().encode(errors="replace"))
+        text = page(f"polyad: {Path(flags['file']).name}")
+        writers[flags["report"]] = methodcaller("write", text.encode(errors="replace"))
     stale: list[Path] = []
     if flags["tables"]:
         from polyad.io.table_folder import plan_tables
 
         # `polyad validate` adds to the tables of the fit.
-        folder, adds = Path(flags["tables"]), bool(flags.get("model"))
+        folder, adds = flags["tables"], bool(flags.get("model"))
         contents, stale = plan_tables(folder, tables(), keep_earlier=adds)
         folder.mkdir(parents=True, exist_ok=True)
         writers |= {path: methodcaller("write", data) for path, data in contents.items()}
@@ -222,7 +226,9 @@ def _plain(value: Any) -> Any:
 
 
 def on_device(array: Any, device: str) -> Any:
-    """Return a NumPy array as a torch tensor on a device."""
+    """Return a NumPy array as a torch tensor on a device, with any labels that it has."""
+    if isinstance(array, LabelledTensor):
+        return replace(array, data=on_device(array.data, device))
     if not isinstance(array, np.ndarray):
         raise ValueError("--device needs a dense array that fits in memory")
     try:

@@ -1,44 +1,36 @@
-"""The library's messages name Python's arguments. On the command line they name flags."""
+"""The library's messages name Python's arguments. On the command line they name flags.
+
+A message shows that a word is an argument by an underscore, as in max_time; by a value, as in
+loss='huber'; or else by backticks. Where Python takes another way, it gives both, as in
+"polyad.decompose_parafac2, or --model parafac2".
+"""
 
 import re
 
-_PHRASES = {
-    "Pass result.cp as init": "Save it with -o, and give that file as --init",
-    "pass result.cp as init": "save it with -o, and give that file as --init",
-    "Pass its model as init to go on from there": "Fit again with --budget 5, or another --seed",
-    "with another seed, or from that model": "with another --seed",
-    "solver=polyad.solvers.Auto(budget=5)": "--budget 5",
-    "A larger budget covers": "polyad certify with a larger --budget covers",
-    "n_components='auto'": "-k auto",
-    "max_iter or tol": "--max-iter or --tol",
-    "nonnegative=True": "--nonnegative",
-    "a larger ridge": "a larger --ridge",
-    "a smaller bound": "a smaller --bound",
-    "or a bound": "or a --bound",
-    "pass weights": "give --weights",
-    "mask them, or pass": "give them --weights of 0, or use",
-    "outliers with validate": "outliers with --validate",
-    "need their absorbance": "need their --absorbance",
-    "needs absorbance": "needs --absorbance",
-    "needs blank": "needs --blank",
-    "center or scale": "--center or --scale",
-    "center, scale or scatter": "--center, --scale or --scatter",
-    "polyad.decompose_parafac2, or ": "",
-    "polyad.decompose_block_terms, or ": "",
-    "GaussianMixture(covariance_type='auto'), or on the command line ": "",
+from polyad.cli.declarations import DECLARED
+from polyad.cli.flags import spelled
+
+_FLAGS = {
+    name: flag for command in reversed(DECLARED.values()) for name, flag in command.flags.items()
 }
 
-_SETTINGS = re.compile(r"\b(loss|ridge|absent|solver|rank|raman_area)='(\w+)'")
-_NAMES = re.compile(r"(?<![\w'\"/-])(sample_mode|max_time|max_error|raman_area|path_length)\b")
+_PYTHONS_WAY = re.compile(r"\S*polyad\.\S+, or (?=--)")
+_WORD = re.compile(r"(?<![\w'\"/\\.-])(`?)(\w+)\1(?:=('?)(\w+)\3)?(?![\w/\\]|\.\w)")
+"""A word with its value, unless it is in quotation marks or in the name of a file."""
 
 
 def in_shell_words(message: str) -> str:
     """Return a message whose remedies can be carried out with flags."""
-    for python, shell in _PHRASES.items():
-        message = message.replace(python, shell)
-    message = _SETTINGS.sub(lambda found: f"{_flag(found[1])} {found[2]}", message)
-    return _NAMES.sub(lambda found: _flag(found[1]), message)
+    return _WORD.sub(_as_flag, _PYTHONS_WAY.sub("", message))
 
 
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
+def _as_flag(found: re.Match[str]) -> str:
+    backtick, name, _, value = found.groups()
+    if (flag := _FLAGS.get(name)) is None:
+        return found[0]
+    # Only a value that the help offers tells a setting from a user's label, such as time=3.
+    offered = re.findall(r"\w+", f"{flag.help} {flag.metavar}") if flag.metavar else ["True"]
+    if not (backtick or "_" in name or value in offered):
+        return found[0]
+    typed = flag.spellings[0] if flag.spellings else spelled(name)
+    return f"{typed} {value}" if value and flag.metavar else typed

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from polyad.cli.flags import ONLY_SAMPLES, ONLY_TENSORS, TABLE, given
+from polyad.cli.flags import CHOICE, CORRECTIONS, ONLY_SAMPLES, ONLY_TENSORS, TABLE, given
 from polyad.cli.orientation import check_first_lines, check_orientation
 from polyad.cli.remembered import NOT_TICKED, remembered, spelled_as_in_fit
 from polyad.data.spectra import to_spectra
@@ -186,7 +186,8 @@ def read_for_model(
     entry: Entry, flags: dict[str, Any], model: Any
 ) -> tuple[FileData, dict[str, Any]]:
     """Read the file as the data of a fitted model, with the columns that `flags` name."""
-    refuse_options(str(entry.command), **given(flags, *ONLY_TENSORS))
+    unsuited = given(flags, *ONLY_TENSORS, *CHOICE, *CORRECTIONS, "time")
+    refuse_options(str(entry.command), **unsuited)
     data, arguments = fit_arguments(entry, read_data(entry, flags, model), flags)
     X, names = data.X, getattr(model, "feature_names_in_", ())
     if isinstance(X, pd.DataFrame) and X.shape[1] == len(names):

@@ -12,13 +12,13 @@ import numpy as np
 
 import polyad
 from polyad.algebra.cp import CP
-from polyad.cli.flags import TENSOR, given, mode
+from polyad.cli.flags import CORRECTIONS, ONLY_SAMPLES, TENSOR, given, mode
 from polyad.inputs.modes import modes_of
 from polyad.inputs.selection import labelled, subset
 from polyad.inputs.sparse import is_sparse
 from polyad.io.files import is_many, reading, refuse_options, suffix_of
 from polyad.io.tensors import read_tensor
-from polyad.multiway.registry import model_of
+from polyad.multiway.registry import TensorModel, model_of
 from polyad.tensors.labelled import Axis, LabelledTensor, aligned, comparable
 
 _SPARSE_SUFFIXES = (".tns", ".mat", ".npz")
@@ -30,6 +30,7 @@ _SPELLING = ("missing", "decimal", "encoding")
 
 def read_for_tensor_model(path: Path, flags: dict[str, Any], model: Any = None) -> Any:
     """Read a tensor, or the slices that a saved model takes, and choose among them."""
+    refuse_options("a tensor", **given(flags, *ONLY_SAMPLES))
     if (row := model_of(model)) and row.reads == "blocks":
         raise ValueError(
             "this command takes a model of one tensor, not one of coupled blocks; polyad couple "
@@ -38,12 +39,18 @@ def read_for_tensor_model(path: Path, flags: dict[str, Any], model: Any = None) 
     if row and row.reads == "slices":
         return read_slices(path, flags, model.axes)
     refuse_options("a tensor", **given(flags, "time"))
-    result = getattr(model, "result_", model)
-    own = getattr(result, "options", {}).get("absent")
-    axes, options = getattr(result, "axes", ()), given(flags, *TENSOR)
+    own = getattr(model, "options", {}).get("absent")
+    axes, options = getattr(model, "axes", ()), given(flags, *TENSOR)
     if _is_one_matrix(path, axes):
         path = path.with_name(f"[{path.name[0]}]{glob.escape(path.name[1:])}")  # a set of one
     return _chosen(_read_tensor(path, options, own), flags, axes)
+
+
+def sample_mode_of(row: TensorModel | None, flags: dict[str, Any]) -> int | str | None:
+    """Return the argument `sample_mode`. The reader of slices has put that mode first."""
+    return (
+        0 if row and row.reads == "slices" and flags["sample_mode"] else mode(flags["sample_mode"])
+    )
 
 
 def _is_one_matrix(path: Path, axes: Sequence[Axis]) -> bool:
@@ -111,9 +118,9 @@ def read_table_block(path: Path, flags: dict[str, Any]) -> Any:
 
 
 def read_model(path: Path) -> Any:
-    """Return a saved model, or a ktensor of the Tensor Toolbox."""
+    """Return a saved model, or a ktensor. A `CPDecomposition` gives its result."""
     if suffix_of(path) not in (".mat", ".tns"):
-        return polyad.load(path)
+        return getattr(model := polyad.load(path), "result_", model)
     found = read_tensor(path)
     model = found.data if isinstance(found, LabelledTensor) else found
     if not isinstance(model, CP):
@@ -169,18 +176,18 @@ def _choices(texts: Sequence[str], flag: str, labels: set[str]) -> dict[Any, lis
 
 
 def read_corrections(flags: dict[str, Any]) -> dict[str, Any]:
-    """Return the arguments `blank` and `absorbance`."""
-    blank, absorbance = flags["blank"], flags["absorbance"]
+    """Return those of the arguments `blank` and `absorbance` that were given."""
+    read = {"blank": "read_matrix", "absorbance": "read_spectra"}
     return {
-        "blank": blank and polyad.io.read_matrix(blank, **given(flags, *_SPELLING)),
-        "absorbance": absorbance and polyad.io.read_spectra(absorbance, **given(flags, *_SPELLING)),
+        name: getattr(polyad.io, read[name])(path, **given(flags, *_SPELLING))
+        for name, path in given(flags, *CORRECTIONS).items()
     }
 
 
 def read_known(flags: dict[str, Any]) -> dict[Any, Any]:
     """Return the argument `known`."""
-    pairs = [text.partition("=")[::2] for text in flags["hold"] or ()]
+    pairs = [text.partition("=")[::2] for text in flags["known"]]
     if not all(map(all, pairs)) or len(dict(pairs)) < len(pairs):
         raise ValueError("--known needs a mode, once, and a file, as emission=standards.csv")
     options = given(flags, *_SPELLING)
-    return {mode(name.strip()): polyad.io.read_spectra(path, **options) for name, path in pairs}
+    return {mode(name): polyad.io.read_spectra(path, **options) for name, path in pairs}

@@ -1,17 +1,15 @@
 """The commands on tensors: decompose, couple, certify and identifiable."""
 
 import dataclasses
+import pkgutil
 import re
-import sys
-from collections.abc import Callable, Iterable
 from functools import partial
+from inspect import signature
 from operator import methodcaller
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import polyad
-from polyad.algebra.cp import CP
-from polyad.cli.flags import CHOICE, TENSOR, count, given, mode
+from polyad.cli.flags import CHOICE, TENSOR, count, given, mode, run_options, spelled
 from polyad.cli.output import (
     certificate_facts,
     check_destinations,
@@ -29,23 +27,19 @@ from polyad.cli.tensor_files import (
     read_slices,
     read_table_block,
     read_weights,
+    sample_mode_of,
 )
 from polyad.inputs.selection import labelled
 from polyad.io.files import refuse_options
-from polyad.multiway.cp.decompose import fit_tensor
-from polyad.multiway.cp.result import Decomposition
-from polyad.multiway.registry import DECOMPOSITIONS, TensorModel
+from polyad.models.registry import entry_of
+from polyad.multiway.registry import DECOMPOSITIONS, TensorModel, model_of
 from polyad.multiway.result import TensorResult
 from polyad.tensors.labelled import LabelledTensor
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_FIT = (
-    *("symmetric", "nonnegative", "loss", "weights", "ridge", "constraint", "tie", "center"),
-    *("scale", "scatter", "solver", "bound", "device", "hold", "init", "budget", "blank"),
-    *("absorbance", "path_length", "raman_area", "openfluor"),
-)
+_MODEL_FLAGS = [name for row in DECOMPOSITIONS.values() for name in row.flags if name not in TENSOR]
 """The flags of `decompose` that not every model takes."""
 
 _LIST = re.compile(r"\s*[x×*,]\s*")
@@ -57,16 +51,27 @@ def decompose(flags: dict[str, Any]) -> None:
         raise ValueError(
             f"--model must be one of {', '.join(DECOMPOSITIONS)}, not {flags['kind']!r}"
         )
+    unsuited = [name for name in _MODEL_FLAGS if name not in row.flags]
+    refuse_options(f"--model {row.name}", **given(flags, *unsuited))
     rank = _rank(row, flags)
     check_destinations(flags)
-    _decompose_by_row(row, rank, flags) if row.function else _decompose_cp(rank, flags)
+    data = (read_slices if row.reads == "slices" else read_for_tensor_model)(flags["file"], flags)
+    if flags["device"]:
+        data = on_device(data, flags["device"])
+    if flags["openfluor"]:  # refuse before the work
+        from polyad.fluorescence.wavelengths import spectral_modes
+
+        spectral_modes(cast(LabelledTensor, labelled(data)))
+    fit, options = pkgutil.resolve_name(f"polyad.{row.function}"), _arguments(row, flags)
+    if "before_refits" in signature(fit).parameters:
+        options["before_refits"] = partial(save, flags)
+    found = fit(data, rank, sample_mode=sample_mode_of(row, flags), **options, **run_options(flags))
+    _deliver(flags, getattr(found, "result", found), data, options.get("weights"))
 
 
 def _rank(row: TensorModel, flags: dict[str, Any]) -> Any:
     """Return a number, "auto" or a list; or None where the error chooses."""
     text, takes_error = flags["rank"], "max_error" in row.flags
-    if not takes_error:
-        refuse_options(f"--model {row.name}", **given(flags, "max_error"))
     if (text is None) == (flags["max_error"] is None):
         raise ValueError("give either --rank or --max-error" if takes_error else "--rank is needed")
     if text is None or not row.lists_ranks:
@@ -77,103 +82,76 @@ def _rank(row: TensorModel, flags: dict[str, Any]) -> Any:
     return int(parts[0]) if takes_error and len(parts) == 1 else [int(part) for part in parts]
 
 
-def _decompose_by_row(row: TensorModel, rank: Any, flags: dict[str, Any]) -> None:
-    others = given(
-        flags | {"solver": None if flags["solver"] == "auto" else flags["solver"]}, *_FIT
-    )
-    refuse_options(
-        f"--model {row.name}",
-        **{"known" if k == "hold" else k: v for k, v in others.items() if k not in row.flags},
-    )
-    read = read_slices if row.reads == "slices" else read_for_tensor_model
-    data, sample_mode = read(flags["file"], flags), mode(flags["sample_mode"])
-    if row.reads == "slices" and sample_mode is not None:
-        sample_mode = 0  # the reader has cut them along it
-    shared = {"random_state": flags["seed"], "progress": sys.stderr.isatty()}
-    options = given(flags, "max_time", *row.flags) | shared
-    result = getattr(polyad, row.function)(data, rank, sample_mode=sample_mode, **options)
-    _deliver(flags, result, partial(polyad.validate, result, data, **shared))
+def _arguments(row: TensorModel, flags: dict[str, Any]) -> dict[str, Any]:
+    """Return the model's flags that were given, as the arguments of its call."""
+    options = given(flags, "max_time", *row.flags) | read_corrections(flags)
+    for name, parse in _PARSERS.items():
+        if name in options:
+            options[name] = parse(options[name])
+    if "known" in options:
+        options["known"] = read_known(flags)
+    if "constraint" in options:
+        options["constraints"] = _constraints(options.pop("constraint"))
+    if "tie" in options:
+        if flags["symmetric"]:
+            raise ValueError("--symmetric ties all modes, so it cannot go with --tie")
+        options["symmetric"] = [[*map(mode, group.split(","))] for group in options.pop("tie")]
+    if "budget" in options:
+        if flags["solver"] not in (None, "auto") or flags["init"]:
+            raise ValueError("--budget is that of the default search, so no --solver or --init")
+        options["solver"] = polyad.solvers.Auto(budget=options.pop("budget"))
+    return {name: value for name, value in options.items() if name not in ("device", "openfluor")}
 
 
-def _decompose_cp(rank: Any, flags: dict[str, Any]) -> None:
-    tensor = read_for_tensor_model(flags["file"], flags)
-    if flags["device"]:
-        has_labels = isinstance(tensor, LabelledTensor)
-        placed = on_device(tensor.data if has_labels else tensor, flags["device"])
-        tensor = dataclasses.replace(tensor, data=placed) if has_labels else placed
-    options = given(
-        flags, "solver", "nonnegative", "bound", "max_time", "loss", "absent", "path_length"
-    )
-    options |= _model_options(flags) | read_corrections(flags) | {"known": read_known(flags)}
-    if flags["init"]:
-        options["init"] = getattr(start := read_model(flags["init"]), "result_", start)
-    if flags["openfluor"]:  # refuse before the work
-        from polyad.fluorescence.wavelengths import spectral_modes
-
-        spectral_modes(cast(LabelledTensor, labelled(tensor)))
-    weights = read_weights(flags["weights"]) if flags["weights"] else None
-    shared = {"random_state": flags["seed"], "progress": sys.stderr.isatty()}
-    saving = partial(save, flags)
-    result, _ = fit_tensor(tensor, rank, weights=weights, before_refits=saving, **shared, **options)
-    _deliver(flags, result, partial(polyad.validate, result, tensor, weights=weights, **shared))
+def _constraints(texts: list[str]) -> dict[Any, str]:
+    pairs = [text.rpartition("=") for text in texts]
+    if not all(name for name, _, _ in pairs):
+        raise ValueError("--constraint must name a mode and a shape, such as 1=unimodal")
+    constraints = {mode(name): shape.strip().lower() for name, _, shape in pairs}
+    if len(constraints) < len(pairs):
+        raise ValueError("--constraint names a mode twice")
+    return constraints
 
 
-def _deliver(flags: dict[str, Any], result: TensorResult, validate: Callable[[], Any]) -> None:
+def _number(name: str, text: str, word: str | None = None) -> Any:
+    """Return the number that a flag was given, or the one `word` that it also takes."""
+    try:
+        return word if text.lower() == word else float(text)
+    except ValueError:
+        raise ValueError(f"{spelled(name)} needs a number, not {text!r}") from None
+
+
+def _one_or_list(values: list[Any]) -> Any:
+    return values[0] if len(values) == 1 else values
+
+
+_PARSERS: dict[str, Any] = {
+    "center": mode,
+    "scale": mode,
+    "ridge": partial(_number, "ridge", word="auto"),
+    "raman_area": partial(_number, "raman_area", word="blank"),
+    "scatter": lambda text: _one_or_list([_number("scatter", width) for width in text.split(",")]),
+    "init": read_model,
+    "weights": read_weights,
+}
+
+
+def _deliver(flags: dict[str, Any], result: TensorResult, data: Any, weights: Any = None) -> None:
     """Save first, so that the fit is safe however long the checks take."""
 
     def tables() -> "dict[str, pd.DataFrame]":
-        return result._tables() | (
-            {} if result.rank_table is None else {"ranks": result.rank_table}
-        )
-
-    def sections() -> Iterable[str]:
-        from polyad.plots.report import tensor_sections
-
-        return tensor_sections(result)
+        ranks = {} if result.rank_table is None else {"ranks": result.rank_table}
+        return result._tables() | ranks
 
     save(flags, result)
     if flags.get("openfluor"):
         from polyad.io.fluorescence import openfluor_text
 
-        text = openfluor_text(result, name=Path(flags["file"]).stem).encode(errors="replace")
-        write_all({Path(flags["openfluor"]): methodcaller("write", text)}, flags)
+        text = openfluor_text(result, name=flags["file"].stem).encode(errors="replace")
+        write_all({flags["openfluor"]: methodcaller("write", text)}, flags)
     summary = result.summary() + [("Warning", message) for message in result.warnings]
-    deliver(flags, result.certificate, summary, result._facts(), tables, sections, validate)
-
-
-def _model_options(flags: dict[str, Any]) -> dict[str, Any]:
-    """Return the options that name modes or numbers, as `fit_tensor` takes them."""
-    options: dict[str, Any] = {key: mode(flags[key]) for key in ("sample_mode", "center", "scale")}
-    if flags["symmetric"] and flags["tie"]:
-        raise ValueError("--symmetric ties all modes, so it cannot go with --tie")
-    groups = [[mode(name.strip()) for name in group.split(",")] for group in flags["tie"] or ()]
-    pairs = [text.rpartition("=") for text in flags["constraint"] or ()]
-    if not all(name for name, _, _ in pairs):
-        raise ValueError("--constraint must name a mode and a shape, such as 1=unimodal")
-    if len({name.strip() for name, _, _ in pairs}) < len(pairs):
-        raise ValueError("--constraint names a mode twice")
-    options["constraints"] = {mode(name.strip()): shape.strip().lower() for name, _, shape in pairs}
-    if ridge := flags["ridge"]:
-        options["ridge"] = "auto" if ridge.lower() == "auto" else _number(ridge, "--ridge")
-    if area := flags["raman_area"]:
-        options["raman_area"] = (
-            "blank" if area.lower() == "blank" else _number(area, "--raman-area")
-        )
-    if flags["budget"] is not None:
-        if flags["solver"] != "auto" or flags["init"]:
-            raise ValueError("--budget is that of the default search, so no --solver or --init")
-        options["solver"] = polyad.solvers.Auto(budget=flags["budget"])
-    if flags["scatter"]:
-        widths = [_number(width, "--scatter") for width in flags["scatter"].split(",")]
-        options["scatter"] = widths[0] if len(widths) == 1 else widths
-    return options | {"symmetric": groups or flags["symmetric"]}
-
-
-def _number(text: str, flag: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        raise ValueError(f"{flag} needs a number, not {text!r}") from None
+    arguments = {} if weights is None else {"weights": weights}
+    deliver(flags, result, result.certificate, summary, result._facts(), tables, data, arguments)
 
 
 def couple(flags: dict[str, Any]) -> None:
@@ -185,32 +163,30 @@ def couple(flags: dict[str, Any]) -> None:
         raise ValueError("couple needs two or more files; give a table with --matrix")
     blocks = [read_for_tensor_model(path, given(flags, "absent")) for path in tensors]
     blocks += [read_table_block(path, flags) for path in matrices]
-    modes = [mode(name.strip()) for name in flags["shared"].split(",")]
-    shared = {"random_state": flags["seed"], "progress": sys.stderr.isatty()}
     result = polyad.decompose_coupled(
         blocks,
         count(flags["rank"], "--rank"),
-        modes[0] if len(modes) == 1 else modes,  # type: ignore[arg-type]
+        _one_or_list([*map(mode, flags["shared"].split(","))]),
         sample_mode=mode(flags["sample_mode"]),
-        **shared,
         **given(flags, "nonnegative", "ridge", "max_time"),
+        **run_options(flags),
     )
-    _deliver(flags, result, partial(polyad.validate, result, blocks, **shared))
+    _deliver(flags, result, blocks)
 
 
 def certify(flags: dict[str, Any]) -> None:
     """Run `polyad certify`."""
-    options, model = given(flags, *TENSOR, *CHOICE), read_model(flags["model"])
-    if not flags["tensor"]:
-        refuse_options("certify without --tensor", **options, **given(flags, "sample_mode"))
-    model = getattr(model, "result_", model)
-    if isinstance(model, CP | Decomposition):
-        tensor = read_for_tensor_model(flags["tensor"], flags, model) if flags["tensor"] else None
+    model, path = read_model(flags["model"]), flags["tensor"]
+    if not path:
+        refuse_options("certify without --tensor", **given(flags, *TENSOR, *CHOICE, "sample_mode"))
+    row, entry = model_of(model), entry_of(model)
+    if entry or (row and not row.is_certified_anew):
+        refuse_options("this model", **given(flags, "tensor", "budget"))
+        certificate = model.certificate_ if entry else model.certificate
+    else:
+        tensor = read_for_tensor_model(path, flags, model) if path else None
         sample_mode, budget = mode(flags["sample_mode"]), given(flags, "budget")
         certificate = polyad.certify(model, tensor, sample_mode=sample_mode, **budget)
-    else:
-        refuse_options("a model that is not CP", **given(flags, "tensor", "budget"))
-        certificate = getattr(model, "certificate", None) or model.certificate_
     summary = certificate.summary()
     facts = certificate_facts(certificate)
     if isinstance(model, TensorResult):

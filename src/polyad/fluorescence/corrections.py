@@ -65,7 +65,7 @@ class Corrections(NamedTuple):
             return steps
         if absorbance is None:
             raise ValueError(
-                "the model corrects the inner filter, so new samples need their absorbance too"
+                "the model corrects the inner filter, so new samples need their `absorbance` too"
             )
         return steps._replace(absorbances=_absorbances(absorbance, tensor.axes, self.path_length))
 
@@ -96,17 +96,17 @@ def plan_corrections(
     """Check the options of `CPDecomposition` against a tensor. None if there are no steps."""
     length = check_positive(path_length, "path_length")
     if length is not None and absorbance is None:
-        raise ValueError("path_length is that of the absorbance's cell, so it needs absorbance")
+        raise ValueError("path_length is that of the absorbance's cell, so it needs `absorbance`")
     if blank is None and absorbance is None and raman_area is None:
         return None
     if len(tensor.axes) != 3 or is_sparse(tensor.data):
         raise ValueError(
-            "blank, absorbance and raman_area need a dense tensor of samples by emission by "
+            "`blank`, `absorbance` and raman_area need a dense tensor of samples by emission by "
             "excitation, labelled with wavelengths"
         )
     is_of_blank = isinstance(raman_area, str) and raman_area == "blank"
     if is_of_blank and blank is None:
-        raise ValueError("raman_area='blank' needs blank, from which the peak is measured")
+        raise ValueError("raman_area='blank' needs `blank`, from which the peak is measured")
     emission, excitation = spectral_modes(tensor.labelled)
     if 0 in (emission, excitation):
         raise ValueError("the corrections need the samples in the first mode")

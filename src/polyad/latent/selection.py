@@ -119,7 +119,7 @@ def compare(method: Method, data: Data, candidates: Candidates, run: Fitting) ->
     others = [k for k in counts if fit(k) is not best and not fit(k).last_stage.converged]
     if others:
         listed = ", ".join(map(str, others))
-        doubt = f"The fits of {listed} components had not converged. Raise max_iter or tol."
+        doubt = f"The fits of {listed} components had not converged. Raise max_iter or `tol`."
         best = replace(best, doubts=(*best.doubts, doubt))
     return Selection(best, list(rows.values()))
 

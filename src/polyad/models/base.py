@@ -289,7 +289,7 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
         )
         if not stage.converged:
             unfinished = f"The fit was still improving after max_iter={self.max_iter} steps."
-            warn(stage.trouble or f"{unfinished} Raise max_iter or tol.", ModelConvergenceWarning)
+            warn(stage.trouble or f"{unfinished} Raise max_iter or `tol`.", ModelConvergenceWarning)
         self._warn_of_columns()
         collapsed = [f"Do not interpret {text}." for text in by_reason(fitted.unstable)]
         for message in [*method.faults(model)] or [*collapsed, *fitted.doubts]:

@@ -27,6 +27,6 @@ def read_weights(
     if is_fit and np.abs(counts - np.round(counts)).max() > _WHOLE:
         warn(
             f"sample_weight counts samples, here {counts.sum():,.0f} of them, but it is not whole "
-            "numbers. Give relative or sampling weights as survey_weight (--survey-weight)."
+            "numbers. Give relative or sampling weights as survey_weight."
         )
     return counts, True

@@ -27,11 +27,16 @@ class TensorModel(NamedTuple):
     reads : str
         What its data is: a "tensor", ragged "slices", or "blocks" from several files.
     function : str
-        The public call that `polyad decompose --model` makes, if it needs no more than `flags`.
+        The call in `polyad` that `polyad decompose --model` makes. It returns the result, or an
+        `Outcome` with it.
     flags : tuple of str
-        The arguments of that call which have a flag, besides those that every model takes.
+        The flags of that command that it takes, besides those that every model takes.
     lists_ranks : bool
         Whether `--rank` is a list.
+    projection : str
+        The method of its result that gives the table of `polyad apply`.
+    is_certified_anew : bool
+        Whether `polyad.certify` takes its result, with data and a budget.
     """
 
     name: str
@@ -40,6 +45,8 @@ class TensorModel(NamedTuple):
     function: str = ""
     flags: tuple[str, ...] = ()
     lists_ranks: bool = False
+    projection: str = "project"
+    is_certified_anew: bool = False
 
     @property
     def result(self) -> str:
@@ -71,6 +78,14 @@ TENSOR_MODELS = (
                 "multiway.cp.scoring.Scoring", "loss constant penalty weights typical_weight"
             ),
         },
+        function="multiway.cp.decompose.fit_tensor",
+        flags=(
+            *("symmetric", "nonnegative", "loss", "weights", "ridge", "constraint", "known", "tie"),
+            *("center", "scale", "init", "budget", "solver", "bound", "device", "absent"),
+            *("scatter", "blank", "absorbance", "path_length", "raman_area", "openfluor"),
+        ),
+        projection="_with_scores",
+        is_certified_anew=True,
     ),
     TensorModel(
         "coupled",

@@ -4,7 +4,7 @@ import base64
 import html
 import io
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -45,16 +45,19 @@ thead { position: sticky; top: 0; background: white } .words td { text-align: le
 
 def report(
     title: str,
-    sections: Iterable[str],
+    fitted: Any,
+    data: Mapping[str, Any],
     summary: Summary,
     certificate: Certificate,
-    components: pd.DataFrame,
-    validation: Validation | None = None,
+    tables: Mapping[str, pd.DataFrame],
+    validation: Validation | None,
 ) -> str:
-    """Return the page of a fit, with the `sections` that are particular to its kind.
+    """Return the page of a decomposition or an estimator.
 
-    `summary` holds every line to show, those of the certificate too.
+    `data` holds `X` and the other arguments of its fit, `summary` every line to show, and `tables`
+    the components and any outcomes.
     """
+    components, is_tensor = tables["components"], isinstance(fitted, TensorResult)
     is_warned = any(heading == "Warning" for heading, _ in summary)
     return _page(
         title,
@@ -62,7 +65,7 @@ def report(
         as_html(summary),
         *(_validation(validation) if validation else ()),
         f"<h2>Components</h2>{_table(components)}",
-        *sections,
+        *(_tensor(fitted) if is_tensor else _estimator(fitted, data, tables.get("outcomes"))),
     )
 
 
@@ -114,7 +117,7 @@ def _validation(validation: Validation) -> Iterator[str]:
     yield f'<h3>Checks of fit</h3><div class="words">{_table(validation.checks)}</div>'
 
 
-def tensor_sections(result: TensorResult) -> Iterator[str]:
+def _tensor(result: TensorResult) -> Iterator[str]:
     """Yield each factor of a decomposition, and then how it was found."""
     yield from _overview(result)
     for mode, (name, table) in enumerate(result._loadings.tables().items()):
@@ -146,10 +149,8 @@ def _overview(result: TensorResult) -> Iterator[str]:
         yield f"<h3>Landscapes</h3>{_image(figure, 'Each component over two modes')}"
 
 
-def model_sections(
-    model: Any, outcomes: pd.DataFrame | None, data: Mapping[str, Any] | None
-) -> Iterator[str]:
-    """Yield an estimator's parameters. `data` holds `X` and the other arguments of its `fit`."""
+def _estimator(model: Any, data: Mapping[str, Any], outcomes: pd.DataFrame | None) -> Iterator[str]:
+    """Yield an estimator's parameters, and then their errors."""
     entry = entry_of(model)
     figures = entry.figures if entry else {}
     for name, table in model.to_dataframes().items():

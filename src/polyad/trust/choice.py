@@ -150,8 +150,8 @@ def _by_replication(scan: Scan[Any]) -> tuple[int, str]:
         return 0, f"At no rank do {halves} have any component in common."
     rank = _best_predicting(scan, split)
     return rank, (
-        f"At no rank do {halves} find the same components, so look for outliers with validate. Of "
-        f"the ranks that were split, {rank} predicts best."
+        f"At no rank do {halves} find the same components, so look for outliers with `validate`. "
+        f"Of the ranks that were split, {rank} predicts best."
     )
 
 

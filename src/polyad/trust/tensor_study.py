@@ -280,7 +280,7 @@ class TensorStudy(Study[T]):
 
     def notes(self, fit: T, rivals: Sequence[T]) -> Iterable[str]:
         if rivals and self.cost(rivals[0]) < self.cost(fit):
-            yield "The first rival fits better. Fit again with another seed, or from that model."
+            yield "The first rival fits better. Fit again with another random_state."
 
 
 def split_in_two(count: int, rng: np.random.Generator) -> tuple[HostArray, HostArray]:

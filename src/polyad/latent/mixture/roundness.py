@@ -39,7 +39,7 @@ _ROWS_A_PARAMETER = 2
 
 _NOT_ROUND = (
     "The clusters are not round: covariances of a freer shape fit far better. Use "
-    "GaussianMixture(covariance_type='auto'), or on the command line --covariance auto."
+    "polyad.GaussianMixture(covariance_type='auto'), or --covariance auto."
 )
 
 

@@ -11,10 +11,10 @@ from polyad.solvers.base import Fit, Problem, Status
 from polyad.solvers.search.judge import is_exact
 
 _LIMITS = {
-    Status.ITERATION_LIMIT: "The fit was still improving at the iteration limit. Pass result.cp "
-    "as init to go on, or lower the rank.",
+    Status.ITERATION_LIMIT: "The fit was still improving at the iteration limit. Save the result "
+    "and give it as `init` to go on, or lower the rank.",
     Status.TIME_LIMIT: "The time limit was reached, and this is the best fit so far. Raise "
-    "max_time, or pass result.cp as init to go on.",
+    "max_time, or save the result and give it as `init` to go on.",
 }
 
 _SMALL_COUNT = 10
@@ -34,7 +34,7 @@ def warnings_about(problem: Problem, fit: Fit) -> Iterator[str]:
         yield (
             f"No other start reached this fit, of {fit.search.starts} that were tried, and its "
             "residual still holds structure, so a better one may exist. Search for longer with "
-            "solver=polyad.solvers.Auto(budget=5), or try another rank."
+            "solver=polyad.solvers.Auto(budget=5), or --budget 5; or try another rank."
         )
     used = int(np.count_nonzero(fit.cp.weights))
     if used < problem.rank and fit.status != Status.TIME_LIMIT:
@@ -48,11 +48,11 @@ def _degeneracy(problem: Problem) -> str:
     how = "while they cancel"
     if problem.tensor.is_weighted:
         how = "where nothing is observed" if is_positive else f"{how}, or where nothing is observed"
-    remedies = ["another rank", "a larger ridge" if problem.objective.penalty else "ridge='auto'"]
+    remedies = ["another rank", "a larger `ridge`" if problem.objective.penalty else "ridge='auto'"]
     if not (is_positive or is_complex(problem.tensor.prototype) or not problem.loss.degree):
         remedies.append("nonnegative for more modes" if problem.nonnegative else "nonnegative=True")
     if problem.loss.name != "poisson" and "unimodal" not in problem.demands:
-        remedies.append("a smaller bound" if problem.bound else "a bound")
+        remedies.append("a smaller `bound`" if problem.bound else "a `bound`")
     return (
         f"The fit is degenerate: some terms grow {how}, so no best fit of this rank seems to exist "
         f"and those terms mean nothing. Try {', '.join(remedies[:-1])}, or {remedies[-1]}."

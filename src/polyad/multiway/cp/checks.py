@@ -51,13 +51,13 @@ _RESIDUAL_CHECKS = {
     ),
     UNEVEN: (
         "even noise",
-        "The residual's variance where the model is large, over its mean. If it is high, pass "
-        "weights, or loss='poisson' for counts.",
+        "The residual's variance where the model is large, over its mean. If it is high, give "
+        "`weights`, or loss='poisson' for counts.",
     ),
     HEAVY_TAILED: (
         "light tails",
         "The residual's kurtosis, over that of Gaussian noise. If it is high, a few entries steer "
-        "the fit: mask them, or pass loss='huber'.",
+        "the fit: give them `weights` of 0, or use loss='huber'.",
     ),
 }
 

@@ -161,7 +161,7 @@ def _check_compatible(
     changed = {steps.center, steps.scale} - {None}
     if (loss := options.get("loss")) in ("poisson", "bernoulli") and (changed or steps.corrections):
         raise ValueError(
-            f"loss={loss!r} needs the entries as they are, so no center or scale, and no correction"
+            f"loss={loss!r} needs the entries as they are: no `center`, `scale` or correction"
         )
     if changed & set(modes_of(options.get("known") or (), axes, "known")):
         raise ValueError("center and scale would change the known columns; give them another mode")

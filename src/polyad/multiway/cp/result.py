@@ -151,6 +151,11 @@ class Decomposition(TensorResult):
         """
         return self._projected(samples, mask, weights, absorbance, blank)[1]
 
+    def _with_scores(self, samples: Any, absorbance: Any = None, blank: Any = None) -> Any:
+        """Return the table of `project`, after the samples' scores."""
+        scores, table = self._projected(samples, None, None, absorbance, blank)
+        return sample_table(scores, Axis(""), "component").set_axis(table.index).join(table)
+
     def _projected(
         self, samples: Any, mask: Any, weights: Any, absorbance: Any, blank: Any
     ) -> "tuple[HostArray, pd.DataFrame]":
@@ -185,7 +190,7 @@ class Decomposition(TensorResult):
         steps = (self._preprocessing or Preprocessing()).for_samples(new, blank, absorbance)
         if mode and self._preprocessing:
             raise ValueError(
-                "a fit with center, scale or scatter takes new samples only along the first mode"
+                "with `center`, `scale` or `scatter`, new samples go only along the first mode"
             )
         return steps.applied(new) if self._preprocessing else (new, steps)
 

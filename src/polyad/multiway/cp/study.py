@@ -129,7 +129,10 @@ class CPStudy(ProblemStudy):
                 "to split. They do not show what other samples would give."
             )
         if rivals and self.cost(rivals[0]) < self.cost(fit):
-            yield "The first rival fits better. Pass its model as init to go on from there."
+            yield (
+                "The first rival fits better. Fit again with another random_state, or in Python "
+                "with its model as init."
+            )
 
     def published_size(self, fit: Fit) -> int:
         return sum(self.data.shape) * fit.cp.rank
