@@ -13,13 +13,14 @@ import numpy as np
 import polyad
 from polyad.algebra.cp import CP
 from polyad.cli.flags import CORRECTIONS, ONLY_SAMPLES, TENSOR, given, mode
+from polyad.inputs.again import aligned
 from polyad.inputs.modes import modes_of
 from polyad.inputs.selection import labelled, subset
 from polyad.inputs.sparse import is_sparse
 from polyad.io.files import is_many, reading, refuse_options, suffix_of
 from polyad.io.tensors import read_tensor
 from polyad.multiway.registry import TensorModel, model_of
-from polyad.tensors.labelled import Axis, LabelledTensor, aligned, comparable
+from polyad.tensors.labelled import Axis, LabelledTensor, comparable
 
 _SPARSE_SUFFIXES = (".tns", ".mat", ".npz")
 _ARRAY_SUFFIXES = (*_SPARSE_SUFFIXES, ".npy", ".nc", ".h5")

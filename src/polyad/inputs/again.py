@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from polyad.inputs.given import Given
-from polyad.inputs.matching import Selection, laid_out, without_positions
+from polyad.inputs.matching import Selection, laid_out, reindexed, without_positions
 from polyad.inputs.prepare import is_implicit
 from polyad.inputs.ragged import LabelledSlices
 from polyad.inputs.selection import Labelled, chosen_flags, labelled, labels_of, with_slices
-from polyad.tensors.labelled import Axis, LabelledTensor, aligned
+from polyad.tensors.labelled import Axis, LabelledTensor
 
 
 def given_again(
@@ -23,7 +23,6 @@ def given_again(
     own = replace(labelled(tensor.labelled), selections=tensor.selections)
     if len(own.axes) != len(axes):
         return tensor
-
     wanted = without_positions(axes, selections)
     result = aligned(selected_again(own, selections, axes, new), wanted, new)
     if new is not None:
@@ -35,6 +34,19 @@ def given_again(
         for option, array in (("mask", tensor.mask), ("weights", tensor.weights))
     )
     return Given(result.data, mask, weights, tuple(axes), tensor.absent)
+
+
+def aligned(tensor: LabelledTensor, axes: Sequence[Axis], new: int | None = None) -> LabelledTensor:
+    """Put a tensor's modes and their slices in the order of `axes`, but not those of mode `new`."""
+    data, given = tensor.data, tensor.axes
+    names, wanted = ([axis.name for axis in own] for own in (given, axes))
+    if names != wanted and set(names) == set(wanted):
+        order = [names.index(name) for name in wanted]
+        data, given = data.transpose(order), tuple(given[mode] for mode in order)
+    for mode in set(range(len(axes))) - {new}:
+        data = reindexed(data, mode, given[mode], axes[mode])
+    own = tuple(given[mode] if mode == new else axis for mode, axis in enumerate(axes))
+    return LabelledTensor(data, own, tensor.absent)
 
 
 def _labelled_like(array: Any, tensor: Labelled) -> LabelledTensor | None:

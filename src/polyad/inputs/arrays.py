@@ -22,9 +22,6 @@ from polyad.algebra.namespace import (
 )
 from polyad.inputs.blocks import FEW_OBSERVED, from_blocks, is_in_blocks
 from polyad.inputs.checked import (
-    INFINITE,
-    LARGEST_NORM,
-    SAFE_RANGE,
     UNOBSERVED,
     Input,
     Reading,
@@ -32,6 +29,7 @@ from polyad.inputs.checked import (
     checked_weights,
     floating,
     from_container,
+    is_in_range,
     power_of_two,
 )
 from polyad.inputs.sparse import from_nonzeros, from_observed
@@ -66,12 +64,9 @@ def from_array(data: Any, mask: Any, weights: Any, reading: Reading) -> Input:
     output = zeros((0,), data)
     if reading.loss != "gaussian" or namespace(data).isdtype(data.dtype, "complex floating"):
         data = to_host(data)
-    if is_plain and (mask is None or mask.all()):
-        with np.errstate(over="ignore", invalid="ignore", under="ignore"):
-            tensor = _dense(data)
-            if 1 / SAFE_RANGE < tensor.magnitude < LARGEST_NORM:
-                return Input(tensor, shape, output)
-    return replace(_with_care(data, mask, weights, reading), output=output)
+    if is_plain and (mask is None or mask.all()) and is_in_range(tensor := _dense(data)):
+        return Input(tensor, shape, output)
+    return replace(_from_copy(data, mask, weights, reading), output=output)
 
 
 def as_array(data: Any) -> Any:
@@ -97,7 +92,7 @@ def _in_memory(data: Any) -> Array:
     return data.detach() if array_api_compat.is_torch_array(data) else data
 
 
-def _with_care(
+def _from_copy(
     data: Array, mask: HostArray | None, weights: HostArray | None, reading: Reading
 ) -> Input:
     """Handle gaps, weights, infinities and extreme scales, at the price of copies."""
@@ -106,7 +101,7 @@ def _with_care(
     if mask is not None:
         observed &= mask
     if weights is not None:
-        reading.check_weights(weights, observed, lambda place: np.unravel_index(place, shape))
+        reading.check_weights(weights, observed)
         observed &= weights > 0
     if not (count := np.count_nonzero(observed)):
         raise ValueError(UNOBSERVED)
@@ -124,8 +119,11 @@ def _with_care(
     values, scale = _filled(data, observed, reading)
     if count == size and weights is None:
         return Input(DenseTensor(values, precision=epsilon(data)), shape, scale=scale)
-    prepared = _weighted(values, observed, weights, reading, epsilon(data))
-    return replace(prepared, scale=scale, mask=None if count == size else observed)
+    kept = reading.kept_slices(observed_slices(observed))
+    tensor, largest = _weighted(values, observed, weights, kept, epsilon(data))
+    prepared = Input(tensor, shape, scale=scale, kept=kept)
+    prepared = prepared if weights is None else replace(prepared, weight_scale=largest)
+    return prepared if count == size else replace(prepared, mask=observed, has_gaps=True)
 
 
 def _filled(data: Array, observed: HostArray, reading: Reading) -> tuple[Array, float]:
@@ -134,12 +132,9 @@ def _filled(data: Array, observed: HostArray, reading: Reading) -> tuple[Array, 
     seen = observed if xp is np else like(observed, data) > 0
     values = in_c_order(xp.where(seen, data, zeros((), data)))
     values = cast(values, np.complex128 if is_complex(data) else xp.float64)
-    peak = float(xp.max(xp.abs(values)))
-    if math.isinf(peak):
-        raise ValueError(INFINITE)
+    scale = power_of_two(float(xp.max(xp.abs(values))))
     if reading.loss != "gaussian":
-        reading.check_values(values, lambda place: np.unravel_index(place, values.shape))
-    scale = power_of_two(peak)
+        reading.check_values(values)
     return values if scale == 1 else values / scale, scale
 
 
@@ -147,34 +142,24 @@ def _weighted(
     values: Array,
     observed: HostArray,
     weights: HostArray | None,
-    reading: Reading,
+    kept: list[HostArray],
     precision: float,
-) -> Input:
-    """Set aside the slices without data, and hold weights that repeat along a mode only once."""
-    shape, has_gaps = tuple(values.shape), not observed.all()
-    kept = reading.kept_slices(observed_slices(observed))
-    weights_given = weights is not None
-    weights = np.ones((1,) * len(shape)) if weights is None else weights
+) -> tuple[Tensor, float]:
+    """Return the kept slices, and the weight that counts as 1. Repeated weights are held once."""
+    weights = np.ones((1,) * values.ndim) if weights is None else weights
     for mode, rows in enumerate(kept):
-        if len(rows) < shape[mode]:
+        if len(rows) < values.shape[mode]:
             values, observed = take(values, rows, mode), observed.take(rows, mode)
             weights = weights.take(rows, mode) if weights.shape[mode] > 1 else weights
     for mode in np.argsort(observed.shape)[::-1]:
         if (observed == (first := observed.take([0], mode))).all():
             observed = first
     weights = np.where(observed, weights, 0.0)
-    weights /= (weight_scale := float(weights.max()))
-    tensor: Tensor = DenseTensor(values, precision=precision)
-    if not (weights == 1).all():
-        placed = weights if isinstance(values, np.ndarray) else like(weights, values)
-        tensor = WeightedArray(values, placed, precision)
-    return Input(
-        tensor,
-        shape,
-        kept=kept,
-        has_gaps=has_gaps,
-        weight_scale=weight_scale if weights_given else None,
-    )
+    weights /= (largest := float(weights.max()))
+    if (weights == 1).all():
+        return DenseTensor(values, precision=precision), largest
+    placed = weights if isinstance(values, np.ndarray) else like(weights, values)
+    return WeightedArray(values, placed, precision), largest
 
 
 def _dense(data: Array) -> Tensor:

@@ -1,22 +1,13 @@
 """Read a tensor that is mapped from a file, or of Dask, without bringing it into memory."""
 
 import math
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from polyad.algebra.namespace import HostArray
-from polyad.inputs.checked import (
-    INFINITE,
-    LARGEST_NORM,
-    SAFE_RANGE,
-    UNOBSERVED,
-    Input,
-    Reading,
-    floating,
-    power_of_two,
-)
+from polyad.inputs.checked import UNOBSERVED, Input, Reading, floating, is_in_range, power_of_two
 from polyad.inputs.sparse import from_observed
 from polyad.runtime.blocks import file_mapping, is_dask
 from polyad.tensors import blocked
@@ -40,9 +31,8 @@ def is_in_blocks(data: Any) -> bool:
 def from_blocks(data: Any, mask: HostArray | None, reading: Reading) -> Input | None:
     """Return None for gaps that need the tensor in memory: among tied modes, or in one slab."""
     tensor, output = BlockedTensor(data), floating(np.empty(0, data.dtype))
-    with np.errstate(over="ignore", invalid="ignore", under="ignore"):
-        if mask is None and 1 / SAFE_RANGE < tensor.norm < LARGEST_NORM:
-            return Input(tensor, tensor.shape, output)
+    if mask is None and is_in_range(tensor):
+        return Input(tensor, tensor.shape, output)
     observed, scale = _survey(tensor, mask)
     size = math.prod(tensor.shape)
     if observed.count == size:
@@ -50,7 +40,8 @@ def from_blocks(data: Any, mask: HostArray | None, reading: Reading) -> Input | 
     if reading.groups or size <= blocked.SLAB:
         return None
     if observed.count < FEW_OBSERVED * size:
-        return replace(_as_list(tensor, observed, reading), output=output)
+        coords, values = _listed(tensor, observed)
+        return from_observed(coords, values.astype(output.dtype), None, tensor.shape, reading)
     kept = reading.kept_slices(observed.observed_slices())
     for mode, rows in enumerate(kept):
         observed = observed.take(rows, mode) if len(rows) < tensor.shape[mode] else observed
@@ -69,17 +60,13 @@ def _survey(tensor: BlockedTensor, mask: HostArray | None) -> tuple[PackedMask, 
     observed = PackedMask(np.concatenate(bits), tensor.shape)
     if not observed.count:
         raise ValueError(UNOBSERVED)
-    if math.isinf(max(peaks)):
-        raise ValueError(INFINITE)
     return observed, power_of_two(float(max(peaks)))
 
 
-def _as_list(tensor: BlockedTensor, observed: PackedMask, reading: Reading) -> Input:
+def _listed(tensor: BlockedTensor, observed: PackedMask) -> tuple[Sequence[HostArray], HostArray]:
     def on_slab(rows: slice, slab: HostArray) -> tuple[list[Any], ...]:
         places = np.flatnonzero(observed.flags(rows))
         return [rows.start * slab[0].size + places], [slab.ravel()[places]]
 
     places, values = map(np.concatenate, tensor.total(on_slab))
-    values = values.astype(floating(np.empty(0, tensor.data.dtype)).dtype)
-    coords = np.unravel_index(places, tensor.shape)
-    return from_observed(coords, values, None, tensor.shape, reading)
+    return np.unravel_index(places, tensor.shape), values

@@ -1,7 +1,7 @@
 """A tensor that is ready for the solvers, and what the readers of each kind of input share."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from numbers import Number
 from typing import Any, NamedTuple
@@ -15,17 +15,13 @@ from polyad.runtime.summaries import first_few
 from polyad.tensors.base import Tensor
 from polyad.tensors.labelled import Axis
 
-SAFE_RANGE = 1e8
+_SAFE_RANGE = 1e8
 """Entries within this factor of 1 can be squared and summed as they are."""
 
-LARGEST_NORM = 1e12
+_LARGEST_NORM = 1e12
 """Up to this norm, sums of squares stay in the range of single precision."""
 
-INFINITE = "the tensor has infinite entries; replace them, or mark them as missing with NaN"
 UNOBSERVED = "no entry of the tensor is observed; in a mask, True means observed"
-
-Locator = Callable[[int], Sequence[Any]]
-"""Turns a position among some values into the coordinates of that entry."""
 
 
 @dataclass(frozen=True)
@@ -111,14 +107,16 @@ class Reading(NamedTuple):
                     used[mode] = union
         return [np.flatnonzero(flags) for flags in used]
 
-    def name_entry(self, index: Sequence[int]) -> str:
-        """Return how a message should name an entry: by its labels, where it has any."""
+    def name_first(self, flags: HostArray, coords: Sequence[HostArray] = ()) -> str:
+        """Return how a message should name the first flagged entry, of an array or of a list."""
+        first = flags.argmax()
+        index = [own[first] for own in coords] or np.unravel_index(first, flags.shape)
         if len(self.axes) != len(index):
-            return f"({', '.join(str(int(i)) for i in index)})"
+            return f"({', '.join(map(str, index))})"
         pairs = zip(self.axes, index, strict=True)
-        return f"({', '.join(f'{axis.name}={axis.label(int(i))}' for axis, i in pairs)})"
+        return f"({', '.join(f'{axis.name}={axis.label(i)}' for axis, i in pairs)})"
 
-    def check_values(self, values: HostArray, locate: Locator) -> None:
+    def check_values(self, values: HostArray, coords: Sequence[HostArray] = ()) -> None:
         """Refuse values that the loss cannot explain."""
         if self.loss != "gaussian" and values.dtype.kind == "c":
             raise ValueError(f"loss={self.loss!r} needs real numbers, but the tensor is complex")
@@ -129,21 +127,21 @@ class Reading(NamedTuple):
         else:
             return
         if bad.any():
-            first = int(bad.argmax())
             raise ValueError(
-                f"loss={self.loss!r} needs {rule}, but entry {self.name_entry(locate(first))} is "
-                f"{values.flat[first]:g}; correct it, or mark it as missing"
+                f"loss={self.loss!r} needs {rule}, but entry {self.name_first(bad, coords)} is "
+                f"{values[bad][0]:g}; correct it, or mark it as missing"
             )
 
-    def check_weights(self, weights: HostArray, observed: Any, locate: Locator) -> None:
+    def check_weights(
+        self, weights: HostArray, observed: Any, coords: Sequence[HostArray] = ()
+    ) -> None:
         """Refuse weights that are negative, or not finite, at an observed entry."""
         bad = ~(np.isfinite(weights) & (weights >= 0)) & observed
         if bad.any():
-            first = int(bad.argmax())
             raise ValueError(
-                f"weights must be finite and not negative, but that of entry "
-                f"{self.name_entry(locate(first))} is "
-                f"{np.broadcast_to(weights, bad.shape).flat[first]:g}; 0 leaves an entry out"
+                "weights must be finite and not negative, but that of entry "
+                f"{self.name_first(bad, coords)} is "
+                f"{np.broadcast_to(weights, bad.shape)[bad][0]:g}; 0 leaves an entry out"
             )
 
 
@@ -153,9 +151,19 @@ def never_observed(axis: Axis, slices: HostArray) -> str:
     return f"Slice {named} of {axis.name} was never observed, so its factor row is NaN."
 
 
+def is_in_range(tensor: Tensor) -> bool:
+    """Whether a tensor can be fitted as it is: without NaN or infinity, and at a safe scale."""
+    with np.errstate(over="ignore", invalid="ignore", under="ignore"):
+        return 1 / _SAFE_RANGE < tensor.magnitude < _LARGEST_NORM
+
+
 def power_of_two(peak: float) -> float:
-    """Return a scale that keeps squares in range and changes no digit."""
-    if not peak or 1 / SAFE_RANGE < peak < SAFE_RANGE:
+    """Return a scale that keeps squares in range and changes no digit, given the largest entry."""
+    if math.isinf(peak):
+        raise ValueError(
+            "the tensor has infinite entries; replace them, or mark them as missing with NaN"
+        )
+    if not peak or 1 / _SAFE_RANGE < peak < _SAFE_RANGE:
         return 1.0
     return math.ldexp(1.0, math.frexp(peak)[1] - 1)
 

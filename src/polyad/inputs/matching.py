@@ -5,6 +5,7 @@ before `subset` cut it.
 """
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +13,16 @@ import numpy as np
 from polyad.algebra.namespace import HostArray, to_host
 from polyad.inputs.checked import from_container
 from polyad.inputs.sparse import is_sparse, sparse_part
+from polyad.runtime.blocks import unmasked
 from polyad.runtime.summaries import first_few
-from polyad.tensors.labelled import Axis, as_labelled, comparable, with_labels
+from polyad.tensors.labelled import (
+    Axis,
+    LabelledTensor,
+    as_labelled,
+    comparable,
+    positions,
+    with_labels,
+)
 
 
 class Selection(NamedTuple):
@@ -56,17 +65,12 @@ def places(
 ) -> HostArray:
     """Return where each slice of a mode is among `length` others, or -1. `own` labels those."""
     name, labels = without_positions(axes, selections)[mode]
+    if own is not None and labels is not None:
+        return positions(own, labels, name)
     found = np.arange(length)
-    if own is None or labels is None:
-        for one in selections:
-            found = found[one.kept] if (one.mode, len(one.kept)) == (mode, len(found)) else found
-        return found
-    if np.array_equal(own, labels):
-        return found
-    keys, wanted = comparable(own, labels)
-    if len(place := dict(zip(keys, found, strict=True))) < length:
-        raise ValueError(f"a label of {name} is there twice, so it cannot be matched")
-    return np.array([place.get(key, -1) for key in wanted])
+    for one in selections:
+        found = found[one.kept] if (one.mode, len(one.kept)) == (mode, len(found)) else found
+    return found
 
 
 def modes_among(own: Sequence[Axis], axes: Sequence[Axis], option: str) -> list[int]:
@@ -108,6 +112,56 @@ def laid_out(
     values = values.transpose(np.argsort(list(own)).tolist())
     lacking = [mode for mode in range(len(axes)) if mode not in own]
     return np.expand_dims(to_host(values), lacking) if lacking else values
+
+
+def on_common_labels(
+    tensors: Sequence[LabelledTensor], modes: Sequence[int], is_absent_zero: bool
+) -> list[LabelledTensor]:
+    """Give a mode of each tensor all the labels that any has there, unless one has none.
+
+    The slices that a tensor lacks become missing.
+    """
+    axes = [tensor.axes[mode] for tensor, mode in zip(tensors, modes, strict=True)]
+    given = [axis.labels for axis in axes if axis.labels is not None]
+    if len(given) < len(axes):
+        return list(tensors)
+    keys, union = comparable(*given), dict[Any, Any]()
+    for key, label in zip(chain(*keys), chain(*given), strict=True):
+        union.setdefault(key, label)
+    if len(union) == sum(len(set(own)) for own in keys):
+        first, second = (repr(labels[:1].tolist()[0]) for labels in given[:2])
+        raise ValueError(
+            f"the blocks have no label of {axes[0].name} in common, such as {first} and {second}"
+        )
+    is_one_kind = len({labels.dtype.kind for labels in given}) == 1
+    labels = np.array([*union.values()], np.result_type(*given) if is_one_kind else object)
+    matched = []
+    for tensor, mode, axis in zip(tensors, modes, axes, strict=True):
+        data, wanted = tensor.data, axis._replace(labels=labels)
+        has_zeros = hasattr(data, "asformat") and is_absent_zero and tensor.absent == "zero"
+        if has_zeros and data.shape[mode] < len(labels):
+            raise ValueError(
+                f"a sparse block lacks some labels of {axis.name}, and would have zeros there; "
+                "list its observed entries with absent='missing', or make it dense"
+            )
+        own = (*tensor.axes[:mode], wanted, *tensor.axes[mode + 1 :])
+        matched.append(LabelledTensor(reindexed(data, mode, axis, wanted), own, tensor.absent))
+    return matched
+
+
+def reindexed(data: Any, mode: int, own: Axis, wanted: Axis) -> Any:
+    """Put a mode's slices in the order of other labels. Those that it lacks become absent."""
+    if own.labels is None or wanted.labels is None or np.array_equal(own.labels, wanted.labels):
+        return data
+    found = positions(own.labels, wanted.labels, own.name)
+    if len(extra := np.setdiff1d(np.arange(len(own.labels)), found)):
+        raise ValueError(
+            f"{own.name} has the label {own.label(extra[0])}, which the model's {wanted.name} lacks"
+        )
+    if not is_sparse(data):
+        data = to_host(unmasked(data))
+        data = data.astype(np.result_type(data.dtype, float), copy=False)
+    return _taken(data, found, mode, np.nan)
 
 
 def _taken(values: Any, found: HostArray, mode: int, fill: Any) -> Any:

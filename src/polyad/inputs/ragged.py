@@ -1,7 +1,7 @@
 """Check and label a caller's slices: matrices with the same columns and any numbers of rows."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 from polyad.algebra.namespace import HostArray, to_host
 from polyad.runtime.blocks import unmasked
 from polyad.runtime.limits import require_memory
-from polyad.tensors.labelled import Axis, as_labelled
+from polyad.tensors.labelled import Axis, as_labelled, positions
 from polyad.tensors.ragged import RaggedTensor
 
 _WANTED = "a list of matrices with the same columns, or a three-way array"
@@ -36,9 +36,6 @@ class LabelledSlices(Sequence[HostArray]):
 
     def __getitem__(self, index: Any) -> Any:
         return self.matrices[index]
-
-    def __iter__(self) -> Iterator[HostArray]:
-        return iter(self.matrices)
 
     def name(self, index: int) -> str:
         """Return how a message should name a slice."""
@@ -204,15 +201,15 @@ def column_order(given: Axis, wanted: Axis, name: str, other: str) -> Any:
     """Return the index that puts a slice's columns in the order of another's labels."""
     if given.labels is None or wanted.labels is None or np.array_equal(given.labels, wanted.labels):
         return slice(None)
-    places = {str(label): place for place, label in enumerate(given.labels)}
-    if lacking := [str(label) for label in wanted.labels if str(label) not in places]:
+    found = positions(given.labels, wanted.labels, f"the columns of {name}")
+    if found.min() < 0:
         raise ValueError(
-            f"the slices must have the same columns, but {name} lacks {lacking[0]!r}, which "
-            f"{other} has"
+            f"the slices must have the same columns, but {name} lacks "
+            f"{wanted.label(found.argmin())}, which {other} has"
         )
-    if len(set(map(str, wanted.labels))) < len(wanted.labels):
+    if len(set(found)) < len(found):
         raise ValueError(f"{other} repeats a column's label, so {name} cannot be matched to it")
-    return [places[str(label)] for label in wanted.labels]
+    return found
 
 
 def _numbers(data: Any, name: str) -> HostArray:

@@ -10,7 +10,7 @@ import numpy as np
 from polyad.algebra.namespace import HostArray, epsilon, in_double
 from polyad.inputs.checked import Input, Reading, checked_weights, floating, power_of_two
 from polyad.runtime.limits import check_shape, require_memory
-from polyad.tensors.base import CORE_LIMIT, Tensor
+from polyad.tensors.base import CORE_LIMIT
 from polyad.tensors.coordinates import Coordinates, listed_slices, sorted_and_summed
 from polyad.tensors.listed import WeightedList
 from polyad.tensors.sparse import SparseTensor
@@ -89,7 +89,7 @@ def from_nonzeros(
     coords: Sequence[HostArray], values: HostArray, shape: tuple[int, ...], reading: Reading
 ) -> Input:
     """Return the tensor that is zero but for finite values at some coordinates."""
-    reading.check_values(values, lambda place: [index[place] for index in coords])
+    reading.check_values(values, coords)
     if not len(values):
         coords, values = [np.zeros(1, dtype=int)] * len(shape), np.zeros(1, values.dtype)
     if reading.loss == "poisson":  # a slice without events has a rate too, and it is not 0
@@ -113,7 +113,7 @@ def _from_observations(
     repeats = int(known.sum()) - len(values)
     if weights is not None:
         weights = _weights_at(weights, coords, shape)
-        reading.check_weights(weights, True, lambda place: [index[place] for index in coords])
+        reading.check_weights(weights, True, coords)
         seen = weights > 0
         coords, values, weights = [index[seen] for index in coords], values[seen], weights[seen]
     prepared = from_observed(coords, values, weights, shape, reading)
@@ -149,14 +149,14 @@ def from_observed(
     if not len(values):
         raise ValueError("no entry of the tensor is observed")
     if not np.isfinite(values).all():
-        entry = reading.name_entry([index[np.isinf(values).argmax()] for index in coords])
+        entry = reading.name_first(np.isinf(values), coords)
         raise ValueError(f"entry {entry} is infinite; replace it, or leave it out")
-    reading.check_values(values, lambda place: [index[place] for index in coords])
+    reading.check_values(values, coords)
     kept, places = _renumbered(coords, shape, reading)
     scale = power_of_two(float(np.abs(values).max()))
     weight_scale = None if weights is None else float(weights.max())
     weights = np.ones(len(values)) if weights is None else weights / weight_scale
-    tensor: Tensor = WeightedList(
+    tensor = WeightedList(
         Coordinates(places, [*map(len, kept)]), in_double(values) / scale, weights, epsilon(values)
     )
     has_gaps = len(values) < math.prod(shape)

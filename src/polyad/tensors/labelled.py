@@ -1,15 +1,13 @@
 """Names for the modes of a tensor and for their slices."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from polyad.algebra.namespace import HostArray, to_host
-from polyad.runtime.blocks import unmasked
+from polyad.algebra.namespace import HostArray
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -98,62 +96,6 @@ def with_labels(tensor: Any) -> Any:
     return LabelledTensor(tensor.to_numpy(float, na_value=np.nan), tuple(axes))
 
 
-def aligned(tensor: Any, axes: Sequence[Axis], new: int | None = None) -> Any:
-    """Put a tensor's modes and their slices in the order of `axes`, but not those of mode `new`.
-
-    Slices that it lacks become missing, or zero if it is sparse. Without labels it stays as it is.
-    """
-    labelled = as_labelled(tensor)
-    if labelled is None or len(labelled.axes) != len(axes):
-        return tensor
-    data, given = labelled.data, labelled.axes
-    names = [axis.name for axis in given]
-    wanted = [axis.name for axis in axes]
-    if names != wanted and set(names) == set(wanted):
-        order = [names.index(name) for name in wanted]
-        data = data.transpose(order)
-        given = tuple(given[mode] for mode in order)
-    for mode in set(range(len(axes))) - {new}:
-        data = _reindexed(data, mode, given[mode], axes[mode])
-    own = tuple(given[mode] if mode == new else axis for mode, axis in enumerate(axes))
-    return LabelledTensor(data, own, labelled.absent)
-
-
-def on_common_labels(
-    tensors: Sequence[LabelledTensor], modes: Sequence[int], is_absent_zero: bool
-) -> list[LabelledTensor]:
-    """Give a mode of each tensor all the labels that any has there, unless one has none.
-
-    The slices that a tensor lacks become missing.
-    """
-    axes = [tensor.axes[mode] for tensor, mode in zip(tensors, modes, strict=True)]
-    given = [axis.labels for axis in axes if axis.labels is not None]
-    if len(given) < len(axes):
-        return list(tensors)
-    keys, union = comparable(*given), dict[Any, Any]()
-    for key, label in zip(chain(*keys), chain(*given), strict=True):
-        union.setdefault(key, label)
-    if len(union) == sum(len(set(own)) for own in keys):
-        first, second = (repr(labels[:1].tolist()[0]) for labels in given[:2])
-        raise ValueError(
-            f"the blocks have no label of {axes[0].name} in common, such as {first} and {second}"
-        )
-    is_one_kind = len({labels.dtype.kind for labels in given}) == 1
-    labels = np.array([*union.values()], np.result_type(*given) if is_one_kind else object)
-    matched = []
-    for tensor, mode, axis in zip(tensors, modes, axes, strict=True):
-        data, wanted = tensor.data, axis._replace(labels=labels)
-        has_zeros = hasattr(data, "asformat") and is_absent_zero and tensor.absent == "zero"
-        if has_zeros and data.shape[mode] < len(labels):
-            raise ValueError(
-                f"a sparse block lacks some labels of {axis.name}, and would have zeros there; "
-                "list its observed entries with absent='missing', or make it dense"
-            )
-        own = (*tensor.axes[:mode], wanted, *tensor.axes[mode + 1 :])
-        matched.append(LabelledTensor(_reindexed(data, mode, axis, wanted), own, tensor.absent))
-    return matched
-
-
 def comparable(*labels: HostArray) -> list[list[Any]]:
     """Return a key for each label. Beside numbers, a text that spells one stands for that number.
 
@@ -179,26 +121,11 @@ def _as_number(text: str) -> int | float | str:
     return float(text) if "." in text else int(text)
 
 
-def _reindexed(data: Any, mode: int, new: Axis, old: Axis) -> Any:
-    if new.labels is None or old.labels is None or np.array_equal(new.labels, old.labels):
-        return data
-    given, wanted = comparable(new.labels, old.labels)
-    place = {key: position for position, key in enumerate(wanted)}
-    positions = np.array([place.get(key, -1) for key in given])
-    if (positions < 0).any():
-        raise ValueError(
-            f"{new.name} has the label {new.label(int(positions.argmin()))}, which the model's "
-            f"{old.name} lacks"
-        )
-    if len(set(positions)) < len(positions):
-        raise ValueError(f"{new.name} repeats a label, so it cannot be matched to the model's")
-    shape = (*data.shape[:mode], len(old.labels), *data.shape[mode + 1 :])
-    if hasattr(data, "asformat"):
-        import scipy.sparse
-
-        coords = [positions[index] if j == mode else index for j, index in enumerate(data.coords)]
-        return scipy.sparse.coo_array((data.data, tuple(coords)), shape)
-    values = to_host(unmasked(data))
-    full = np.full(shape, np.nan, np.result_type(values.dtype, float))
-    np.moveaxis(full, mode, 0)[positions] = np.moveaxis(values, mode, 0)
-    return full
+def positions(own: HostArray, wanted: HostArray, name: str) -> HostArray:
+    """Return where each wanted label of the mode `name` is among some others, or -1."""
+    if np.array_equal(own, wanted):
+        return np.arange(len(own))
+    keys, wanted_keys = comparable(own, wanted)
+    if len(place := {key: position for position, key in enumerate(keys)}) < len(keys):
+        raise ValueError(f"a label of {name} is there twice, so it cannot be matched")
+    return np.array([place.get(key, -1) for key in wanted_keys])

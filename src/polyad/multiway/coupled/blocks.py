@@ -8,11 +8,12 @@ import numpy as np
 from polyad.algebra.namespace import HostArray, is_complex
 from polyad.inputs.checked import Input
 from polyad.inputs.given import given
+from polyad.inputs.matching import on_common_labels
 from polyad.inputs.modes import mode_number, modes_of
 from polyad.inputs.prepare import prepare
 from polyad.runtime.arguments import check_positive
 from polyad.tensors.coupled import CoupledTensor
-from polyad.tensors.labelled import LabelledTensor, on_common_labels, with_labels
+from polyad.tensors.labelled import LabelledTensor, with_labels
 from polyad.tensors.weighted import slice_counts
 
 
