@@ -2,14 +2,18 @@
 
 Each part is switched off in turn, on several kinds of problem. A fit succeeds if its error is
 within a thousandth of the least that any fit of that problem reached. The work is counted, in the
-multiplications by which the search is budgeted, so the table is the same on every machine. A part
-that changes neither for any kind should be deleted. The passes that compress a tensor and the
+multiplications by which the search is budgeted, so the table is the same on every machine. The
+rivals are the other optima within 1% of the error. A part that changes none of the three for any
+kind should be deleted.
+
+The passes that compress a tensor and the
 algebraic starts are not counted, so the narrow core shows its worth only in `speed.py`.
 """
 
 import argparse
 import warnings
 from contextlib import nullcontext, suppress
+from typing import NamedTuple
 from unittest.mock import patch
 
 import numpy as np
@@ -22,6 +26,7 @@ from benchmarks.sweep_tensors import columns, full
 from polyad.solvers import auto, compressed
 from polyad.solvers.local import compiled, levenberg_marquardt, linearization
 from polyad.solvers.search import grow_and_prune, starts, strategies
+from polyad.trust.tensor_study import TIE_ERROR
 
 
 def planted(shape, rank, kind="signed", spread=1, noise=0.0, gaps=0.0, spare=0, **options):
@@ -50,13 +55,12 @@ def like_fluorescence(rng):
 
 
 def like_mass_spectra(rng):
-    factors = [rng.random((12, 8)), columns(rng, "peaks", 30, 8), rng.random((2000, 8)) ** 20]
-    values = full(np.ones(8), factors)
-    return (
-        values + 0.003 * values.std() * rng.standard_normal(values.shape),
-        8,
-        {"nonnegative": True},
-    )
+    """Many peaks that overlap in time, and a long mode in which most entries are nearly zero."""
+    times = np.linspace(0, 1, 36)[:, None] - rng.uniform(0.1, 0.9, 12)
+    factors = [rng.random((14, 12)), np.exp(-((times / 0.08) ** 2)), rng.random((4000, 12)) ** 16]
+    values = full(np.ones(12), factors)
+    values += 0.01 * values.std() * rng.standard_normal(values.shape)
+    return values, 12, {"nonnegative": True}
 
 
 def mostly_missing_slices(rng):
@@ -74,6 +78,10 @@ def matrix_product(_):
 def sparse_blocks(rng):
     factors = [rng.random((200, 10)) * (rng.random((200, 10)) < 0.05) for _ in range(3)]
     return scipy.sparse.coo_array(full(np.geomspace(1, 0.02, 10), factors)), 10, {}
+
+
+def shipped(load, rank):
+    return lambda _: (np.array(load().tensor), rank, {})
 
 
 KINDS = {
@@ -94,9 +102,11 @@ KINDS = {
     "counts": lambda rng: (event_counts((40, 30, 20), 8, 20_000, rng)[0], 8, {"loss": "poisson"}),
     "like fluorescence": like_fluorescence,
     "like mass spectra": like_mass_spectra,
-    "serology": lambda _: (np.array(measured.load_covid19_serology().tensor), 6, {}),
-    "serology, rank 24": lambda _: (np.array(measured.load_covid19_serology().tensor), 24, {}),
-    "IL-2": lambda _: (np.array(measured.load_IL2data().tensor), 3, {}),
+    "serology": shipped(measured.load_covid19_serology, 6),
+    "serology, rank 8": shipped(measured.load_covid19_serology, 8),
+    "serology, rank 24": shipped(measured.load_covid19_serology, 24),
+    "IL-2": shipped(measured.load_IL2data, 3),
+    "IL-2, rank 5": shipped(measured.load_IL2data, 5),
 }
 
 
@@ -138,12 +148,14 @@ class Solved(Exception):
 
 
 def outcome(tensor, rank, options, seed):
-    """Return the error, the number of terms and the work of the default solver."""
-    works, solve = [(np.inf, rank, 0.0)], auto.Auto._solve
+    """Return the default solver's error, number of terms, work and number of rivals."""
+    works, solve = [(np.inf, rank, 0.0, 0)], auto.Auto._solve
 
     def counted(solver, problem, run):
         before, fit = run.work, solve(solver, problem, run)
-        works.append((problem.relative(fit.error), fit.cp.rank, run.work - before))
+        others = fit.search.others if fit.search else ()
+        rivals = sum(other.error <= TIE_ERROR * fit.error for other in others)
+        works.append((problem.relative(fit.error), fit.cp.rank, run.work - before, rivals))
         raise Solved
 
     # Without the only strategy that applies, the search asserts that it has no fit.
@@ -152,27 +164,47 @@ def outcome(tensor, rank, options, seed):
     return works[-1]
 
 
+class Totals(NamedTuple):
+    solved: int
+    work: float
+    rivals: float
+
+
+def change(part, base, without):
+    """Say what is different without a part, if anything is."""
+    ratio, is_blind = without.work / base.work, without.rivals + 1 < 2 / 3 * base.rivals
+    if without.solved == base.solved and 0.75 < ratio < 1.3 and not is_blind:
+        return ""
+    return f"{part} {without.solved}, {ratio:.2g}×" + f", {without.rivals:.0f} rivals" * bool(
+        is_blind
+    )
+
+
 def table(parts=PARTS, kinds=KINDS, draws=4):
     """Yield for each kind the successes and work with everything, and where a part matters."""
-    yield "Problem", "Solved", "Work, 10⁹", "Without a part: solved, and the multiple of the work"
+    yield (
+        "Problem",
+        "Solved",
+        "Work, 10⁹",
+        "Rivals",
+        "Without a part: solved, and the multiple of the work",
+    )
     switches = [nullcontext(), *(PARTS[part] for part in parts)]
     for kind in kinds:
-        found = np.empty((len(switches), draws, 3))
+        found = np.empty((len(switches), draws, 4))
         for seed in range(draws):
             problem = KINDS[kind](np.random.default_rng(seed))
             for row, switch in zip(found, switches, strict=True):
                 with switch:
                     row[seed] = outcome(*problem, seed)
-        errors, ranks, work = np.moveaxis(found, 2, 0)
+        errors, ranks, work, rivals = np.moveaxis(found, 2, 0)
         is_best = errors <= 1.001 * errors.min(axis=0) + 1e-8
         is_best &= ranks == np.where(is_best, ranks, np.inf).min(axis=0)
-        solved, work = is_best.sum(axis=1), work.mean(axis=1)
-        changes = (
-            f"{part} {count}, {spent / work[0]:.2g}×"
-            for part, count, spent in zip(parts, solved[1:], work[1:], strict=True)
-            if count != solved[0] or not 0.75 < spent / work[0] < 1.3
-        )
-        yield kind, f"{solved[0]} of {draws}", f"{work[0] / 1e9:.2g}", "; ".join(changes)
+        totals = zip(is_best.sum(axis=1), work.mean(axis=1), rivals.sum(axis=1), strict=True)
+        base, *others = (Totals(*row) for row in totals)
+        changes = (change(part, base, own) for part, own in zip(parts, others, strict=True))
+        solved, work = f"{base.solved} of {draws}", f"{base.work / 1e9:.2g}"
+        yield kind, solved, work, f"{base.rivals:.0f}", "; ".join(filter(None, changes))
 
 
 def main():

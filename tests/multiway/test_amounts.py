@@ -1,5 +1,7 @@
 """Choosing slices, holding columns to what is known, and the amounts of old and new samples."""
 
+import warnings
+
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -86,6 +88,37 @@ def test_amounts_and_leverage_are_what_their_definitions_say(mode):
     joined = np.vstack([scores[:1], scores])
     assert table["leverage"].iloc[0] == pytest.approx((joined @ np.linalg.pinv(joined))[0, 0], 1e-4)
     assert not table["outlier"].any() and result.project(30 * tensor)["outlier"].any()
+
+
+@pytest.mark.parametrize("center", [None, 0, 1, 2])
+@pytest.mark.parametrize("scale", [None, 0, 1, 2])
+def test_samples_along_any_mode_are_prepared_as_the_fitted_ones_were(center, scale):
+    tensor = 5 + noisy(gaussian_factors((7, 14, 6), 2), 0.01)
+    options = {"center": center, "scale": scale, "sample_mode": 1, "random_state": 0}
+    with warnings.catch_warnings(action="ignore"):  # the offset leaves some of these degenerate
+        model = polyad.CPDecomposition(2, **options).fit(tensor)
+    amounts, table = model.result_.amounts(), model.result_.project(tensor[:, 3:5])
+    np.testing.assert_allclose(
+        table.iloc[:, :2], amounts[3:5], atol=1e-3 * amounts.abs().max().max()
+    )
+    np.testing.assert_allclose(model.transform(tensor[:2]), model.transform(tensor)[:2])
+
+
+@pytest.mark.parametrize(
+    ("decomposition", "size"),
+    [
+        (decompose, 3),
+        (polyad.decompose_parafac2, 3),
+        (polyad.decompose_tucker, (3, 3, 3)),
+        (polyad.decompose_block_terms, [1, 1, 1]),
+    ],
+)
+def test_every_model_flags_a_stranger_but_not_a_sample_with_few_entries(decomposition, size):
+    tensor = spectra(count=40)[0].values
+    result, new = decomposition(tensor[:30], size, random_state=0), tensor[30:].copy()
+    new[0] += 0.2 * np.random.default_rng(1).standard_normal(new[0].shape)
+    new[1, 1::2] = np.nan
+    assert np.flatnonzero(result.project(new)["outlier"]).tolist() == [0]
 
 
 def test_outliers_that_hide_each_other_are_found_together():

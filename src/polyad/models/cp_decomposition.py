@@ -19,7 +19,8 @@ from polyad.inputs.prepare import is_implicit
 from polyad.inputs.sparse import is_sparse
 from polyad.models.state import ABSENT, all_or_nothing, saved
 from polyad.multiway.cp.decompose import fit_tensor
-from polyad.multiway.cp.scoring import STRANGE, Scoring, sample_scores
+from polyad.multiway.cp.scoring import Scoring, sample_scores
+from polyad.multiway.projection import STRANGE
 from polyad.runtime.arguments import check_count
 from polyad.runtime.blocks import is_dask
 from polyad.runtime.summaries import first_few
@@ -181,7 +182,9 @@ class CPDecomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         new = result._prepared(X, 0, mask, weights, self.absorbance, None)[0]
         scored = result._scored(new, 0)
         if warns and self.cp_.shape == self.result_.cp.shape:
-            _warn_of_strangers(result._misfit_ratios(scored, 0), new.axes[0])
+            weights, (fitted, *_) = on_host(self.cp_)
+            ratios = result._residuals(scored).misfit_ratios(scored.scores, fitted * weights)
+            _warn_of_strangers(ratios, new.axes[0])
         return _beside(scored.scores, X)
 
     def inverse_transform(self, X: Any) -> Array:

@@ -40,7 +40,7 @@ def fit_study(
     study: S,
     size: Any,
     run: Run,
-    build: Callable[[S, Any, Findings, Run], R],
+    build: Callable[[S, Any, Findings], R],
     *,
     selections: Sequence[Selection] = (),
     scan: Callable[[S, Run], Scan[Any]] = Scan,
@@ -63,8 +63,9 @@ def fit_study(
     fit, *others = sorted(fits, key=study.cost)
 
     def result(findings: Findings) -> R:
-        built = build(study, fit, findings, run)
-        built = replace(built, _selections=tuple(selections))
+        built = replace(
+            build(study, fit, findings), stages=tuple(run.stages), _selections=tuple(selections)
+        )
         if choice is None:
             return built
         doubts = () if choice.is_clear and choice.rank else (choice.reason,)

@@ -72,7 +72,7 @@ TENSOR_MODELS = (
             ),
             "Preprocessing": Record(
                 "multiway.cp.preprocessing.Preprocessing",
-                "center scale observed offsets scales dark corrections sizes",
+                "center scale observed offsets scales dark corrections",
             ),
             "Scoring": Record(
                 "multiway.cp.scoring.Scoring", "loss constant penalty weights typical_weight"
@@ -102,7 +102,7 @@ TENSOR_MODELS = (
         {
             "Parafac2Decomposition": Record(
                 "multiway.parafac2.result.Parafac2Decomposition",
-                f"{SHARED_KEYS} parafac2 axes row_labels residual_limit:_residual_limit",
+                f"{SHARED_KEYS} parafac2 axes row_labels noise_level:_noise_level",
             ),
             "Parafac2": Record("multiway.parafac2.model.Parafac2", "scores profiles loadings"),
         },
@@ -115,8 +115,7 @@ TENSOR_MODELS = (
         {
             "TuckerDecomposition": Record(
                 "multiway.tucker.result.TuckerDecomposition",
-                f"{SHARED_KEYS} tucker axes singular_values noise_angles "
-                "residual_limit:_residual_limit",
+                f"{SHARED_KEYS} tucker axes singular_values noise_angles noise_level:_noise_level",
             ),
             "Tucker": Record("multiway.tucker.model.Tucker", "core factors"),
         },
@@ -129,7 +128,7 @@ TENSOR_MODELS = (
         {
             "BlockTermDecomposition": Record(
                 "multiway.block_terms.result.BlockTermDecomposition",
-                f"{SHARED_KEYS} terms axes residual_limit:_residual_limit",
+                f"{SHARED_KEYS} terms axes noise_level:_noise_level",
             ),
             "BlockTerms": Record("multiway.block_terms.model.BlockTerms", "A B C sizes"),
         },

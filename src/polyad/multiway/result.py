@@ -1,9 +1,10 @@
 """What the result of every tensor model has: a summary, a certificate and tables."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from polyad.certificates.certificate import Certificate
+    from polyad.certificates.evidence import Finding
 
 _NORMAL_QUANTILE = 1.96
 
@@ -58,13 +60,15 @@ class TensorResult(ABC):
 
     relative_error: float
     status: Status
-    stages: tuple[Stage, ...]
     warnings: tuple[str, ...]
+    stages: tuple[Stage, ...] = ()
     advice: tuple[str, ...] = ()
     rank_table: "pd.DataFrame | None" = None
     options: dict[str, Any] = field(default_factory=dict)
     _findings: Findings = field(default_factory=Findings)
     _selections: tuple[Selection, ...] = ()
+    _data_arguments: ClassVar[tuple[str, ...]] = ()
+    """What else than the data `_restated` takes."""
 
     @property
     @abstractmethod
@@ -85,7 +89,7 @@ class TensorResult(ABC):
         """Return a certificate without error bars."""
 
     @abstractmethod
-    def _restated(self, data: Any, run: Run, sample_mode: Any, **arguments: Any) -> Part[Any]:
+    def _restated(self, data: Any, run: Run, sample_mode: Any) -> Part[Any]:
         """Return the study of some data under this result's options, and this as a fit of it."""
 
     @cached_property
@@ -175,6 +179,22 @@ class TensorResult(ABC):
 
     def _is_quick_to_certify(self) -> bool:
         return self._loadings.cp.rank <= _QUICK_RANK
+
+
+def certificate_with(finding: "Finding", terms: CP, **fields: Any) -> "Certificate":
+    """Return the certificate of a model other than CP, whose components have these `terms`."""
+    from polyad.certificates.certificate import Certificate
+
+    return Certificate(
+        verdict=finding.verdict,
+        reason=finding.reason,
+        margin=None if math.isnan(finding.margin) else finding.margin,
+        non_unique_components=finding.non_unique_components,
+        condition_number=math.nan,
+        _cp=terms,
+        _is_cp=False,
+        **fields,
+    )
 
 
 def numbered(factors: "dict[str, pd.DataFrame]") -> "dict[str, pd.DataFrame]":

@@ -10,7 +10,6 @@ import numpy as np
 
 from polyad.algebra.caching import cached_property
 from polyad.algebra.namespace import HostArray, is_complex, to_host
-from polyad.algebra.products import unit_columns
 from polyad.inputs.again import given_again
 from polyad.inputs.checked import Input
 from polyad.inputs.given import Given, given
@@ -18,9 +17,10 @@ from polyad.inputs.modes import modes_of
 from polyad.inputs.prepare import prepare
 from polyad.multiway.fitting import limit_warnings
 from polyad.multiway.momentum import EXACT, SweptFit
-from polyad.multiway.projection import residual_limit, sample_table, with_diagnostics
+from polyad.multiway.projection import Residuals, sample_table, with_diagnostics
 from polyad.multiway.result import TensorResult
 from polyad.solvers.base import Run, Status
+from polyad.solvers.terms import CLIMBS, rank1_updates
 from polyad.tensors.base import Tensor
 from polyad.tensors.labelled import Axis
 from polyad.tensors.weighted import slice_counts
@@ -33,10 +33,25 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=SweptFit[Any])
 
-_POWER_STARTS, _POWER_ROUNDS = 8, 15
+_POWER_ROUNDS = 15
 
 NOISE_SLACK = 1.5
 """The strongest pattern of pure noise has up to this multiple of its expected size."""
+
+
+class SweptStudy(TensorStudy[F]):
+    """A least-squares model that the sweeps of `momentum.py` fit."""
+
+    @property
+    def is_threaded(self) -> bool:
+        return False  # small fits hold the interpreter, and large ones spread over BLAS's threads
+
+    def seen_optima(self, fit: F) -> Sequence[F]:
+        return fit.others  # type: ignore[return-value]
+
+    def noise_level(self, fit: F) -> float:
+        """Return the deviation of the noise, or that of rounding if the fit is exact."""
+        return math.sqrt(max(self.variance(fit), EXACT * self.null_error**2 / self.equations))
 
 
 def read(tensor: Given, sample_mode: Any, whole_modes: Sequence[int] = ()) -> dict[str, Any]:
@@ -52,7 +67,7 @@ def read(tensor: Given, sample_mode: Any, whole_modes: Sequence[int] = ()) -> di
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class SlicedStudy(TensorStudy[F]):
+class SlicedStudy(SweptStudy[F]):
     """The slices of `tensor` along one mode: all that `data` has, or some."""
 
     data: Input
@@ -105,10 +120,6 @@ class SlicedStudy(TensorStudy[F]):
     def shape(self) -> tuple[int, ...]:
         return self.tensor.shape
 
-    @property
-    def is_threaded(self) -> bool:
-        return False  # small fits hold the interpreter, and large ones spread over BLAS's threads
-
     def part(self, fit: F, rows: HostArray) -> Part[F]:
         if not len(rows):
             raise ValueError(f"{self.axis.name} has only one sample; give another sample_mode")
@@ -116,30 +127,21 @@ class SlicedStudy(TensorStudy[F]):
         study = replace(self, tensor=self.tensor.take(rows, self.along))
         return Part(study, replace(fit, model=fit.model.take(kept), others=()))
 
-    def seen_optima(self, fit: F) -> Sequence[F]:
-        return fit.others  # type: ignore[return-value]
-
     def unseen_deviance(self, fit: F, run: Run) -> float:
-        """Each score can take up the noise of one entry, as generalised cross-validation allows."""
         scored = self.scored(fit, run)
-        counts = np.maximum(self.counts, 1)
-        spare = np.maximum(counts - self.scores_a_sample(scored), 1) / counts
-        return float(np.sum(self.losses(scored) / spare**2))
+        return self.cross_validated(scored, self.scores_a_sample(scored))
 
     def scores_a_sample(self, fit: F) -> int:
         """Return the number of parameters that each sample has to itself."""
         return int(self.scores(fit).shape[1])
-
-    @abstractmethod
-    def variance(self, fit: F) -> float:
-        """Return the variance of the noise, if the residual is noise."""
 
     def structure(self, residual: Tensor, fit: F, remedy: str, run: Run) -> Iterator[Check]:
         """Check whether a rank-one term gains more from the residual than it would from noise."""
         if fit.relative_error > self.precision:
             share = self.tensor.observed / math.prod(self.tensor.shape)
             noise = share * self.variance(fit) * self.noise_gain
-            yield structure_check(_strongest_term(residual, run) ** 2 / noise, remedy)
+            found = rank1_updates(residual, residual.starts(CLIMBS, run.rng), _POWER_ROUNDS)
+            yield structure_check(float(to_host(found.weights).max()) ** 2 / noise, remedy)
 
     def widened(self, factors: Sequence[HostArray]) -> list[HostArray]:
         """Give factors a row for each of the caller's slices. Those never observed are NaN."""
@@ -153,16 +155,12 @@ class SlicedStudy(TensorStudy[F]):
             whole[rows] = factor
         return full
 
-    def result_fields(self, fit: F, run: Run, warnings: Iterable[str] = ()) -> dict[str, Any]:
+    def result_fields(self, fit: F, warnings: Iterable[str] = ()) -> dict[str, Any]:
         """Return the fields that every `SlicedResult` has, but its findings."""
         data = self.data
-        losses, counts = np.array([fit.error**2]), np.array([self.tensor.observed])
-        if self.has_samples:  # else the pass over the data is spared
-            losses, counts = self.losses(fit), self.counts
         return {
             "relative_error": fit.relative_error,
             "status": fit.status,
-            "stages": tuple(run.stages),
             "warnings": (
                 *data.warnings,
                 *limit_warnings(fit.status),
@@ -171,17 +169,8 @@ class SlicedStudy(TensorStudy[F]):
             ),
             "options": self.options,
             "axes": data.axes,
-            "_residual_limit": residual_limit(losses, counts, self.null_error**2) * data.scale,
+            "_noise_level": self.noise_level(fit) * data.scale,
         }
-
-
-def _strongest_term(tensor: Tensor, run: Run) -> float:
-    """Return the weight of the best rank-one term that some rounds of the power method find."""
-    factors = tensor.starts(_POWER_STARTS, run.rng)
-    for _ in range(_POWER_ROUNDS):
-        for mode, product in enumerate(tensor.sweep(factors)):
-            factors[mode], weights = unit_columns(product)
-    return float(to_host(weights).max())
 
 
 def structure_check(ratio: float, remedy: str) -> Check:
@@ -195,7 +184,8 @@ class SlicedResult(TensorResult):
     """A model of one tensor, which can meet that tensor again, or score new slices of it."""
 
     axes: tuple[Axis, ...]
-    _residual_limit: float
+    _noise_level: float
+    _data_arguments = ("mask",)
 
     @abstractmethod
     def _study(self, fields: dict[str, Any]) -> SlicedStudy[Any]:
@@ -213,10 +203,7 @@ class SlicedResult(TensorResult):
         tensor = given(data, mask, absent=self.options["absent"])
         return given_again(tensor, self.axes, self._selections, new)
 
-    def _restated(self, data: Any, run: Run, sample_mode: Any, **arguments: Any) -> Part[Any]:
-        mask = arguments.pop("mask", None)
-        if unknown := [name for name, value in arguments.items() if value is not None]:
-            raise TypeError(f"this model takes no {unknown[0]}")
+    def _restated(self, data: Any, run: Run, sample_mode: Any, mask: Any = None) -> Part[Any]:
         mode = self.options["sample_mode"] if sample_mode is None else sample_mode
         study = self._study(read(self._given(data, mask), mode))
         if study.data.shape != self.model.shape:
@@ -249,8 +236,8 @@ class SlicedResult(TensorResult):
         study = self._study(fields | {"data": whole, "tensor": tensor, "along": along})
         start = study.as_fit(self.model.take(rows))
         fit = study.scored(start, start_run(0, None, None))
-        counts = np.where(study.counts, study.counts, np.nan)
         scores = np.where(study.counts[:, None], study.scores(fit) * data.scale, np.nan)
-        residuals = np.sqrt(np.maximum(study.losses(fit), 0) / counts) * data.scale
-        table, is_odd = sample_table(scores, samples, "component"), residuals > self._residual_limit
-        return with_diagnostics(table, scores, self._scores(), residuals**2, is_odd)
+        own, usual = study.scores_a_sample(fit), (self._noise_level / data.scale) ** 2
+        residuals = Residuals(study.losses(fit), study.counts, own, usual, scale=data.scale)
+        table = sample_table(scores, samples, "component")
+        return with_diagnostics(table, scores, self._scores(), residuals)

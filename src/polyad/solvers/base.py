@@ -228,6 +228,11 @@ class Problem:
         return round(self.tensor.observed * distinct)
 
     @property
+    def freedom(self) -> int:
+        """The degrees of freedom of the residual."""
+        return max(self.equations - self.parameters, 1)
+
+    @property
     def demands(self) -> set[str]:
         """The features that a solver needs for this problem, named as the caller knows them."""
         weights, loss = self.tensor.weights, self.loss
@@ -311,6 +316,11 @@ class Problem:
     def entries(self) -> WeightedTensor:
         """The tensor as NumPy values with weights, for work that goes entry by entry."""
         return entrywise(self.tensor)
+
+    def on_entries(self, flags: HostArray) -> "Problem":
+        """Return the problem with gaps wherever some flags, laid out like `entries`, are False."""
+        values, weights = self.entries.values * flags, self.entries.entry_weights * flags
+        return replace(self, tensor=self.entries.with_entries(values, weights))
 
     @cached_property
     def mean(self) -> float:

@@ -60,16 +60,13 @@ class _Fold:
     """A fit without some entries, and its deviance on those."""
 
     def __init__(self, problem: Problem, hidden: HostArray, penalty: float, run: Run) -> None:
-        entries, self.run = problem.entries, run
-        shown, held = (entries.entry_weights * flags for flags in (~hidden, hidden))
-        self.problem = replace(
-            problem, tensor=entries.with_entries(entries.values * ~hidden, shown)
-        )
-        self.held_out = replace(problem, tensor=entries.with_entries(entries.values, held))
+        self.problem, self.run = problem.on_entries(~hidden), run
         first = solve(Auto(budget=_SEARCH_BUDGET), _with_penalty(self.problem, penalty), run)
         self.first = self.cp = on_host(first.cp)
         loss = self.problem.adapted(self.cp).loss  # one threshold, so that deviances compare
-        self.held_out = replace(self.held_out, objective=problem.objective._replace(loss=loss))
+        self.held_out = replace(
+            problem, objective=problem.objective._replace(loss=loss)
+        ).on_entries(hidden)
 
     def deviance(self, penalty: float) -> float:
         """Refit under a penalty, and return the deviance of the hidden entries."""

@@ -87,9 +87,10 @@ def distinct_terms(cp: CP, count: int, overlap: float) -> CP:
     return select_terms(cp, kept)
 
 
-def congruences(one: CP, other: CP) -> HostArray:
+def congruences(one: CP, other: CP, *skip: int) -> HostArray:
     """Return the product of the absolute cosines of each term of one model with each of another."""
-    cosines = [a.T @ conj(b) for a, b in zip(one.factors, other.factors, strict=True)]
+    pairs = enumerate(zip(one.factors, other.factors, strict=True))
+    cosines = [a.T @ conj(b) for mode, (a, b) in pairs if mode not in skip]
     return np.asarray(np.abs(to_host(hadamard(cosines))))
 
 

@@ -86,8 +86,7 @@ def sample_bars(study: TensorStudy[T], fit: T, lean: T, rivals: list[T], run: Ru
             lacking = live[np.isin(partners, rival.lacks)]
             doubts |= dict.fromkeys(lacking.tolist(), RIVALLED)
     noise = study.score_variances(fit)[:, live]
-    spare = max(study.equations - study.parameters(terms.rank), 1)
-    own_noise = radius(Spread(noise.sum(axis=0), (noise**2).sum(axis=0)), spare)
+    own_noise = radius(Spread(noise.sum(axis=0), (noise**2).sum(axis=0)), study.freedom(fit))
     importances = np.broadcast_to(study.importances(fit), (len(cp.factors), terms.rank))[:, live]
     bars = _bars(cp, moves, gaps, own_noise, importances, mode, freedom)
     entry_bars = [np.full((n, terms.rank), np.inf) for n in cp.shape]

@@ -35,6 +35,8 @@ class Findings(NamedTuple):
     entry_bars: list[HostArray] | None = None
     is_at_rest: bool = False
     """Whether the fit has converged, or would without its spares, which can crawl on for ever."""
+    has_all_rivals: bool = False
+    """Whether the fit has searched, and its rivals were judged by the samples."""
 
 
 def examine(study: TensorStudy[T], fit: T, others: Sequence[T], run: Run) -> Findings:
@@ -48,6 +50,7 @@ def examine(study: TensorStudy[T], fit: T, others: Sequence[T], run: Run) -> Fin
     kept = rivals[: _RIVAL_NUMBERS // study.published_size(fit)]
     return found._replace(
         is_at_rest=Status.CONVERGED in (fit.status, lean.status),
+        has_all_rivals=bool(found.bars) and study.has_searched(fit),
         doubts=(found.doubts or {}) | doubted(rivals) | study.unsound(fit),
         rivals=tuple(study.published(rival.fit) for rival in kept),
     )

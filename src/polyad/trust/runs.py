@@ -2,13 +2,15 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from polyad.runtime.arguments import check_positive, make_generator
+from polyad.runtime.progress import reporter
 from polyad.runtime.threads import map_threads
 from polyad.solvers.base import Run
 
@@ -23,6 +25,13 @@ def start_run(random_state: Any, max_time: Any, report: Callable[[str], None] | 
     # a start, which would make every planted problem look easy.
     rng = np.random.default_rng(make_generator(random_state).integers(2**63, size=2))
     return Run(rng, time.perf_counter() + seconds, report)
+
+
+@contextmanager
+def running(title: str, random_state: Any, max_time: Any, progress: bool) -> Iterator[Run]:
+    """Yield the run of a public call, which shows its progress under a title if asked to."""
+    with reporter(progress, title) as report:
+        yield start_run(random_state, max_time, report)
 
 
 def each(

@@ -11,6 +11,7 @@ import numpy as np
 from polyad.algebra.cp import CP, normalized
 from polyad.algebra.namespace import HostArray
 from polyad.solvers.base import Run, Status
+from polyad.solvers.terms import congruences
 from polyad.tensors.labelled import Axis, index_of
 from polyad.trust.outliers import deviance_limit, leverages, outliers
 from polyad.trust.rivals import may_be_chance
@@ -118,8 +119,8 @@ class TensorStudy(Study[T]):
         """
 
     @abstractmethod
-    def parameters(self, size: int) -> int:
-        """Return the number of free parameters of a model with so many components."""
+    def parameters(self, size: Any) -> int:
+        """Return the number of free parameters of a model of some size."""
 
     @property
     def count(self) -> int:
@@ -144,6 +145,29 @@ class TensorStudy(Study[T]):
     @property
     def held_out_measure(self) -> str:
         return "relative error"
+
+    def size_of(self, fit: T) -> Any:
+        """Return the size at which `fit` would find a model like this one."""
+        return len(self.shares(fit))
+
+    def freedom(self, fit: T) -> int:
+        """Return the degrees of freedom of a fit's residual."""
+        return max(self.equations - self.parameters(self.size_of(fit)), 1)
+
+    def variance(self, fit: T) -> float:
+        """Return the variance of the noise, if the residual is noise."""
+        return fit.error**2 / self.freedom(fit)
+
+    def cross_validated(self, scored: T, own: HostArray | int) -> float:
+        """Return the deviance of samples that have each been given their `own` many parameters.
+
+        Each of those can take up the noise of one entry, as generalised cross-validation allows.
+        """
+        spare = np.maximum(self.counts - own, 1) / np.maximum(self.counts, 1)
+        return float(np.sum(self.losses(scored) / spare**2))
+
+    def search(self, like: T, run: Run) -> T | None:
+        return self.fit(self.size_of(like), run.quiet())
 
     def at(self, size: Any, run: Run) -> Self:
         """Return the study with whatever depends on the size of the model settled."""
@@ -173,10 +197,7 @@ class TensorStudy(Study[T]):
     def _pruned_while(self, fit: T, slack: float, run: Run) -> T:
         """That takes refits, which only a caller who named the samples has asked for."""
         while self.has_samples and (fewer := self.pruned(fit, run)):
-            variance = fit.error**2 / max(
-                self.equations - self.parameters(len(self.shares(fit))), 1
-            )
-            if not fewer.error**2 - fit.error**2 < slack * self.noise_gain * variance:
+            if not fewer.error**2 - fit.error**2 < slack * self.noise_gain * self.variance(fit):
                 break
             fit = fewer
         return fit
@@ -184,6 +205,10 @@ class TensorStudy(Study[T]):
     def seen_optima(self, fit: T) -> Sequence[T]:
         """Return the other optima that the search for a fit came upon."""
         return ()
+
+    def has_searched(self, fit: T) -> bool:
+        """Whether those are all the optima that another search is likely to find."""
+        return False
 
     def importances(self, fit: T) -> HostArray | float:
         """Return the `(factors, R)` shares of each term that its columns describe."""
@@ -240,7 +265,7 @@ class TensorStudy(Study[T]):
         return np.asarray(sizes / (sizes.sum() or 1))
 
     def congruences(self, fit: T, other: T) -> HostArray:
-        return congruences(self.terms(fit), self.terms(other), self.mode)
+        return live_congruences(self.terms(fit), self.terms(other), self.mode)
 
     def agreement(self, fit: T, other: T) -> HostArray:
         """A component is its loadings where there are samples, and else all of its columns."""
@@ -295,8 +320,7 @@ def rows_of(cp: CP, rows: HostArray, mode: int) -> CP:
     return normalized(CP(cp.weights, factors))
 
 
-def congruences(one: CP, other: CP, skip: int | None) -> HostArray:
-    """Return the products of the terms' absolute cosines in all modes but one; 0 for no weight."""
-    pairs = enumerate(zip(one.factors, other.factors, strict=True))
-    cosines = math.prod(np.abs(a.conj().T @ b) for mode, (a, b) in pairs if mode != skip)
-    return np.asarray(np.minimum(cosines, 1) * np.outer(one.weights != 0, other.weights != 0))
+def live_congruences(one: CP, other: CP, *skip: int) -> HostArray:
+    """Return the terms' congruences in the modes not to `skip`; 0 for a term without weight."""
+    table = np.minimum(congruences(one, other, *skip), 1)
+    return np.asarray(table * np.outer(one.weights != 0, other.weights != 0))

@@ -9,12 +9,11 @@ import pandas as pd
 from polyad.algebra.namespace import HostArray
 from polyad.multiway.cp.certify import with_its_data
 from polyad.multiway.result import TensorResult
-from polyad.runtime.progress import reporter
 from polyad.solvers.base import Run
 from polyad.trust.halves import replicate
 from polyad.trust.outliers import outliers
 from polyad.trust.rivals import doubted, least_agreement, rivals_among
-from polyad.trust.runs import start_run
+from polyad.trust.runs import running
 from polyad.trust.study import Check, F, Influence, Study
 from polyad.validation.report import OtherOptimum, Validation
 
@@ -62,8 +61,7 @@ def validate(
     >>> polyad.validate(result, tensor, random_state=0).components["replicates"].tolist()
     [True, True]
     """
-    with reporter(progress, "validate") as report:
-        run = start_run(random_state, None, report)
+    with running("validate", random_state, None, progress) as run:
         return _validation(*_opened(result_or_model, data, sample_mode, run, arguments), run)
 
 
@@ -73,6 +71,9 @@ def _opened(
     """Return the study of the data, the caller's fit, and what its certificate holds unstable."""
     fitted = getattr(fitted, "result_", fitted)
     if isinstance(fitted, TensorResult):
+        arguments = {name: value for name, value in arguments.items() if value is not None}
+        if unknown := arguments.keys() - fitted._data_arguments:
+            raise TypeError(f"validate takes no {min(unknown)} with a {type(fitted).__name__}")
         study, fit = fitted._restated(data, run, sample_mode, **arguments)
         return study, fit, fitted.certificate.why_unstable
     if not hasattr(fitted, "fit"):

@@ -7,7 +7,7 @@ RECORDS = {
     "Axis": Record("tensors.labelled.Axis", "name labels"),
     "CP": Record("algebra.cp.CP", "weights factors"),
     "Findings": Record(
-        "trust.findings.Findings", "no_bars doubts rivals bars entry_bars is_at_rest"
+        "trust.findings.Findings", "no_bars doubts rivals bars entry_bars is_at_rest has_all_rivals"
     ),
     "Selection": Record(
         "inputs.matching.Selection", "mode name keeps choices kept is_by_position block"

@@ -9,10 +9,9 @@ from polyad.multiway.block_terms.result import BlockTermDecomposition
 from polyad.multiway.block_terms.study import BlockFit, BlockTermStudy
 from polyad.multiway.fitting import fit_study, warned
 from polyad.multiway.sliced import read
-from polyad.runtime.progress import reporter
-from polyad.solvers.base import Run, Status
+from polyad.solvers.base import Status
 from polyad.trust.findings import Findings
-from polyad.trust.runs import start_run
+from polyad.trust.runs import running
 
 _DEGENERATE = (
     "The fit is degenerate: some terms grow while they cancel, so no best fit of these sizes seems "
@@ -57,8 +56,7 @@ def decompose_block_terms(
     >>> [A.shape for A, B, c in result.model], str(result.certificate.verdict)
     ([(12, 2), (12, 3)], 'unique')
     """
-    with reporter(progress, "decompose") as report:
-        run = start_run(random_state, max_time, report)
+    with running("decompose", random_state, max_time, progress) as run:
         fields = read(given(tensor, mask, absent=absent), sample_mode)
         study = BlockTermStudy(**fields, sizes=check_sizes(sizes, fields["tensor"].shape))
         if not study.null_error:
@@ -67,9 +65,7 @@ def decompose_block_terms(
     return warned(result)
 
 
-def _result(
-    study: BlockTermStudy, fit: BlockFit, findings: Findings, run: Run
-) -> BlockTermDecomposition:
+def _result(study: BlockTermStudy, fit: BlockFit, findings: Findings) -> BlockTermDecomposition:
     if findings.bars:  # in the order of the modes, of which the first two may share a matrix
         weights, (scores, shared, *vector), *rest = findings.bars
         by_mode = [[scores, shared, *vector], [shared, scores, *vector], [shared, shared, scores]]
@@ -78,5 +74,5 @@ def _result(
     return BlockTermDecomposition(
         terms=study.published(fit)[0],
         _findings=findings,
-        **study.result_fields(fit, run, [_DEGENERATE] * (fit.status == Status.DEGENERATE)),
+        **study.result_fields(fit, [_DEGENERATE] * (fit.status == Status.DEGENERATE)),
     )

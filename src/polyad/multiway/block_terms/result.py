@@ -1,6 +1,5 @@
 """What `decompose_block_terms` returns."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +9,7 @@ from polyad.algebra.cp import CP
 from polyad.algebra.namespace import HostArray
 from polyad.multiway.block_terms.model import BlockTerms
 from polyad.multiway.block_terms.study import BlockTermStudy, scores_of, weights_of
-from polyad.multiway.result import Loadings
+from polyad.multiway.result import Loadings, certificate_with
 from polyad.multiway.sliced import SlicedResult
 from polyad.runtime.summaries import Summary
 from polyad.tensors.labelled import Axis
@@ -68,20 +67,11 @@ class BlockTermDecomposition(SlicedResult):
         return [("Model", f"block terms (L, L, 1) with L = {sizes}, for a {shape} tensor")]
 
     def _verdict(self) -> "Certificate":
-        from polyad.certificates.certificate import Certificate
         from polyad.multiway.block_terms.uniqueness import decide
 
-        finding = decide(self._in_range[0])
-        return Certificate(
-            verdict=finding.verdict,
-            reason=finding.reason,
-            margin=None if math.isnan(finding.margin) else finding.margin,
-            non_unique_components=finding.non_unique_components,
-            condition_number=math.nan,
-            notes=("Within a term only A @ B.T is determined, and not the columns of A and B.",),
-            _cp=CP(self._loadings.cp.weights, [self.model.C]),
-            _is_cp=False,
-        )
+        note = "Within a term only A @ B.T is determined, and not the columns of A and B."
+        terms = CP(self._loadings.cp.weights, [self.model.C])
+        return certificate_with(decide(self._in_range[0]), terms, notes=(note,))
 
     def _components(self) -> "pd.DataFrame":
         return super()._components().assign(size=self.model.sizes)

@@ -47,9 +47,6 @@ class BlockTermStudy(SlicedStudy[BlockFit]):
         """A part may have fewer samples than a term has columns."""
         return tuple(min(size, *self.tensor.shape[:2]) for size in self.sizes)
 
-    def search(self, like: BlockFit, run: Run) -> BlockFit:
-        return self.fit(self.sizes, run.quiet())
-
     def refit(self, start: BlockFit, run: Run) -> BlockFit:
         return method.refit(self.tensor, start.model, run)
 
@@ -77,9 +74,6 @@ class BlockTermStudy(SlicedStudy[BlockFit]):
 
     def parameters(self, size: int) -> int:
         return parameter_count(self.tensor.shape, self._sizes)
-
-    def variance(self, fit: BlockFit) -> float:
-        return fit.error**2 / max(self.tensor.observed - self.parameters(len(self.sizes)), 1)
 
     def terms(self, fit: BlockFit) -> CP:
         """The scores, and then what other samples must find again.

@@ -16,10 +16,9 @@ from polyad.multiway.cp.advice import warnings_about
 from polyad.multiway.cp.growth import GrowingScan
 from polyad.multiway.cp.options import check_solver
 from polyad.multiway.fitting import check_rank, fit_study, warned
-from polyad.runtime.progress import reporter
-from polyad.solvers.base import Fit, Run, Solver
+from polyad.solvers.base import Fit, Solver
 from polyad.trust.findings import Findings
-from polyad.trust.runs import start_run
+from polyad.trust.runs import running
 
 
 def decompose_coupled(
@@ -76,8 +75,7 @@ def decompose_coupled(
     method, size = check_solver(solver), check_rank(rank)
     if size is None and method.name != "auto":
         raise ValueError("rank='auto' needs solver='auto'")
-    with reporter(progress, "decompose") as report:
-        run = start_run(random_state, max_time, report)
+    with running("decompose", random_state, max_time, progress) as run:
         study = study_of(
             tensors,
             size or 1,
@@ -98,7 +96,7 @@ def decompose_coupled(
     return warned(result)
 
 
-def _result(study: CoupledStudy, fit: Fit, findings: Findings, run: Run) -> CoupledDecomposition:
+def _result(study: CoupledStudy, fit: Fit, findings: Findings) -> CoupledDecomposition:
     parts = zip(study.whole.blocks, study.whole.split(fit.cp), strict=True)
     errors = [block.distance(part) / block.magnitude for block, part in parts]
     warnings = [*warnings_about(study.problem, fit)]
@@ -113,7 +111,6 @@ def _result(study: CoupledStudy, fit: Fit, findings: Findings, run: Run) -> Coup
         relative_error=math.sqrt(np.mean(np.square(errors))),
         relative_errors=tuple(errors),
         status=fit.status,
-        stages=tuple(run.stages),
         warnings=tuple(warnings),
         axes=tuple(block.data.axes for block in study.blocks),
         shared=tuple(block.mode for block in study.blocks),

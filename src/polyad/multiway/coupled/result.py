@@ -129,11 +129,9 @@ class CoupledDecomposition(TensorResult):
     def _facts(self) -> dict[str, Any]:
         return super()._facts() | {"relative_errors": self.relative_errors}
 
-    def _restated(self, data: Any, run: Run, sample_mode: Any, **arguments: Any) -> Part[Fit]:
+    def _restated(self, data: Any, run: Run, sample_mode: Any) -> Part[Fit]:
         if not isinstance(data, list | tuple) or len(data) != len(self.cps):
             raise ValueError(f"the model is of {len(self.cps)} coupled blocks; give a list of them")
-        if unknown := [name for name, value in arguments.items() if value is not None]:
-            raise TypeError(f"coupled blocks take no {unknown[0]} here; mark gaps with NaN")
         options = self.options | ({} if sample_mode is None else {"sample_mode": sample_mode})
         blocks = []
         for number, (block, axes) in enumerate(zip(data, self.axes, strict=True)):

@@ -71,11 +71,9 @@ class CoupledStudy(ProblemStudy):
         return dict.fromkeys(range(fit.cp.rank), _ROTATING) if is_free else super().unsound(fit)
 
     def unseen_deviance(self, fit: Fit, run: Run) -> float:
-        """Each score can take up the noise of one entry, as generalised cross-validation allows."""
         scores = shrunk_scores(self.problem, fit, list(fit.cp.factors), 0)
         scored = fit._replace(cp=CP(np.ones(fit.cp.rank), [scores, *fit.cp.factors[1:]]))
-        spare = np.maximum(self.counts - fit.cp.rank, 1) / np.maximum(self.counts, 1)
-        return float(np.sum(self.losses(scored) / spare**2))
+        return self.cross_validated(scored, fit.cp.rank)
 
     def published(self, fit: Fit) -> tuple[list[CP], float]:
         cps = []

@@ -9,13 +9,12 @@ from polyad.inputs.given import given
 from polyad.multiway.cp.finishing import build_result
 from polyad.multiway.cp.known import known_count
 from polyad.multiway.cp.options import check_solver, study_of
-from polyad.multiway.cp.preprocessing import plan_preprocessing
+from polyad.multiway.cp.preprocessing import preprocess
 from polyad.multiway.cp.result import Decomposition
 from polyad.multiway.cp.study import CPStudy
 from polyad.multiway.fitting import Outcome, check_rank, fit_study, warned
-from polyad.runtime.progress import reporter
 from polyad.solvers.base import Fit, Run, Solver
-from polyad.trust.runs import start_run
+from polyad.trust.runs import running
 from polyad.trust.scan import Scan
 
 
@@ -159,11 +158,10 @@ def fit_tensor(
     method, size = check_solver(solver), check_rank(rank)
     if size is None and (init is not None or method.name != "auto"):
         raise ValueError("rank='auto' needs solver='auto', and no init")
-    with reporter(progress, "decompose" if size else "select rank") as report:
-        run, data = start_run(random_state, max_time, report), given(tensor, mask, weights, absent)
+    with running("decompose" if size else "select rank", random_state, max_time, progress) as run:
+        data = given(tensor, mask, weights, absent)
         corrections = plan_corrections(data, blank, absorbance, raman_area, path_length)
-        if steps := plan_preprocessing(data, center, scale, scatter, corrections, options):
-            data, steps = steps.applied(data)
+        data, steps = preprocess(data, center, scale, scatter, corrections, options)
         study = study_of(data, size or max(ranks or [1]), run, init=init, **options)
         if size and (count := known_count(study.options)) > size:
             raise ValueError(f"known has {count} components, but the rank is only {size}")

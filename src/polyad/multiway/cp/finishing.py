@@ -12,13 +12,13 @@ from polyad.multiway.cp.checks import noise_caveat
 from polyad.multiway.cp.result import Decomposition, Noise
 from polyad.multiway.cp.scoring import Scoring
 from polyad.multiway.cp.study import CPStudy
-from polyad.solvers.base import Fit, Run, Status
+from polyad.solvers.base import Fit, Status
 from polyad.solvers.losses import Bernoulli
 from polyad.tensors.weighted import median_weight, unweighted
 from polyad.trust.findings import NOT_CONVERGED, Findings
 
 
-def build_result(study: CPStudy, fit: Fit, findings: Findings, run: Run) -> Decomposition:
+def build_result(study: CPStudy, fit: Fit, findings: Findings) -> Decomposition:
     """Put a fit in the caller's terms, with what should be said about it."""
     data, problem = study.data, study.problem
     noise, findings = evidence_of(study, fit, findings)
@@ -29,7 +29,6 @@ def build_result(study: CPStudy, fit: Fit, findings: Findings, run: Run) -> Deco
         relative_error=_relative_error(study, fit),
         loss=_mean_deviance(study, fit),
         status=fit.status,
-        stages=tuple(run.stages),
         warnings=(*data.warnings, *warnings_about(problem, fit), *data.unseen_slices()),
         advice=tuple(advice_on(study, fit)),
         axes=data.axes,

@@ -45,7 +45,7 @@ def better_model(problem: Problem, fit: Fit, axes: Sequence[Axis]) -> str:
             f"{axes[samples].name}: left free in each, they leave {ratio:,.1f} times less squared "
             "error. Try PARAFAC2: polyad.decompose_parafac2, or --model parafac2."
         )
-    variance = fit.error**2 / max(problem.equations - problem.parameters, 1) / problem.fraction
+    variance = fit.error**2 / problem.freedom / problem.fraction
     if blocks := _blocks(cp, variance):
         mode, sizes = blocks
         order = ",".join(map(str, [*sorted({0, 1, 2} - {mode}), mode]))

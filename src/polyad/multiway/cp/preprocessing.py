@@ -1,8 +1,7 @@
 """Correct fluorescence, cut out scatter, centre across a mode and scale within one.
 
-The last two are those of Bro and Smilde (2003). Samples lie along the first mode. What was
-computed from all of them is kept, and new samples get the same; what each sample gets from its own
-entries is computed anew.
+The last two are those of Bro and Smilde (2003). What was computed from all samples is kept, and
+new samples get the same; what each sample gets from its own entries is computed anew.
 """
 
 import math
@@ -42,17 +41,15 @@ class Preprocessing(NamedTuple):
     observed: HostArray | None = None
     """False where there is scatter."""
     offsets: HostArray | None = None
-    """The means across the samples, if `center` is 0."""
+    """The means, if they are across the first mode or the samples."""
     scales: HostArray | None = None
-    """The root mean square of each slice, unless `scale` is 0."""
+    """The root mean square of each slice."""
     dark: HostArray | None = None
     """True where there is no light, so that a gap there is 0."""
     corrections: Corrections | None = None
-    sizes: HostArray | None = None
-    """What each of the samples that were prepared last was divided by, if `scale` is 0."""
 
-    def applied(self, tensor: Given) -> tuple[Given, "Preprocessing"]:
-        """Return a prepared copy of the tensor, and these steps with the statistics they lacked."""
+    def applied(self, tensor: Given, along: int = 0) -> tuple[Given, "Preprocessing"]:
+        """Return a prepared copy of the samples along a mode, and the steps that they got."""
         tensor = self.corrections.applied(tensor) if self.corrections else tensor
         data, mask, weights, _, absent, _ = tensor
         is_listed = absent == "missing"
@@ -65,17 +62,18 @@ class Preprocessing(NamedTuple):
         entries.hide(checked_mask(mask, entries.shape), self.observed)
         if weights is not None and not is_sparse(weights):
             entries.hide(checked_weights(weights, entries.shape) != 0)
-        steps = self._standardise(entries)
+        steps = self._standardise(entries, along)
         return tensor._replace(data=entries.tensor()), steps
 
     @property
     def _fills_zeros(self) -> bool:
         return self.center is not None or self.observed is not None
 
-    def _standardise(self, entries: "_Array | _List") -> "Preprocessing":
+    def _standardise(self, entries: "_Array | _List", along: int) -> "Preprocessing":
         """Centre, then scale. In one and the same mode scaling undoes centring, so goes first."""
-        offsets, scales, floor = self.offsets, self.scales, 0.0
-        modes = range(len(entries.shape))
+        offsets = self.offsets if self.center == along else None
+        scales = None if self.scale == along else self.scales
+        modes, floor = range(len(entries.shape)), 0.0
         for step in ("scale", "center") if self.center == self.scale else ("center", "scale"):
             if step == "center" and self.center is not None:
                 offsets = entries.means((self.center,)) if offsets is None else offsets
@@ -88,22 +86,24 @@ class Preprocessing(NamedTuple):
                     least = np.max(floor, axis=others, keepdims=True) if np.ndim(floor) else 0.0
                     scales = np.where(sizes > least, sizes, 1.0)
                 entries.update(np.divide, scales)
-        return self._replace(
-            offsets=offsets if self.center == 0 else None,
-            scales=scales if self.scale else None,
-            sizes=scales.ravel() if scales is not None and self.scale == 0 else None,
-        )
+        return self._replace(offsets=offsets if self.center in (0, along) else None, scales=scales)
 
-    def for_samples(self, tensor: Given, blank: Any, absorbance: Any) -> "Preprocessing":
+    def for_samples(
+        self, tensor: Given, along: int, blank: Any, absorbance: Any
+    ) -> "Preprocessing":
         """Return the steps for new samples, with their absorbance and perhaps another blank."""
+        if along and (self.corrections or self.observed is not None):
+            raise ValueError("scatter and corrections need the samples in the first mode")
+        lacks_scales = self.scale not in (None, along) and self.scales is None
+        if lacks_scales or (self.center == along and self.offsets is None):
+            raise ValueError("this file lacks the means or the scales for new samples; fit again")
         corrections = (self.corrections or Corrections(1)).for_samples(tensor, blank, absorbance)
         return self._replace(corrections=self.corrections and corrections)
 
     def undone(self, tensor: HostArray) -> HostArray:
-        """Undo the centring and the scaling that are the same for all samples."""
-        if self.scales is not None:
-            tensor = tensor * self.scales
-        return tensor if self.offsets is None else tensor + self.offsets
+        """Undo the centring and the scaling that all slices of the first mode share."""
+        tensor = tensor * self.scales if self.scale and self.scales is not None else tensor
+        return tensor if self.center or self.offsets is None else tensor + self.offsets
 
     def description(self, axes: tuple[Axis, ...]) -> str:
         """Return the steps in words."""
@@ -115,17 +115,17 @@ class Preprocessing(NamedTuple):
         return ", then ".join((self.corrections.descriptions() if self.corrections else []) + words)
 
 
-def plan_preprocessing(
+def preprocess(
     tensor: Given,
     center: Any,
     scale: Any,
     scatter: Any,
     corrections: Corrections | None,
     options: Mapping[str, Any],
-) -> Preprocessing | None:
-    """Check the steps against a tensor and the options of its fit. None if there are no steps."""
+) -> tuple[Given, Preprocessing | None]:
+    """Check the steps against a tensor and the options of its fit. Return it prepared, and them."""
     if center is None and scale is None and scatter is None and corrections is None:
-        return None
+        return tensor, None
     if is_implicit(data := tensor.data):
         raise ValueError("center, scale and scatter need measured entries, not a moment or a model")
     order = len((data if hasattr(data, "shape") else as_array(data)).shape)
@@ -136,15 +136,20 @@ def plan_preprocessing(
         corrections=corrections,
     )
     _check_compatible(steps, axes, options)
-    if scatter is None:
-        return steps
+    if scatter is not None:
+        observed, dark = _scatter_regions(tensor, scatter)
+        steps = steps._replace(observed=observed, dark=dark)
+    return steps.applied(tensor, *modes_of([options.get("sample_mode") or 0], axes, "sample_mode"))
+
+
+def _scatter_regions(tensor: Given, scatter: Any) -> tuple[HostArray, HostArray]:
     widths = scatter if isinstance(scatter, tuple | list) else (scatter, None)
     if len(widths) != 2:
         raise ValueError(f"scatter is a width in nm, or Rayleigh's and Raman's, not {scatter!r}")
     observed, dark = scatter_regions(tensor.labelled, *widths)
     if len(observed) > 1:
         raise ValueError("scatter needs the samples in the first mode, which holds wavelengths")
-    return steps._replace(observed=observed, dark=dark)
+    return observed, dark
 
 
 def _known_zeros(observed: HostArray, dark: HostArray) -> HostArray:

@@ -115,22 +115,17 @@ class ProblemStudy(TensorStudy[Fit]):
         return fit._replace(cp=canonical(cp, groups=problem.tied_modes, keep_signs=held))
 
     def refit(self, start: Fit, run: Run) -> Fit:
-        cp, problem = start.cp, self.of_rank(start.cp.rank)
-        # A term that none of these samples holds would have no gradient to grow by.
-        factors = [np.where(f.any(axis=0), f, len(f) ** -0.5) for f in cp.factors]
-        weights = np.where(cp.weights == 0, _TOLERANCE * problem.unit, cp.weights)
-        cp = placed_like(CP(weights, factors), problem.tensor.prototype)
+        problem = self.of_rank(start.cp.rank)
+        cp = placed_like(revived(start.cp, problem), problem.tensor.prototype)
         tol = max(_GAIN / problem.equations, _TOLERANCE)
         return in_numpy(refit_on_core(problem, cp, run, tol, _STEPS))
 
-    def search(self, like: Fit, run: Run) -> Fit | None:
-        return None if self.problem.fixed_modes else self.search_at(like.cp.rank, run)
+    def search(self, like: Fit, run: Run, known: CP | None = None) -> Fit | None:
+        return None if self.problem.fixed_modes else self.search_at(like.cp.rank, run, known)
 
     def best_fit(self, start: Fit, rest: Study[Fit], run: Run) -> Fit:
         warm = self.refit(start, run)
-        if self.problem.fixed_modes:
-            return warm
-        return min(warm, self.search_at(start.cp.rank, run, warm.cp), key=self.cost)
+        return min(warm, self.search(start, run, warm.cp) or warm, key=self.cost)
 
     def search_at(self, rank: int, run: Run, known: CP | None = None) -> Fit:
         """Fit from scratch, with less patience than `fit`, and with none once it meets `known`."""
@@ -139,8 +134,10 @@ class ProblemStudy(TensorStudy[Fit]):
         return in_numpy(search_on_core(problem, run, budget, known))
 
     def other_optima(self, fit: Fit, run: Run) -> Iterable[Fit]:
-        is_searched = fit.search and fit.search.starts > 1
-        return self.seen_optima(fit) if is_searched else super().other_optima(fit, run)
+        return self.seen_optima(fit) if self.has_searched(fit) else super().other_optima(fit, run)
+
+    def has_searched(self, fit: Fit) -> bool:
+        return bool(fit.search and fit.search.starts > 1)
 
     def pruned(self, fit: Fit, run: Run) -> Fit | None:
         if fit.cp.rank < 2:
@@ -230,7 +227,7 @@ class ProblemStudy(TensorStudy[Fit]):
             rates = hadamard([factor.T @ factor**2 for factor in cp.factors], mode)
             noise = problem.least_count * (cp.factors[mode] * cp.weights) @ rates
         elif problem.loss.degree:
-            spare = max(1 - problem.parameters / problem.equations, 1 / problem.equations)
+            spare = problem.freedom / problem.equations
             noise = squares.distance(placed) ** 2 / spare / squares.observed
         found = np.zeros((self.count, fit.cp.rank))
         found[:, live] = noise * variances(normals) / np.abs(cp.weights) ** 2
@@ -240,6 +237,12 @@ class ProblemStudy(TensorStudy[Fit]):
 def in_numpy(fit: Fit) -> Fit:
     """Return a fit whose model is NumPy's, with unit columns."""
     return fit._replace(cp=normalized(on_host(fit.cp)))
+
+
+def revived(cp: CP, problem: Problem) -> CP:
+    """Return a NumPy start without zero weights or columns, which have no gradient to grow by."""
+    factors = [np.where(f.any(axis=0), f, len(f) ** -0.5) for f in cp.factors]
+    return CP(np.where(cp.weights == 0, _TOLERANCE * problem.unit, cp.weights), factors)
 
 
 def subset_of(problem: Problem, rows: HostArray, mode: int) -> Problem:

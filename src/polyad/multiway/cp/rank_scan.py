@@ -118,7 +118,7 @@ class RankScan(GrowingScan):
             return False
         problem, cp = self.study.of_rank(rank), self.trials[rank].fit.cp
         squares = problem.as_least_squares(cp)
-        spare = max(problem.equations - problem.parameters, 1) * squares.fraction
+        spare = problem.freedom * squares.fraction
         variance = squares.error_of(placed_like(cp, squares.tensor.prototype)) ** 2 / spare
         cp = select_terms(cp, np.flatnonzero(cp.weights))
         gram = grams(cp.factors)

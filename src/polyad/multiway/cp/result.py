@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from polyad.algebra.cp import CP, normalized, on_host, parameter_count
-from polyad.algebra.namespace import HostArray, epsilon
+from polyad.algebra.namespace import HostArray, epsilon, to_host
 from polyad.inputs.again import given_again
 from polyad.inputs.arrays import as_array
 from polyad.inputs.given import Given, given
@@ -17,18 +17,16 @@ from polyad.multiway.cp.known import held_terms, unit_spectra
 from polyad.multiway.cp.preprocessing import Preprocessing
 from polyad.multiway.cp.restating import restated
 from polyad.multiway.cp.scoring import (
-    STRANGE,
     Scored,
     Scoring,
     check_sample_shape,
-    misfit_ratios,
     sample_scores,
 )
-from polyad.multiway.projection import peaks, sample_table, with_diagnostics
+from polyad.multiway.projection import Residuals, peaks, sample_table, with_diagnostics
 from polyad.multiway.result import Loadings, TensorResult
 from polyad.runtime.summaries import Summary
 from polyad.solvers.base import Fit, Run
-from polyad.solvers.search.strategies import STRATEGIES
+from polyad.solvers.losses import LOSSES
 from polyad.tensors.labelled import Axis
 from polyad.trust.findings import Findings
 from polyad.trust.study import Part
@@ -107,6 +105,7 @@ class Decomposition(TensorResult):
     _noise: Noise
     _scoring: Scoring = field(default_factory=Scoring)
     _preprocessing: Preprocessing | None = None
+    _data_arguments = ("mask", "weights")
 
     @property
     def model(self) -> CP:
@@ -171,8 +170,7 @@ class Decomposition(TensorResult):
             replace(self, cp=model, axes=axes, _preprocessing=steps).amounts(),
             scored.scores,
             cp.factors[mode] * cp.weights,
-            scored.deviances / np.where(scored.counts, scored.counts, np.nan),
-            self._misfit_ratios(scored, mode) > STRANGE,
+            self._residuals(scored),
         )
 
     def _prepared(
@@ -187,35 +185,33 @@ class Decomposition(TensorResult):
             new = new._replace(
                 axes=tuple(Axis(a.name) if j == mode else a for j, a in enumerate(self.axes))
             )
-        steps = (self._preprocessing or Preprocessing()).for_samples(new, blank, absorbance)
-        if mode and self._preprocessing:
-            raise ValueError(
-                "with `center`, `scale` or `scatter`, new samples go only along the first mode"
-            )
-        return steps.applied(new) if self._preprocessing else (new, steps)
+        steps = (self._preprocessing or Preprocessing()).for_samples(new, mode, blank, absorbance)
+        return steps.applied(new, mode) if self._preprocessing else (new, steps)
 
     def _scored(self, new: Given, mode: int) -> Scored:
         return sample_scores(self.cp, new, mode, self._scoring, mode in self.nonnegative_modes)
 
-    def _misfit_ratios(self, scored: Scored, mode: int) -> HostArray:
+    def _residuals(self, scored: Scored) -> Residuals:
         noise, parameters = self._noise, parameter_count(self.cp.shape, self.cp.rank)
         observed = math.prod(self.cp.shape) if noise.mask is None else int(noise.mask.sum())
         observed = observed if noise.freedom is None else max(noise.freedom + parameters, 1)
-        if parameters >= observed or scored.is_weighted != (noise.weights is not None):
-            return np.zeros(len(scored.scores))
-        # The fit's own residual is too small by this share, and a new one about as much too large.
-        loss = noise.error**2 / observed if math.isnan(self.loss) else self.loss  # as version 1 has
-        usual = loss / (1 - parameters / observed) ** 2
-        return misfit_ratios(self.cp, mode, self._scoring.loss, usual, scored)
+        usual, degree = math.inf, LOSSES[self._scoring.loss].degree
+        if parameters < observed and scored.is_weighted == (noise.weights is not None):
+            entry = np.abs(to_host(self.cp.weights)).max() / math.sqrt(math.prod(self.cp.shape))
+            # The fit's residual is too small by this share, and a new one about as much too large.
+            loss = noise.error**2 / observed if math.isnan(self.loss) else self.loss  # version 1
+            usual = loss / (1 - parameters / observed) ** 2
+            usual = max(usual, epsilon(self.cp.weights) * entry**degree)
+        return Residuals(scored.deviances, scored.counts, self.cp.rank, usual, degree)
 
     def _unscaled(self) -> CP:
         """Return the model in NumPy, with the scaling of the data undone."""
         (weights, factors), steps = on_host(self.cp), self._preprocessing
         if steps is None or steps.scale is None:
             return CP(weights, factors)
-        if (sizes := steps.scales if steps.scale else steps.sizes) is None:
+        if steps.scales is None:
             raise ValueError("this file lacks the sizes of its samples; give them to project")
-        scaled = factors[steps.scale] * sizes.reshape(-1, 1)
+        scaled = factors[steps.scale] * steps.scales.reshape(-1, 1)
         return CP(weights, [scaled if j == steps.scale else f for j, f in enumerate(factors)])
 
     @property
@@ -274,12 +270,11 @@ class Decomposition(TensorResult):
         own = {"shape": self.cp.shape, "loss": self.loss, "ridge": self.options.get("ridge", 0)}
         return super()._facts() | own
 
-    def _restated(self, data: Any, run: Run, sample_mode: Any, **arguments: Any) -> Part[Fit]:
+    def _restated(
+        self, data: Any, run: Run, sample_mode: Any, mask: Any = None, weights: Any = None
+    ) -> Part[Fit]:
         """The mask and the weights are the fit's own, unless they are given."""
         own, options = self._noise, dict(self.options)
-        mask, weights = arguments.pop("mask", None), arguments.pop("weights", None)
-        if arguments:
-            raise TypeError(f"a decomposition takes no argument {min(arguments)!r}")
         if weights is None and own.weights is not None and not own.weights.size:
             raise ValueError(
                 "a fit does not keep the weights of listed entries; give them to validate"
@@ -291,11 +286,9 @@ class Decomposition(TensorResult):
         if mask is None and not is_sparse(tensor.data):
             tensor = tensor._replace(mask=own.mask)
         if self._preprocessing and np.shape(tensor.data) == self.cp.shape:
-            tensor = self._preprocessing.applied(tensor)[0]
-        # Only a fit with samples has kept its rivals by the test that suits them.
-        is_examined = self._findings.bars and sample_mode in (None, options.get("sample_mode"))
-        searches = sum(stage.name in {row.name for row in STRATEGIES} for stage in self.stages)
-        starts = 1 + searches * bool(is_examined)
+            tensor = self._preprocessing.applied(tensor, self._loadings.sample_mode)[0]
+        is_same = sample_mode in (None, options.get("sample_mode"))
+        starts = 1 + (is_same and self._findings.has_all_rivals)
         options |= {} if sample_mode is None else {"sample_mode": sample_mode}
         rivals = [rival for rival, _ in self._findings.rivals]
         return restated(self.cp, tensor, run, options, self.status, rivals, starts)

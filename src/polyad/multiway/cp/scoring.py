@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from polyad.algebra.cp import CP, on_host
-from polyad.algebra.namespace import HostArray, epsilon, to_host
-from polyad.algebra.products import column_norms, grams, hadamard
+from polyad.algebra.namespace import HostArray, to_host
+from polyad.algebra.products import column_norms
 from polyad.inputs.checked import Input
 from polyad.inputs.given import Given
 from polyad.inputs.prepare import prepare
@@ -15,12 +15,6 @@ from polyad.inputs.sparse import is_sparse
 from polyad.multiway.cp.scores import best_scores
 from polyad.solvers.losses import LOSSES, Bernoulli, Huber, Loss
 from polyad.tensors.weighted import median_weight, slice_counts
-
-STRANGE = 5.0
-"""Sound samples of measured data differ in their deviance by up to about this factor."""
-
-_CHANCE = 1e-4
-"""The share of sound samples whose noise alone is beyond what `misfit_ratios` allows for."""
 
 
 class Scoring(NamedTuple):
@@ -71,24 +65,6 @@ def sample_scores(cp: CP, samples: Given, mode: int, scoring: Scoring, nonnegati
         counts,
         data.weight_scale is not None,
     )
-
-
-def misfit_ratios(cp: CP, mode: int, loss: str, usual: float, scored: Scored) -> HostArray:
-    """Return each new sample's deviance over the most that chance gives one like those fitted.
-
-    `usual` is the mean deviance of a new entry. A sample that is larger than those fitted may
-    misfit in proportion. A ratio is 0 where it is unknown.
-    """
-    from scipy.special import chdtri  # a plain fit needs no SciPy
-
-    (weights, factors), degree = on_host(cp), LOSSES[loss].degree
-    gram = hadamard(grams([np.nan_to_num(factor) for factor in factors]), mode)
-    fitted, new = (np.vecdot(s, s @ gram).real for s in (factors[mode] * weights, scored.scores))
-    size, entries = np.nanmean(fitted) or 1.0, math.prod(cp.shape) / cp.shape[mode]
-    rounding = epsilon(cp.weights) * (size / entries) ** (degree / 2)
-    allowed = max(usual, rounding) * np.maximum(new / size, 1) ** (degree / 2)
-    freedom = np.maximum(scored.counts - cp.rank, 1)
-    return np.asarray(np.nan_to_num(scored.deviances / (allowed * chdtri(freedom, _CHANCE))))
 
 
 def _loss(scoring: Scoring, data: Input) -> Loss:

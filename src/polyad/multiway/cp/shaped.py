@@ -1,6 +1,6 @@
 """CP with known, smooth or sparse columns: a free search first, and then sweeps within the sets."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
@@ -9,15 +9,14 @@ from polyad.algebra.cp import CP, normalized, on_host, placed_like
 from polyad.algebra.namespace import HostArray, phases
 from polyad.multiway.cp import columns
 from polyad.multiway.cp.known import Known, held_terms, known_count
-from polyad.multiway.cp.problem_study import in_numpy
+from polyad.multiway.cp.problem_study import in_numpy, revived
 from polyad.multiway.cp.structure import TUNED_SHAPES
 from polyad.multiway.cp.study import CPStudy
 from polyad.solvers.auto import Auto, threads_for
 from polyad.solvers.base import Fit, Problem, Run, SearchRecord
 from polyad.solvers.constraints import feasible
 from polyad.solvers.local.descent import SEARCH_TOLERANCE, descend_fully
-from polyad.trust.study import Influence, Study, matched
-from polyad.trust.tensor_study import TensorStudy
+from polyad.trust.study import Influence, matched
 
 _RANDOM_STARTS = 3
 """Known spectra matter most where the free fit misses them, so it is not the only start."""
@@ -36,10 +35,6 @@ class ShapedStudy(CPStudy):
     mode, and the share of each sparse one; None where the data asks for no constraint."""
 
     known: Known
-
-    @property
-    def whole_modes(self) -> set[int]:
-        return {*self.known, *(j for j, shape in self._shapes.items() if shape == "smooth")}
 
     @property
     def _shapes(self) -> dict[int, str]:
@@ -64,23 +59,22 @@ class ShapedStudy(CPStudy):
     def polish(self, rough: Fit, run: Run) -> Fit:
         return self.fit(self.problem.rank, run)
 
+    def rough(self) -> CPStudy:  # type: ignore[override]
+        """Ranks are compared without the constraints."""
+        return CPStudy(**{f.name: getattr(self, f.name) for f in fields(CPStudy)}).rough()
+
     def refit(self, start: Fit, run: Run) -> Fit:
-        if self.is_rough:  # ranks are compared without the constraints
-            return super().refit(start, run)
         return self._descend(self.problem, start.cp, held_terms(self.known, start.cp), run)
 
-    def search(self, like: Fit, run: Run) -> Fit | None:
-        if (free := super().search(like, run)) is None or self.is_rough:
-            return free
+    def search(self, like: Fit, run: Run, known: CP | None = None) -> Fit:
+        free = self.search_at(like.cp.rank, run, known)
         return self._from_free(free, np.flatnonzero(held_terms(self.known, like.cp) >= 0), run)
-
-    def best_fit(self, start: Fit, rest: Study[Fit], run: Run) -> Fit:
-        return (CPStudy if self.is_rough else TensorStudy).best_fit(self, start, rest, run)
 
     def examined_samples(self, fit: Fit, run: Run) -> Influence:
         """Slices of a known or smooth mode cannot be left out, so the refits are free there."""
-        study = self.rough() if self.mode in self.whole_modes else self
-        return CPStudy.examined_samples(study, fit, run)
+        if self.mode in self.whole_modes:
+            return self.rough().examined_samples(fit, run)
+        return super().examined_samples(fit, run)
 
     def _from_free(self, free: Fit, wanted: HostArray, run: Run) -> Fit:
         """Descend from the free optima. The `wanted` known columns replace the nearest terms."""
@@ -103,8 +97,7 @@ class ShapedStudy(CPStudy):
 
     def _descend(self, free: Problem, start: CP, terms: HostArray, run: Run) -> Fit:
         """`terms` has the term of each known column, or -1."""
-        weights = np.where(start.weights == 0, SEARCH_TOLERANCE * free.unit, start.weights)
-        factors = [np.where(f.any(axis=0), f, len(f) ** -0.5) for f in start.factors]
+        weights, factors = revived(start, free)
         constraints, held = list(free.constraints), np.flatnonzero(terms >= 0)
         for mode in {*self.known, *self._shapes}:
             sets = [self._projection(mode)] * start.rank
@@ -142,12 +135,7 @@ class ShapedStudy(CPStudy):
         """
         problem, entries, quiet = self.problem, self.problem.entries, run.quiet()
         hidden = entries.folds(_FOLDS, run.rng, []) == 0
-        shown, held_out = (
-            replace(
-                problem, tensor=entries.with_entries(entries.values * f, entries.entry_weights * f)
-            )
-            for f in (~hidden, hidden)
-        )
+        shown, held_out = problem.on_entries(~hidden), problem.on_entries(hidden)
         # The caller's solver need not take the gaps that hiding makes.
         plain = replace(
             self, problem=shown, options=self.options | {"strengths": None}, solver=Auto()

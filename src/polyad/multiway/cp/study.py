@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -19,7 +20,7 @@ from polyad.solvers.ridge import held_out_ridge, with_ridge
 from polyad.solvers.search.judge import is_exact
 from polyad.tensors.labelled import Axis, index_of
 from polyad.trust.study import Check, Influence, Part
-from polyad.trust.tensor_study import congruences
+from polyad.trust.tensor_study import live_congruences
 
 _FEWEST_TO_SPLIT = 10
 """Halves of fewer samples than this seldom hold every component."""
@@ -64,7 +65,9 @@ class CPStudy(ProblemStudy):
     @property
     def whole_modes(self) -> set[int]:
         """The modes that cannot be split in halves."""
-        return {mode for group in self.problem.tied_modes for mode in group}
+        shapes, tied = self.options["constraints"] or {}, self.problem.tied_modes
+        smooth = [mode for mode, shape in shapes.items() if shape == "smooth"]
+        return {*chain(*tied), *smooth, *(self.options.get("known") or ())}
 
     def at(self, size: int, run: Run) -> Self:
         """Replace `ridge="auto"` by the number that predicts held-out entries best at this rank."""
@@ -98,8 +101,7 @@ class CPStudy(ProblemStudy):
             return super().fits_as_well(other, fit) or is_exact(problem, other)
         # Noise of deviation σ changes the difference of the squared errors by 2σ|model - rival|.
         difference = join_terms(fit.cp, CP(-other.cp.weights, other.cp.factors))
-        variance = fit.error**2 / max(problem.equations - problem.parameters, 1)
-        deviation = 2 * math.sqrt(variance * squared_norm(difference) * problem.fraction)
+        deviation = 2 * math.sqrt(self.variance(fit) * squared_norm(difference) * problem.fraction)
         return other.error**2 - fit.error**2 <= _TIE_DEVIATIONS * deviation
 
     def examined_samples(self, fit: Fit, run: Run) -> Influence:
@@ -148,18 +150,14 @@ class _Entries(CPStudy):
 
     def halves(self, fit: Fit, rng: np.random.Generator) -> Sequence[Part[Fit]]:
         start = fit._replace(cp=select_terms(fit.cp, np.flatnonzero(fit.cp.weights)), search=None)
-        problem, entries = self.of_rank(start.cp.rank), self.problem.entries
-        folds = entries.folds(2, rng, problem.tied_modes)
+        problem = self.of_rank(start.cp.rank)
+        folds = problem.entries.folds(2, rng, problem.tied_modes)
         objective = problem.objective._replace(penalty=problem.objective.penalty / 2)
-        tensors = (
-            entries.with_entries(entries.values * kept, entries.entry_weights * kept)
-            for kept in (folds == 0, folds == 1)
-        )
-        problems = (replace(problem, tensor=t, objective=objective, init=None) for t in tensors)
-        return [Part(replace(self, problem=half), start) for half in problems]
+        problem = replace(problem, objective=objective, init=None)
+        return [Part(replace(self, problem=problem.on_entries(folds == j)), start) for j in (0, 1)]
 
     def congruences(self, fit: Fit, other: Fit) -> HostArray:
-        return congruences(fit.cp, other.cp, None)
+        return live_congruences(fit.cp, other.cp)
 
     def unseen_deviance(self, fit: Fit, run: Run) -> float:
         return self.problem.error_of(fit.cp) ** 2

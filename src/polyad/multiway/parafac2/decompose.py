@@ -11,11 +11,9 @@ from polyad.inputs.ragged import CheckedSlices
 from polyad.multiway.fitting import check_rank, fit_study, limit_warnings, warned
 from polyad.multiway.parafac2.result import Parafac2Decomposition
 from polyad.multiway.parafac2.study import Parafac2Fit, Parafac2Scan, Parafac2Study, study_of
-from polyad.multiway.projection import residual_limit
-from polyad.runtime.progress import reporter
-from polyad.solvers.base import Run, Status
+from polyad.solvers.base import Status
 from polyad.trust.findings import Findings
-from polyad.trust.runs import start_run
+from polyad.trust.runs import running
 
 
 def decompose_parafac2(
@@ -62,8 +60,7 @@ def decompose_parafac2(
     True
     """
     size = check_rank(rank)
-    with reporter(progress, "decompose") as report:
-        run = start_run(random_state, max_time, report)
+    with running("decompose", random_state, max_time, progress) as run:
         study = study_of(slices, size or 1, sample_mode, nonnegative)
         build = partial(_result, sample_mode=sample_mode, is_chosen=size is None)
         result, _ = fit_study(
@@ -76,23 +73,20 @@ def _result(
     study: Parafac2Study,
     fit: Parafac2Fit,
     findings: Findings,
-    run: Run,
     sample_mode: Any,
     is_chosen: bool,
 ) -> Parafac2Decomposition:
     data = study.data
-    limit = residual_limit(study.losses(fit), study.counts, study.tensor.squares)
     return Parafac2Decomposition(
         parafac2=study.published(fit)[0],
         relative_error=fit.relative_error,
         status=fit.status,
-        stages=tuple(run.stages),
         warnings=tuple(_warnings(study, fit, is_chosen)),
         axes=data.labelled.axes,
         row_labels=data.labelled.row_labels,
         options={"nonnegative": study.nonnegative, "sample_mode": sample_mode},
         _findings=_in_given_units(data, findings),
-        _residual_limit=limit * data.scale,
+        _noise_level=study.noise_level(fit) * data.scale,
     )
 
 

@@ -16,9 +16,9 @@ from polyad.inputs.ragged import LabelledSlices, as_slices, check_slices, column
 from polyad.multiway.momentum import SweptFit
 from polyad.multiway.parafac2.fit import score, slice_squares
 from polyad.multiway.parafac2.model import Parafac2
-from polyad.multiway.parafac2.study import study_of
-from polyad.multiway.projection import peaks, sample_table, with_diagnostics
-from polyad.multiway.result import Loadings, TensorResult, numbered
+from polyad.multiway.parafac2.study import Parafac2Study, study_of
+from polyad.multiway.projection import Residuals, peaks, sample_table, with_diagnostics
+from polyad.multiway.result import Loadings, TensorResult, certificate_with, numbered
 from polyad.runtime.summaries import Summary
 from polyad.solvers.base import Run
 from polyad.tensors.labelled import Axis, as_labelled
@@ -50,7 +50,7 @@ class Parafac2Decomposition(TensorResult):
     parafac2: Parafac2
     axes: tuple[Axis, ...]
     row_labels: list[HostArray | None]
-    _residual_limit: float
+    _noise_level: float
 
     @property
     def model(self) -> Parafac2:
@@ -71,24 +71,14 @@ class Parafac2Decomposition(TensorResult):
         return [("Model", f"{kind} of rank {self.model.rank}, for {shape}")]
 
     def _verdict(self) -> "Certificate":
-        from polyad.certificates.certificate import Certificate
         from polyad.multiway.parafac2.uniqueness import decide, rigidity
 
         terms = self._loadings.cp
         model = Parafac2(terms.factors[0], self.model.profiles, np.nan_to_num(terms.factors[1]))
         finding = decide(model, self.options["nonnegative"])
-        return Certificate(
-            verdict=finding.verdict,
-            reason=finding.reason,
-            margin=None if math.isnan(finding.margin) else finding.margin,
-            non_unique_components=finding.non_unique_components,
-            locally_unique={"unique": True, "not_unique": False}.get(
-                finding.verdict, bool(rigidity(model)) or None
-            ),
-            condition_number=math.nan,
-            _cp=terms,
-            _is_cp=False,
-        )
+        proved = {"unique": True, "not_unique": False}
+        is_rigid = proved.get(finding.verdict, bool(rigidity(model)) or None)
+        return certificate_with(finding, terms, locally_unique=is_rigid)
 
     def to_dataframes(self) -> "dict[str, pd.DataFrame]":
         """Return the scores, the profiles of all samples and the loadings, by their axes' names."""
@@ -129,16 +119,18 @@ class Parafac2Decomposition(TensorResult):
         data = check_slices(replace(slices, matrices=[matrix[:, known] for matrix in slices]))
         data.check_rank(self.model.rank)
         model = self.model._replace(loadings=self.model.loadings[known][data.columns])
-        fit = score(data.tensor, model, self.options["nonnegative"], start_run(0, None, None))
-        counts = data.tensor.slice_sums(np.sum(~np.isnan(data.tensor.values), axis=1))
-        residuals = np.sqrt(slice_squares(data.tensor, fit.model) / counts) * data.scale
+        study = Parafac2Study(
+            data=data, tensor=data.tensor, nonnegative=self.options["nonnegative"]
+        )
+        fit = score(data.tensor, model, study.nonnegative, start_run(0, None, None))
         # Where a column is missing from all of them, the loadings that are left are too short.
         scores = fit.model.scores * data.scale / np.linalg.norm(model.loadings, axis=0)
         table = _amounts(
             fit.model._replace(scores=scores, loadings=self.model.loadings), slices.axes[0]
         )
-        is_odd = residuals > self._residual_limit
-        return with_diagnostics(table, scores, self.model.scores, residuals**2, is_odd)
+        own, usual = study.own_parameters(model.rank), (self._noise_level / data.scale) ** 2
+        residuals = Residuals(study.losses(fit), study.counts, own, usual, scale=data.scale)
+        return with_diagnostics(table, scores, self.model.scores, residuals)
 
     def _matched(
         self, data: Any, sample_mode: Any = None, new: int | None = None
@@ -164,9 +156,7 @@ class Parafac2Decomposition(TensorResult):
         )
         return replace(slices, matrices=[matrix[:, order] for matrix in slices])
 
-    def _restated(self, data: Any, run: Run, sample_mode: Any, **arguments: Any) -> Part[Any]:
-        if unknown := [name for name, value in arguments.items() if value is not None]:
-            raise TypeError(f"PARAFAC2 takes no {unknown[0]}; mark gaps with NaN")
+    def _restated(self, data: Any, run: Run, sample_mode: Any) -> Part[Any]:
         slices = self._matched(data, sample_mode)
         lengths = [len(matrix) for matrix in slices], [len(b) for b in self.model.profiles]
         if lengths[0] != lengths[1]:

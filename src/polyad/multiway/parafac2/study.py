@@ -1,7 +1,7 @@
 """Ragged slices as a study. A component is its scores and its loadings."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -17,7 +17,7 @@ from polyad.multiway.parafac2 import fit as method
 from polyad.multiway.parafac2.compression import CompressedSlices, compress
 from polyad.multiway.parafac2.model import Parafac2
 from polyad.multiway.parafac2.sweeps import Factors
-from polyad.multiway.sliced import NOISE_SLACK, structure_check
+from polyad.multiway.sliced import NOISE_SLACK, SweptStudy, structure_check
 from polyad.runtime.arguments import check_flag
 from polyad.solvers.base import Run
 from polyad.tensors.labelled import Axis
@@ -40,7 +40,7 @@ _MISFIT = 1.2
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Parafac2Study(TensorStudy[Parafac2Fit]):
+class Parafac2Study(SweptStudy[Parafac2Fit]):
     """The slices in `tensor`: all that `data` has, or some."""
 
     data: CheckedSlices
@@ -71,13 +71,9 @@ class Parafac2Study(TensorStudy[Parafac2Fit]):
         """A component can take any profiles, so it gains what a singular vector does."""
         return tuple(self.tensor.values.shape)
 
-    @property
-    def is_threaded(self) -> bool:
-        return False  # a sweep is many short calls, which hold the interpreter
-
     def parameters(self, size: int) -> int:
-        rows, columns = self.tensor.values.shape
-        return int(size * (rows + columns - 1) - (self.count - 1) * size * (size - 1) // 2)
+        shared = size * (self.tensor.values.shape[1] - 1) + size * (size - 1) // 2
+        return int(shared + self.own_parameters(size).sum())
 
     def at(self, size: int, run: Run) -> Self:
         return replace(self, compressed=self._compressed(size, run))
@@ -110,9 +106,6 @@ class Parafac2Study(TensorStudy[Parafac2Fit]):
         fewer = Parafac2(scores[:, kept], [b[:, kept] for b in profiles], loadings[:, kept])
         return self.refit(replace(fit, model=fewer), run)
 
-    def seen_optima(self, fit: Parafac2Fit) -> Sequence[Parafac2Fit]:
-        return fit.others
-
     def terms(self, fit: Parafac2Fit) -> CP:
         scores, weights = unit_columns(fit.model.scores)
         return CP(weights, [scores, fit.model.loadings])
@@ -131,15 +124,12 @@ class Parafac2Study(TensorStudy[Parafac2Fit]):
         return method.slice_squares(self.tensor, fit.model)
 
     def unseen_deviance(self, fit: Parafac2Fit, run: Run) -> float:
-        """A slice's own profiles take up much noise, as generalised cross-validation allows."""
-        rank, scored = fit.model.rank, method.score(self.tensor, fit.model, self.nonnegative, run)
-        own = self.tensor.lengths * rank - rank * (rank - 1) // 2
-        spare = np.maximum(self.counts - own, 1) / self.counts
-        return float(np.sum(self.losses(scored) / spare**2))
+        scored = method.score(self.tensor, fit.model, self.nonnegative, run)
+        return self.cross_validated(scored, self.own_parameters(fit.model.rank))
 
-    def variance(self, fit: Parafac2Fit) -> float:
-        """Return the variance of the noise, if the residual is noise."""
-        return fit.error**2 / max(self.equations - self.parameters(fit.model.rank), 1)
+    def own_parameters(self, rank: int) -> HostArray:
+        """Return how many each slice has to itself, in its scores and profiles."""
+        return np.asarray(self.tensor.lengths * rank - rank * (rank - 1) // 2)
 
     def _score_errors(self, fit: Parafac2Fit) -> tuple[HostArray, HostArray]:
         """Return the `(K, R)` variances of the scores, and by how much noise has raised them.

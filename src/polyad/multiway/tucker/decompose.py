@@ -13,10 +13,8 @@ from polyad.multiway.tucker.orthogonal import TuckerFit
 from polyad.multiway.tucker.result import TuckerDecomposition
 from polyad.multiway.tucker.study import TuckerStudy
 from polyad.runtime.arguments import check_flag, check_positive
-from polyad.runtime.progress import reporter
-from polyad.solvers.base import Run
 from polyad.trust.findings import Findings
-from polyad.trust.runs import start_run
+from polyad.trust.runs import running
 
 _LOST_DIGITS = 1000
 """An error is found as a difference of squared norms, which is off by up to this many roundings."""
@@ -69,8 +67,7 @@ def decompose_tucker(
         raise ValueError("give either ranks, such as (4, 3, 2), or max_error to have them chosen")
     if check_flag(nonnegative, "nonnegative") and ranks is None:
         raise ValueError("nonnegative=True needs ranks; a fit with max_error alone suggests them")
-    with reporter(progress, "decompose") as report:
-        run = start_run(random_state, max_time, report)
+    with running("decompose", random_state, max_time, progress) as run:
         study = TuckerStudy(
             **read(given(tensor, mask, absent=absent), sample_mode), nonnegative=bool(nonnegative)
         )
@@ -96,9 +93,7 @@ def _checked_error(max_error: Any, rounding: float) -> float:
     return error
 
 
-def _result(
-    study: TuckerStudy, fit: TuckerFit, findings: Findings, run: Run
-) -> TuckerDecomposition:
+def _result(study: TuckerStudy, fit: TuckerFit, findings: Findings) -> TuckerDecomposition:
     warnings = []
     if fit.relative_error > (study.options["max_error"] or np.inf):
         warnings.append(f"The error {fit.relative_error:.4g} is still above max_error.")
@@ -109,5 +104,5 @@ def _result(
         singular_values=[values * study.data.scale for values in fit.spectra],
         noise_angles=np.degrees(np.arcsin(study.noise_sines(fit))),
         _findings=findings._replace(entry_bars=None),
-        **study.result_fields(fit, run, warnings),
+        **study.result_fields(fit, warnings),
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from polyad.algebra.cp import CP
 from polyad.algebra.namespace import HostArray
-from polyad.multiway.result import Loadings
+from polyad.multiway.result import Loadings, certificate_with
 from polyad.multiway.sliced import SlicedResult
 from polyad.multiway.tucker.model import Tucker
 from polyad.multiway.tucker.study import COMPONENTS, TuckerStudy, scores_of
@@ -98,8 +98,7 @@ class TuckerDecomposition(SlicedResult):
         return [line for line in super().summary() if line[0] != "Weights"]
 
     def _verdict(self) -> "Certificate":
-        from polyad.certificates.certificate import Certificate
-        from polyad.certificates.evidence import Verdict
+        from polyad.certificates.evidence import Finding, Verdict
 
         verdict, reason = Verdict.NOT_UNIQUE, "the core can undo any rotation of a factor"
         if self.model.core.size == 1 and self.model.core.any():
@@ -107,9 +106,7 @@ class TuckerDecomposition(SlicedResult):
         elif self.options["nonnegative"]:
             verdict, reason = Verdict.UNKNOWN, "signs fix the columns only where many are zero"
         modes = CP(self._loadings.cp.weights, [np.eye(len(self.axes))])
-        return Certificate(
-            verdict=verdict, reason=reason, condition_number=math.nan, _cp=modes, _is_cp=False
-        )
+        return certificate_with(Finding(verdict, reason), modes)
 
     def _components(self) -> "pd.DataFrame":
         import pandas as pd

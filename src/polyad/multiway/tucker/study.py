@@ -39,13 +39,13 @@ class TuckerStudy(SlicedStudy[TuckerFit]):
             return smallest_fit(self.tensor, size, run)
         return method.fit(self.tensor, size, self.nonnegative, run)
 
-    def search(self, like: TuckerFit, run: Run) -> TuckerFit:
-        return self.fit(attainable(like.model.ranks, self.tensor.shape), run.quiet())
+    def size_of(self, fit: TuckerFit) -> tuple[int, ...]:
+        """A part may have fewer samples than their mode has directions."""
+        return attainable(fit.model.ranks, self.tensor.shape)
 
     def refit(self, start: TuckerFit, run: Run) -> TuckerFit:
-        """A part may have fewer samples than their mode has directions."""
-        ranks = attainable(start.model.ranks, self.tensor.shape)
-        return method.refit(self.tensor, corner(start.model, ranks), self.nonnegative, run)
+        model = corner(start.model, self.size_of(start))
+        return method.refit(self.tensor, model, self.nonnegative, run)
 
     def scored(self, fit: TuckerFit, run: Run) -> TuckerFit:
         return replace(
@@ -67,9 +67,6 @@ class TuckerStudy(SlicedStudy[TuckerFit]):
 
     def parameters(self, size: Any) -> int:
         return parameter_count(self.tensor.shape, size)
-
-    def variance(self, fit: TuckerFit) -> float:
-        return fit.error**2 / max(self.tensor.observed - self.parameters(fit.model.ranks), 1)
 
     def terms(self, fit: TuckerFit) -> CP:
         """A subspace's weight is the singular value of its weakest direction. It has no columns."""
