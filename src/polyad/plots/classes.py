@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from polyad.models.access import component_shares
-from polyad.plots.drawing import axes, bars, colours, legend, name_positions, profiles
+from polyad.plots.drawing import axes, bars, colours, legend, lines_or_map, name_positions
 
 _CRITERIA = {"aic": "AIC", "adjusted_bic": "adjusted BIC", "bic": "BIC"}
 _WIDEST_RATIO = 1e3
@@ -67,7 +67,7 @@ def class_means(
     deviations = np.sqrt((offsets**2 + tables["variances"]) @ shares).to_numpy()[:, None]
     unit, found = np.where(deviations > 0, deviations, 1), model.certificate_.error_bars
     errors = found and found["means_"].T / unit
-    return profiles(ax, offsets / unit, components, errors, "standardised mean")
+    return lines_or_map(ax, offsets / unit, components, errors, "standardised mean")
 
 
 def odds_ratios(model: Any, *, reference: int = 0, ax: Axes | None = None) -> Axes:

@@ -207,9 +207,8 @@ def profiles(
         raise TypeError(f"this draws the profiles of PARAFAC2, not of a {type(result).__name__}")
     scores, shapes, _ = result.model
     every = range(len(scores))
-    shown = (
-        every[:: -(-len(every) // _MOST_SAMPLES)] if samples is None else np.ravel(samples).tolist()
-    )
+    step = -(-len(every) // _MOST_SAMPLES)
+    shown = every[::step] if samples is None else np.ravel(samples).tolist()
     if not shown or not set(shown) <= set(every):
         raise ValueError(f"samples must be among 0 to {every[-1]}, not {samples!r}")
     chosen, ax = chosen_components(components, result.model.rank), axes(ax)
@@ -217,11 +216,8 @@ def profiles(
     for r, colour in zip(chosen, colours(result.model.rank, chosen), strict=True):
         for k in shown:
             labels = result.row_labels[k]
-            x = (
-                labels
-                if labels is not None and labels.dtype.kind in "iuf"
-                else range(len(shapes[k]))
-            )
+            is_timed = labels is not None and labels.dtype.kind in "iuf"
+            x = np.asarray(labels if is_timed else range(len(shapes[k])))
             (line,) = ax.plot(x, shapes[k][:, r] * scores[k, r], color=colour, alpha=opacity, lw=1)
         line.set_label(f"{r}" + ", unstable" * (r in result.certificate.unstable_components))
         handles.append(line)
@@ -242,13 +238,9 @@ def singular_values(result: Any, *, ax: Axes | None = None) -> Axes:
     if not isinstance(result, TuckerDecomposition):
         raise TypeError(f"this draws the gaps of a Tucker model, not of a {type(result).__name__}")
     ax, floor = axes(ax), _ROUNDING**0.5 * max(values[0] for values in result.singular_values)
-    for mode, (values, rank) in enumerate(
-        zip(result.singular_values, result.model.ranks, strict=True)
-    ):
-        values, style = (
-            np.maximum(values[: 2 * rank + 3], floor or 1),
-            dict[str, Any](color=f"C{mode}", ms=5),
-        )
+    for mode, rank in enumerate(result.model.ranks):
+        values = np.maximum(result.singular_values[mode][: 2 * rank + 3], floor or 1)
+        style: dict[str, Any] = {"color": f"C{mode}", "ms": 5}
         ax.plot(values, "o-", markerfacecolor="white", linewidth=0.8, **style)
         ax.plot(values[:rank], "o", label=f" {plain(result.axes[mode].name)}", **style)
     ax.set(xlabel="direction", ylabel="singular value", yscale="log")
@@ -304,9 +296,7 @@ def _points(
     errors = errors.clip(lower=_ROUNDING)
     ax.plot(errors, color=colour, alpha=0.3)
     ax.plot(errors[agreed], "o", color=colour, label=f"{name}: {who} agree")
-    ax.plot(
-        errors[~agreed], "o", color=colour, markerfacecolor="white", label=f"{name}: they differ"
-    )
+    ax.plot(errors[~agreed], "o", color=colour, mfc="white", label=f"{name}: they differ")
 
 
 def _two_modes(result: TensorResult, modes: Any) -> list[int]:

@@ -27,8 +27,8 @@ _GROUP_WIDTH = 0.8
 _LONGEST_LABEL = 28
 _LEGEND_ROWS = 11
 """So many entries fit beside the lowest figures of the report."""
-_MOST_NUMBERS = 12
-"""The labels along an axis of numbers."""
+_MOST_NUMBERS, _MOST_NAMED = 12, 20
+"""The labels along an axis of numbers, and the most rows that are spaced evenly along it."""
 _LINE_POINTS, _LETTER_POINTS = 9.5, 6.5
 """The room that a small label needs across its line, and a letter of a usual one along it."""
 _NUMBERED_CELLS = 10
@@ -118,6 +118,11 @@ def name_positions(axis: Axis, index: pd.Index) -> None:
     axis.set_label_text(plain(index.name or ""))
 
 
+def is_axis(index: pd.Index) -> bool:
+    """Whether some labels are rising numbers."""
+    return bool(index.dtype.kind in "iuf" and index.is_monotonic_increasing)
+
+
 def is_curve(table: pd.DataFrame) -> bool:
     """Whether the rows are places along an axis, at which neighbours have like values."""
     if table.index.dtype.kind not in "iufM" or len(table) < _FEWEST_OF_A_CURVE:
@@ -127,9 +132,7 @@ def is_curve(table: pd.DataFrame) -> bool:
 
 def lines(ax: Axes, table: pd.DataFrame, errors: Any, palette: HostArray) -> Axes:
     """Draw each column along the rows, with `errors` of the same shape if there are any."""
-    ordered = (
-        table.index.dtype.kind in "iuf" and table.index.is_monotonic_increasing and len(table) > 20
-    )
+    ordered = is_axis(table.index) and len(table) > _MOST_NAMED
     x = table.index.to_numpy() if ordered else np.arange(len(table))
     marker = "o" if len(table) <= 60 else ""
     is_cloud = len(table) > _MOST_JOINED and not is_curve(table)
@@ -176,9 +179,7 @@ def surface(ax: Axes, table: pd.DataFrame, name: str) -> Axes:
             places.append(np.arange(len(index)))
             name_positions(axis, index)
         axis.set_label_text(plain(index.name or ""))
-    peak, signed = np.nanmax(np.abs(values)) or 1.0, np.nanmin(values) < 0
-    colours = "RdBu_r" if signed else "viridis"
-    mesh = ax.pcolormesh(*places, values, cmap=colours, vmin=-peak * signed, vmax=peak)
+    mesh = ax.pcolormesh(*places, values, **_colour_scale(values, "viridis"))
     ax.figure.colorbar(mesh, ax=ax, label=name, fraction=0.04, pad=0.02)
     return ax
 
@@ -186,13 +187,10 @@ def surface(ax: Axes, table: pd.DataFrame, name: str) -> Axes:
 def heat_map(ax: Axes, table: pd.DataFrame, name: str = "component", unit: str = "") -> Axes:
     """Draw each column of the table as a row of colours, and if they are few, of numbers too."""
     values = table.to_numpy(float).T
-    peak, signed = np.nanmax(np.abs(values)) or 1.0, np.nanmin(values) < 0
-    scale = {"vmin": -peak * signed, "vmax": peak}
-    image = ax.imshow(values, "RdBu_r" if signed else "Blues", aspect="auto", **scale)
+    image = ax.imshow(values, aspect="auto", **_colour_scale(values, "Blues"))
+    peak, has_room = image.get_clim()[1], max(values.shape) <= _NUMBERED_CELLS
     ax.figure.colorbar(image, ax=ax, label=unit, fraction=0.04, pad=0.02)
-    for (row, column), value in (
-        np.ndenumerate(values) if max(values.shape) <= _NUMBERED_CELLS else ()
-    ):
+    for (row, column), value in np.ndenumerate(values) if has_room else ():
         ink = "white" if abs(value) > 0.6 * peak else "black"
         ax.text(column, row, _cell(value, peak), color=ink, ha="center", va="center", fontsize=8)
     name_positions(ax.xaxis, table.index)
@@ -200,12 +198,18 @@ def heat_map(ax: Axes, table: pd.DataFrame, name: str = "component", unit: str =
     return ax
 
 
+def _colour_scale(values: HostArray, unsigned: str) -> dict[str, Any]:
+    """Return colours from 0 upwards or, if any value is negative, to both sides of it."""
+    peak, is_signed = np.nanmax(np.abs(values)) or 1.0, np.nanmin(values) < 0
+    return {"cmap": "RdBu_r" if is_signed else unsigned, "vmin": -peak * is_signed, "vmax": peak}
+
+
 def _cell(value: float, peak: float) -> str:
     """Return three figures, or for a probability enough decimals to show a rare transition."""
     return f"{value:.4f}".rstrip("0").rstrip(".") if 0.01 < peak <= 1 else f"{value:.3g}"
 
 
-def profiles(
+def lines_or_map(
     ax: Axes | None,
     table: pd.DataFrame,
     components: Sequence[int] | None,

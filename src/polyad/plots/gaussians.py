@@ -68,16 +68,10 @@ def clusters(
         raise ValueError(f"features must be one column or two different ones, not {features!r}")
     if aside := sorted(set(columns) - set(kept)):
         raise ValueError(f"the fit set the column {cloud.names[aside[0]]!r} aside; choose another")
-    labels = [
-        plain(name if isinstance(name, str) else f"column {name}") for name in cloud.names[columns]
-    ]
+    labels = [plain(n if isinstance(n, str) else f"column {n}") for n in cloud.names[columns]]
     if len(columns) == 1:
         return _histogram(axes(ax), cloud, columns[0], labels[0])
-    means, matrices = (
-        cloud.gaussians.means[:, columns],
-        replace(cloud.gaussians, kept=columns).matrices,
-    )
-    return _scatter(axes(ax), cloud.points[:, columns], cloud.assigned, means, matrices, labels)
+    return _scatter(axes(ax), cloud, columns, labels)
 
 
 def _cloud(model: Any, X: Any, arguments: dict[str, Any]) -> Cloud:
@@ -106,35 +100,26 @@ def _projected(ax: Axes, cloud: Cloud) -> Axes:
     centre = shares @ gaussians.means
     ratios = (shares @ (gaussians.means - centre) ** 2)[kept] / (shares @ gaussians.variances)[kept]
     columns = kept[np.argsort(-ratios, kind="stable")[:_MOST_COLUMNS]]
-    means, matrices = (
-        (gaussians.means - centre)[:, columns],
-        replace(gaussians, kept=columns).matrices,
-    )
+    means = (gaussians.means - centre)[:, columns]
+    matrices = replace(gaussians, kept=columns).matrices
     white = whitening(np.tensordot(shares, matrices, 1))[0]
     offsets, shapes = means @ white, white.T @ matrices @ white - np.eye(white.shape[1])
-    spread = (offsets.T * shares) @ offsets + _SHAPE_WEIGHT * np.tensordot(
-        shares, shapes @ shapes, 1
-    )
+    spread = (offsets.T * shares) @ offsets
+    spread += _SHAPE_WEIGHT * np.tensordot(shares, shapes @ shapes, 1)
     plane = white @ np.linalg.eigh(spread)[1][:, [-1, -2]]
     points = (cloud.points - centre)[:, columns]
     points = np.where(np.isnan(points), means[cloud.assigned], points)
+    flat = Gaussians(means @ plane, plane.T @ matrices @ plane, "full", np.arange(2))
     labels = ["discriminant direction 1", "discriminant direction 2"]
-    return _scatter(
-        ax, points @ plane, cloud.assigned, means @ plane, plane.T @ matrices @ plane, labels
-    )
+    return _scatter(ax, cloud._replace(points=points @ plane, gaussians=flat), flat.kept, labels)
 
 
-def _scatter(
-    ax: Axes,
-    points: HostArray,
-    assigned: HostArray,
-    means: HostArray,
-    matrices: HostArray,
-    labels: list[str],
-) -> Axes:
+def _scatter(ax: Axes, cloud: Cloud, columns: HostArray, labels: list[str]) -> Axes:
+    points, means = cloud.points[:, columns], cloud.gaussians.means[:, columns]
+    matrices = replace(cloud.gaussians, kept=columns).matrices
     palette, angles = colours(len(means)), np.linspace(0, 2 * np.pi, 121)
     size = np.clip(_MOST_POINTS / max(len(points), 1), 3, 14)
-    ax.scatter(points[:, 0], points[:, 1], size, palette[assigned], alpha=0.5, linewidths=0)
+    ax.scatter(points[:, 0], points[:, 1], size, palette[cloud.assigned], alpha=0.5, linewidths=0)
     circle = _RADIUS * np.array([np.cos(angles), np.sin(angles)])
     halo = [withStroke(linewidth=2.5, foreground="white")]
     for j, (mean, root) in enumerate(zip(means, np.linalg.cholesky(matrices), strict=True)):

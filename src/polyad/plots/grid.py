@@ -9,7 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 
 from polyad.algebra.namespace import HostArray
-from polyad.plots.drawing import chosen_components, colours, is_curve, name_positions, plain
+from polyad.plots.drawing import (
+    chosen_components,
+    colours,
+    is_axis,
+    is_curve,
+    name_positions,
+    plain,
+)
 from polyad.plots.factor_tables import bands, decomposition, factor_table, has_components, mode_of
 
 _KINDS = ("line", "points", "bars")
@@ -52,7 +59,8 @@ def components(
     panels = figure.subplots(len(chosen), len(tables), sharex="col", squeeze=False)
     for mode, table in enumerate(tables):
         kind = asked.get(mode) or _kind(table, samples and mode == result._loadings.sample_mode)
-        errors, x = bands(result, mode, table), _places(table.index)
+        errors = bands(result, mode, table)
+        x = np.asarray(table.index if is_axis(table.index) else range(len(table)))
         for ax, r, colour in zip(panels[:, mode], chosen, colours(rank, chosen), strict=True):
             _draw(ax, kind, x, table[r].to_numpy(), errors[:, r], colour)
         if np.array_equal(x, table.index):
@@ -69,12 +77,6 @@ def _kind(table: pd.DataFrame, is_samples: bool) -> str:
     if not is_samples and is_curve(table):
         return "line"
     return "points" if is_samples or len(table) > _MOST_BARS else "bars"
-
-
-def _places(index: pd.Index) -> HostArray:
-    """Return the labels if they are rising numbers, and else the positions."""
-    is_axis = index.dtype.kind in "iuf" and index.is_monotonic_increasing
-    return np.asarray(index if is_axis else range(len(index)))
 
 
 def _draw(ax: Axes, kind: str, x: HostArray, y: HostArray, errors: HostArray, colour: Any) -> None:

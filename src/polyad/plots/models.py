@@ -16,8 +16,8 @@ from polyad.plots.drawing import (
     colours,
     heat_map,
     legend,
+    lines_or_map,
     plain,
-    profiles,
 )
 
 _NUMBERED_TILES = 100
@@ -48,7 +48,7 @@ def class_profiles(
     shown = np.concatenate([np.arange(n) >= (n == 2) for n in levels])
     found = model.certificate_.error_bars
     errors = found and np.hstack(found["probabilities_"]).T[shown]
-    ax = profiles(ax, table[shown], components, errors, "probability")
+    ax = lines_or_map(ax, table[shown], components, errors, "probability")
     if ax.lines:
         ax.set_ylim(-0.03, 1.03)
     return ax
@@ -85,9 +85,8 @@ def transitions(model: Any, *, ax: Axes | None = None) -> Axes:
     >>> polyad.plots.transitions(model).get_ylabel()
     'from state'
     """
-    return heat_map(
-        axes(ax), table_of(model, "transitions").T.rename_axis("to state"), "from state"
-    )
+    table = table_of(model, "transitions").T.rename_axis("to state")
+    return heat_map(axes(ax), table, "from state")
 
 
 def emissions(model: Any, *, ax: Axes | None = None) -> Axes:
@@ -125,7 +124,7 @@ def atoms(
     """
     table = table_of(model, "atoms", "mixing", "means", "rates")
     if shape is None:
-        return profiles(ax, table, components)
+        return lines_or_map(ax, table, components)
     if np.shape(shape) != (2,) or min(shape) < 1 or math.prod(shape) != len(table):
         raise ValueError(
             f"shape must be the rows and columns of an image of {len(table)} pixels, not {shape!r}"

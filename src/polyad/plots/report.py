@@ -4,9 +4,9 @@ import base64
 import html
 import io
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -15,14 +15,19 @@ from matplotlib.figure import Figure
 from polyad import plots
 from polyad.certificates.certificate import Certificate
 from polyad.models.access import error_tables
-from polyad.models.registry import entry_of
+from polyad.models.registry import Entry, entry_of
 from polyad.multiway.result import TensorResult
 from polyad.plots.drawing import MOST_LINES, is_curve
 from polyad.runtime.summaries import Summary, as_html, name_components
 from polyad.validation.report import Validation
 
+Draw = Callable[..., Any]
+
+_WIDTH, _PANELS_ACROSS = 9, 3
+"""A figure's width in inches, and the small panels that fit in it."""
+
 _MOST_ROWS = 12
-"""The overview shows so many components. The sections by mode show them all."""
+"""So many components get a panel each. The sections by mode show them all."""
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430 }
@@ -108,12 +113,10 @@ def _banner(
 
 
 def _validation(validation: Validation) -> Iterator[str]:
-    yield "<h2>Validation</h2>"
-    yield _section(
-        "Replication", partial(plots.replication, validation), validation.components, 3.0
-    )
     samples = validation.samples.sort_values(["outlier", "residual"], ascending=False)
-    yield _section("Samples", partial(plots.outliers, validation), samples, 3.6)
+    yield "<h2>Validation</h2>"
+    yield _section("Replication", validation.components, partial(plots.replication, validation), 3)
+    yield _section("Samples", samples, partial(plots.outliers, validation))
     yield f'<h3>Checks of fit</h3><div class="words">{_table(validation.checks)}</div>'
 
 
@@ -121,13 +124,13 @@ def _tensor(result: TensorResult) -> Iterator[str]:
     """Yield each factor of a decomposition, and then how it was found."""
     yield from _overview(result)
     for mode, (name, table) in enumerate(result._loadings.tables().items()):
-        yield _section(name, partial(plots.factors, result, mode), table)
+        yield _section(name, table, partial(plots.factors, result, mode))
     for title, (function, table) in result._figures().items():
-        yield _section(title, partial(getattr(plots, function), result), table)
+        yield _section(title, table, partial(getattr(plots, function), result))
     yield "<h2>Diagnostics</h2>"
     if result.rank_table is not None:
-        yield _section("Choice of rank", partial(plots.rank_table, result), result.rank_table, 3.0)
-    yield _section("Stages", partial(plots.convergence, result), pd.DataFrame(result.stages), 2.6)
+        yield _section("Choice of rank", result.rank_table, partial(plots.rank_table, result), 3)
+    yield _section("Stages", pd.DataFrame(result.stages), partial(plots.convergence, result), 2.6)
 
 
 def _overview(result: TensorResult) -> Iterator[str]:
@@ -136,82 +139,69 @@ def _overview(result: TensorResult) -> Iterator[str]:
     if loadings.columns:
         return
     shown = range(min(loadings.cp.rank, _MOST_ROWS))
-    figure = Figure((9, 0.9 + 1.1 * len(shown)), layout="constrained")
+    figure = Figure((_WIDTH, 0.9 + 1.1 * len(shown)), layout="constrained")
     plots.components(result, components=shown, figure=figure)
     yield _image(figure, "Each component in each mode")
     tables = enumerate(loadings.tables().values())
     curves = [j for j, table in tables if j != loadings.sample_mode and is_curve(abs(table))]
     if len(curves) == 2 and len(loadings.axes) == len(getattr(result, "axes", ())):
-        rows = -(-len(shown) // 3)
-        figure = Figure((9, 2.6 * rows), layout="constrained")
-        for r in shown:
-            plots.landscape(result, r, modes=curves, ax=figure.add_subplot(rows, 3, r + 1))
-        yield f"<h3>Landscapes</h3>{_image(figure, 'Each component over two modes')}"
+        panels = [partial(plots.landscape, result, r, modes=curves) for r in shown]
+        yield _figure("Landscapes", panels, 2.6, _PANELS_ACROSS)
 
 
 def _estimator(model: Any, data: Mapping[str, Any], outcomes: pd.DataFrame | None) -> Iterator[str]:
     """Yield an estimator's parameters, and then their errors."""
-    entry = entry_of(model)
-    figures = entry.figures if entry else {}
+    entry = cast(Entry, entry_of(model))
     for name, table in model.to_dataframes().items():
         if name == "topics":
             yield _topics(model)
-        elif name in figures:
-            yield _section(name.capitalize(), partial(getattr(plots, figures[name]), model), table)
+        elif function := entry.figures.get(name):
+            yield _section(name.capitalize(), table, partial(getattr(plots, function), model))
         elif name != "components":
             yield _folded(name.capitalize(), table)
-    if entry and data:
-        for title, function in entry.data_figures.items():
-            figure = Figure((9, 4.2), layout="constrained")
-            getattr(plots, function)(model, **data, ax=figure.add_subplot())
-            yield f"<h3>{title}</h3>{_image(figure, title)}"
-    if outcomes is not None:
-        names = outcomes.index.get_level_values("outcome")
-        for name in names.unique():
-            draw = partial(plots.distal_outcome, outcomes, name)
-            yield _section(f"Outcome: {name}", draw, outcomes[names == name], 2.8)
+    for title, function in entry.data_figures.items():
+        yield _figure(title, [partial(getattr(plots, function), model, **data)], 4.2)
+    for name, rows in () if outcomes is None else outcomes.groupby("outcome", sort=False):
+        yield _section(f"Outcome: {name}", rows, partial(plots.distal_outcome, rows), 2.8)
     if hasattr(model, "selection_"):
-        title, figure = "Choice of the number of components", Figure((9, 3), layout="constrained")
-        plots.selection(model, ax=figure.add_subplot())
-        yield f"<h3>{title}</h3>{_image(figure, title)}{_table(model.selection_, digits=2)}"
+        yield _figure("Choice of the number of components", [partial(plots.selection, model)], 3)
+        yield _table(model.selection_, digits=2)
     yield "<h2>Diagnostics</h2><p>Half the width of each estimate's 95% interval.</p>"
     for name, table in error_tables(model).items():
         yield _folded(f"{name.capitalize()}: at most ±{np.max(table.to_numpy()):.2g}", table)
 
 
 def _topics(model: Any) -> str:
-    k = model.n_components_
-    if k > 12:
-        words = pd.DataFrame(
-            {"most probable words": [", ".join(map(str, top)) for top in model.top_words()]}
-        )
-        return f'<h3>Topics</h3><div class="words">{_table(words.rename_axis("component"))}</div>'
-    figure = Figure((9, 2.4 * -(-k // 3)), layout="constrained")
-    for component in range(k):
-        plots.top_words(model, component, ax=figure.add_subplot(-(-k // 3), 3, component + 1))
-    return f"<h3>Topics</h3>{_image(figure, 'The most probable words of each topic')}"
+    if model.n_components_ <= _MOST_ROWS:
+        panels = [partial(plots.top_words, model, topic) for topic in range(model.n_components_)]
+        return _figure("Topics", panels, 2.4, _PANELS_ACROSS)
+    words = {"most probable words": [", ".join(map(str, top)) for top in model.top_words()]}
+    table = pd.DataFrame(words).rename_axis("component")
+    return f'<h3>Topics</h3><div class="words">{_table(table)}</div>'
 
 
-def _section(
-    name: str, draw: Callable[..., Any], table: pd.DataFrame, height: float | None = None
-) -> str:
+def _section(title: str, table: pd.DataFrame, draw: Draw, height: float | None = None) -> str:
+    """Return a figure with its numbers. A map of many columns is higher."""
     count = table.shape[1]
-    figure = Figure(
-        (9, height or (3.6 if count <= MOST_LINES else min(3.6 + count / 40, 9))),
-        layout="constrained",
-    )
-    draw(ax=figure.add_subplot())
-    return f"<h3>{html.escape(name)}</h3>{_image(figure, name)}{_folded('Numbers', table)}"
+    height = height or min(3.6 + count / 40 * (count > MOST_LINES), _WIDTH)
+    return _figure(title, [draw], height) + _folded("Numbers", table)
+
+
+def _figure(title: str, panels: Sequence[Draw], height: float, across: int = 1) -> str:
+    """Return a heading, and under it rows of panels of this height."""
+    rows = -(-len(panels) // across)
+    figure = Figure((_WIDTH, height * rows), layout="constrained")
+    for place, draw in enumerate(panels, 1):
+        draw(ax=figure.add_subplot(rows, across, place))
+    return f"<h3>{html.escape(title)}</h3>{_image(figure, title)}"
 
 
 def _image(figure: Figure, description: str) -> str:
     buffer = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):  # of glyphs that the font lacks
         figure.savefig(buffer, format="png", dpi=140)
-    return (
-        f'<img alt="{html.escape(description)}" '
-        f'src="data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}">'
-    )
+    content = base64.b64encode(buffer.getvalue()).decode()
+    return f'<img alt="{html.escape(description)}" src="data:image/png;base64,{content}">'
 
 
 def _folded(title: str, table: pd.DataFrame) -> str:
@@ -221,12 +211,8 @@ def _folded(title: str, table: pd.DataFrame) -> str:
 def _table(table: pd.DataFrame, digits: int | None = None) -> str:
     """Numbers have four figures, or where their differences matter, `digits` decimals."""
     rows = max(min(500, 12_000 // max(table.shape[1], 1)), 10)
-    rest = (
-        f"<p>The first {rows} of {len(table):,} rows. --tables writes them all.</p>"
-        if len(table) > rows
-        else ""
-    )
+    rest = f"<p>The first {rows} of {len(table):,} rows. --tables writes them all.</p>"
     cells = table.head(rows).reset_index(allow_duplicates=True).rename_axis(columns=None)
     number = "{:.4g}" if digits is None else f"{{:.{digits}f}}"
     text = cells.to_html(index=False, border=0, float_format=number.format, na_rep="")
-    return f'<div class="scroll">{text}</div>{rest}'
+    return f'<div class="scroll">{text}</div>{rest * (len(table) > rows)}'

@@ -75,9 +75,7 @@ def decoded_path(
         _symbols(ax, start, values, data.symbols)
     else:
         names = feature_names(model)
-        columns = (
-            range(len(names))[:_MOST_LANES] if features is None else positions_of(features, names)
-        )
+        columns = positions_of(names[:_MOST_LANES] if features is None else features, names)
         _lanes(ax, start, values[:, columns], names[columns])
     ax.set(xlabel="step", xlim=(start - 0.5, start + len(path) - 0.5))
     return ax
@@ -209,10 +207,8 @@ def _survival(stays: HostArray) -> tuple[HostArray, HostArray]:
 def _stay_ranges(
     ax: Axes, states: list[int], found: list[HostArray], expected: list[HostArray]
 ) -> Axes:
-    for stays, shift, colour, label in (
-        (found, -0.15, "C0", "data"),
-        (expected, 0.15, "0.6", "model"),
-    ):
+    sources = (found, -0.15, "C0", "data"), (expected, 0.15, "0.6", "model")
+    for stays, shift, colour, label in sources:
         quantiles = [pd.Series(stays[state]).quantile([0.1, 0.5, 0.9]) for state in states]
         (low, median, high), x = np.transpose(quantiles), np.arange(len(states)) + shift
         ax.vlines(x, low, high, colour, linewidth=1.2)
