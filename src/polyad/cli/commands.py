@@ -9,7 +9,7 @@ import typer
 import polyad
 from polyad.cli.console import plain_errors, plain_warnings, spell_what_cannot_be_printed
 from polyad.cli.declarations import DECLARED, Argument, Command
-from polyad.cli.flags import EITHER, Flag, spelled
+from polyad.cli.flags import EITHER, Option, spelled
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -66,7 +66,7 @@ def _argument(name: str, word: Argument) -> Parameter:
     return Parameter(name, Parameter.KEYWORD_ONLY, default=argument, annotation=word.kind)
 
 
-def _option(name: str, flag: Flag) -> Parameter:
+def _option(name: str, flag: Option) -> Parameter:
     kind, default, spellings = flag.kind, flag.default, flag.spellings or [spelled(name)]
     if kind == EITHER:
         spellings = [f"{spelled(name)}/{spelled(f'no_{name}')}"]

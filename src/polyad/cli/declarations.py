@@ -11,8 +11,8 @@ from polyad.cli.flags import (
     REQUIRED,
     TABLE,
     TENSOR,
-    Flag,
-    Flags,
+    Option,
+    Options,
     in_panel,
     reading,
 )
@@ -36,38 +36,38 @@ class Command(NamedTuple):
     help: str
     example: str
     arguments: dict[str, Argument]
-    flags: Flags
+    flags: Options
     takes_pattern: bool = False
 
 
-def _shared(*names: str) -> Flags:
+def _shared(*names: str) -> Options:
     return {name: _SHARED[name] for name in names}
 
 
-def _model_flag(name: str) -> Flag:
+def _model_flag(name: str) -> Option:
     """Return an option of the registry. If few models take it, its help names them."""
     flag = FLAGS[name]
     commands = list(dict.fromkeys(e.command for e in ENTRIES if e.command and flag in e.flags))
     text = flag.help if len(commands) > len(COMMANDS) / 2 else f"{', '.join(commands)}: {flag.help}"
-    return Flag(text, flag.metavar, panel="The model")
+    return Option(text, flag.metavar, panel="The model")
 
 
 _SHARED = {
-    "symmetric": Flag("One factor for every mode."),
-    "nonnegative": Flag("No negative factor entry."),
-    "max_time": Flag("Return the best fit by then.", "SECONDS", float),
-    "sample_mode": Flag("The mode of independent samples, by its name or number from 0.", "MODE"),
-    "validate": Flag("Also fit halves apart, find outliers and check the fit."),
-    "random_state": Flag("Makes the run repeatable.", "N", int, spellings=("--seed",), least=0),
-    "device": Flag("Work on this torch device.", "cuda"),
+    "symmetric": Option("One factor for every mode."),
+    "nonnegative": Option("No negative factor entry."),
+    "max_time": Option("Return the best fit by then.", "SECONDS", float),
+    "sample_mode": Option("The mode of independent samples, by its name or number from 0.", "MODE"),
+    "validate": Option("Also fit halves apart, find outliers and check the fit."),
+    "random_state": Option("Makes the run repeatable.", "N", int, spellings=("--seed",), least=0),
+    "device": Option("Work on this torch device.", "cuda"),
     **in_panel(
         "Output",
-        output=Flag("Save the model.", "MODEL.npz", Path, spellings=("-o", "--output")),
-        tables=Flag("Write labelled CSV files here.", "DIR", Path),
-        report=Flag("Write a page to look at.", "FILE.html", Path),
-        json=Flag("Print one JSON object."),
+        output=Option("Save the model.", "MODEL.npz", Path, spellings=("-o", "--output")),
+        tables=Option("Write labelled CSV files here.", "DIR", Path),
+        report=Option("Write a page to look at.", "FILE.html", Path),
+        json=Option("Print one JSON object."),
     ),
-    **reading(time=Flag("In a table of slices, the column that orders the rows.", "NAME|none")),
+    **reading(time=Option("In a table of slices, the column that orders the rows.", "NAME|none")),
 }
 _OF_A_FIT = _shared("validate", "random_state", "output", "tables", "report", "json")
 _SAVED = Argument("A saved model, or a ktensor in .mat or .tns.")
@@ -78,32 +78,36 @@ _DECOMPOSE = Command(
     "spectra.mat --rank 3 --nonnegative --report spectra.html",
     {"file": Argument(".npy, .npz, .mat, .nc, .tns, a long table, or a folder of matrix files.")},
     {
-        "rank": Flag("The number of components; for some models a list, as 4,3,2.", "R|auto"),
-        "kind": Flag(f"{', '.join(DECOMPOSITIONS)}.", "NAME", default="cp", spellings=("--model",)),
-        "max_error": Flag("Choose Tucker's ranks to stay within this error.", "X", float),
+        "rank": Option("The number of components; for some models a list, as 4,3,2.", "R|auto"),
+        "kind": Option(
+            f"{', '.join(DECOMPOSITIONS)}.", "NAME", default="cp", spellings=("--model",)
+        ),
+        "max_error": Option("Choose Tucker's ranks to stay within this error.", "X", float),
         **_shared("symmetric", "nonnegative"),
-        "loss": Flag("gaussian, poisson, bernoulli or huber.", "NAME"),
-        "weights": Flag("Each entry's inverse variance; 0 leaves it out.", "FILE", Path),
-        "ridge": Flag("Shrink the factors, to predict gaps better.", "X|auto"),
-        "constraint": Flag(
+        "loss": Option("gaussian, poisson, bernoulli or huber.", "NAME"),
+        "weights": Option("Each entry's inverse variance; 0 leaves it out.", "FILE", Path),
+        "ridge": Option("Shrink the factors, to predict gaps better.", "X|auto"),
+        "constraint": Option(
             "nonnegative, unimodal, simplex, smooth or sparse.", "MODE=SHAPE", list[str]
         ),
-        "known": Flag("Spectra that some components keep.", "MODE=FILE", list[str]),
-        "tie": Flag("Give these modes one factor.", "MODE,MODE", list[str]),
-        "center": Flag("Subtract the mean across this mode.", "MODE"),
-        "scale": Flag("Give each slice of this mode the same size.", "MODE"),
-        "init": Flag("Go on from a saved fit.", "MODEL", Path),
-        "budget": Flag("Multiplies the work of the search.", "TIMES", float),
-        "solver": Flag("auto, gauss_newton, als, jennrich, power, rank1, subspace or net.", "NAME"),
-        "bound": Flag("The greatest length of a vector.", "RHO", float),
+        "known": Option("Spectra that some components keep.", "MODE=FILE", list[str]),
+        "tie": Option("Give these modes one factor.", "MODE,MODE", list[str]),
+        "center": Option("Subtract the mean across this mode.", "MODE"),
+        "scale": Option("Give each slice of this mode the same size.", "MODE"),
+        "init": Option("Go on from a saved fit.", "MODEL", Path),
+        "budget": Option("Multiplies the work of the search.", "TIMES", float),
+        "solver": Option(
+            "auto, gauss_newton, als, jennrich, power, rank1, subspace or net.", "NAME"
+        ),
+        "bound": Option("The greatest length of a vector.", "RHO", float),
         **_shared("max_time", "sample_mode", "device"),
         **in_panel(
             "Fluorescence",
-            scatter=Flag("Cut out Rayleigh and Raman scatter, to this half-width.", "NM[,NM]"),
+            scatter=Option("Cut out Rayleigh and Raman scatter, to this half-width.", "NM[,NM]"),
             **CORRECTIONS,
-            path_length=Flag("That of the absorbance's cell.", "CM", float),
-            raman_area=Flag("Convert to Raman units.", "blank|X"),
-            openfluor=Flag("Write the spectra for OpenFluor.", "FILE.txt", Path),
+            path_length=Option("That of the absorbance's cell.", "CM", float),
+            raman_area=Option("Convert to Raman units.", "blank|X"),
+            openfluor=Option("Write the spectra for OpenFluor.", "FILE.txt", Path),
         ),
         **_OF_A_FIT | TENSOR | CHOICE | _shared("time"),
     },
@@ -116,12 +120,12 @@ _COUPLE = Command(
     "assay.csv --matrix glycans.csv --index subject --rank 4",
     {"files": Argument("Tensors, as for decompose.", list[Path])},
     {
-        "rank": Flag("The number of components.", "R|auto", default=REQUIRED),
-        "matrix": Flag("A table with a row for each sample.", "FILE", list[Path]),
-        "shared": Flag(
+        "rank": Option("The number of components.", "R|auto", default=REQUIRED),
+        "matrix": Option("A table with a row for each sample.", "FILE", list[Path]),
+        "shared": Option(
             "The mode in common, or a list with one for each file.", "MODE", default="0"
         ),
-        "ridge": Flag("Shrink the factors.", "X", float),
+        "ridge": Option("Shrink the factors.", "X", float),
         **_shared("nonnegative", "max_time", "sample_mode") | _OF_A_FIT,
         "index": TABLE["index"],
         "absent": ONLY_TENSORS["absent"],
@@ -137,19 +141,19 @@ _FIT = Command(
         "file": Argument("A table, text, FASTA, WAV, or a quoted pattern of files.", str),
     },
     {
-        "n_components": Flag(
+        "n_components": Option(
             "The number of components, or a range to compare, of which the best is kept.",
             "K|1-6|auto",
             spellings=("-k", "--n-components"),
         ),
-        "blrt": Flag("Test each number of a range by the bootstrap.", "DRAWS", int, least=1),
-        "max_iter": Flag("The most steps of a fit.", "N", int),
-        "tol": Flag("The gain that ends a fit.", "X", float),
-        "scheduler": Flag("Read the files on this Dask cluster.", "ADDRESS"),
+        "blrt": Option("Test each number of a range by the bootstrap.", "DRAWS", int, least=1),
+        "max_iter": Option("The most steps of a fit.", "N", int),
+        "tol": Option("The gain that ends a fit.", "X", float),
+        "scheduler": Option("Read the files on this Dask cluster.", "ADDRESS"),
         **_shared("device") | _OF_A_FIT | TABLE | ONLY_SAMPLES,
         **reading(
-            stop_words=Flag("Leave out the commonest words.", "english"),
-            tick_boxes=Flag("In a column with one answer, a blank is another."),
+            stop_words=Option("Leave out the commonest words.", "english"),
+            tick_boxes=Option("In a column with one answer, a blank is another."),
         ),
         **{name: _model_flag(name) for name in FLAGS},
     },
@@ -171,7 +175,7 @@ _APPLY = Command(
             default=REQUIRED,
         ),
         **_shared("json") | CORRECTIONS | TENSOR | CHOICE | ONLY_SAMPLES | _shared("time"),
-        **reading(handle_unknown=Flag("What new categories and symbols are.", "error|missing")),
+        **reading(handle_unknown=Option("What new categories and symbols are.", "error|missing")),
     },
 )
 
@@ -181,9 +185,9 @@ _CERTIFY = Command(
     "spectra.npz --tensor spectra.mat",
     {"model": _SAVED},
     {
-        "tensor": Flag("The data, for error bars.", "FILE", Path),
-        "tau": Flag("Also check the robust Kruskal condition at this tau.", "X", float),
-        "budget": Flag("Multiplies the work allowed.", "TIMES", float),
+        "tensor": Option("The data, for error bars.", "FILE", Path),
+        "tau": Option("Also check the robust Kruskal condition at this tau.", "X", float),
+        "budget": Option("Multiplies the work allowed.", "TIMES", float),
         **_shared("sample_mode", "json") | TENSOR | CHOICE,
     },
 )
@@ -203,7 +207,10 @@ _IDENTIFIABLE = Command(
     "Say, before there is data, whether generic components of a shape and rank are unique.",
     "10x10x10 --rank 17",
     {"shape": Argument("The lengths of the modes, such as 10x10x10.", str)},
-    {"rank": Flag("The number of components.", "R", int, REQUIRED), **_shared("symmetric", "json")},
+    {
+        "rank": Option("The number of components.", "R", int, REQUIRED),
+        **_shared("symmetric", "json"),
+    },
 )
 
 DECLARED = {

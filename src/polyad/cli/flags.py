@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 REQUIRED: Any = ...
 
 
-class Flag(NamedTuple):
+class Option(NamedTuple):
     """An option of a command. The name under which a command lists it gives its spelling.
 
     Attributes
@@ -31,17 +31,17 @@ class Flag(NamedTuple):
     panel: str | None = None
 
 
-Flags = dict[str, Flag]
+Options = dict[str, Option]
 
 EITHER = bool | None
 
 
-def in_panel(title: str, **flags: Flag) -> Flags:
+def in_panel(title: str, **flags: Option) -> Options:
     """Return flags that the help shows together."""
     return {name: flag._replace(panel=title) for name, flag in flags.items()}
 
 
-def reading(**flags: Flag) -> Flags:
+def reading(**flags: Option) -> Options:
     """Return flags for reading a file, by the names of the readers' arguments."""
     return in_panel("Reading the file", **flags)
 
@@ -52,41 +52,41 @@ def spelled(name: str) -> str:
 
 
 TABLE = reading(
-    key=Flag("The array, sheet or type of feature to use.", "NAME"),
-    columns=Flag("Use only these columns.", "A,B", list[str]),
-    ignore=Flag("Leave out these columns.", "A,B", list[str]),
-    keep=Flag("Use these columns, though they look like ids.", "A,B", list[str]),
-    index=Flag("The column that labels the rows.", "NAME"),
-    missing=Flag("Codes for a gap; age=99 is one column's.", "CODE,CODE", list[str]),
-    header=Flag("Whether the first row holds names.", kind=EITHER),
-    separator=Flag("One character, or 'tab'.", "CHAR"),
-    decimal=Flag("The decimal mark.", ".|,"),
-    encoding=Flag("Of text that is not UTF-8.", "NAME"),
-    case=Flag("Whether Yes and yes, or 2.5 and 2.50, differ.", "keep|fold"),
+    key=Option("The array, sheet or type of feature to use.", "NAME"),
+    columns=Option("Use only these columns.", "A,B", list[str]),
+    ignore=Option("Leave out these columns.", "A,B", list[str]),
+    keep=Option("Use these columns, though they look like ids.", "A,B", list[str]),
+    index=Option("The column that labels the rows.", "NAME"),
+    missing=Option("Codes for a gap; age=99 is one column's.", "CODE,CODE", list[str]),
+    header=Option("Whether the first row holds names.", kind=EITHER),
+    separator=Option("One character, or 'tab'.", "CHAR"),
+    decimal=Option("The decimal mark.", ".|,"),
+    encoding=Option("Of text that is not UTF-8.", "NAME"),
+    case=Option("Whether Yes and yes, or 2.5 and 2.50, differ.", "keep|fold"),
 )
 ONLY_SAMPLES = reading(
-    by=Flag("The column that says which sequence a row is in.", "NAME"),
-    words=Flag("A text's symbols are words, not characters."),
-    wide=Flag("Each row is one sequence.", kind=EITHER),
-    transpose=Flag("Each column is a sample or a step.", kind=EITHER),
+    by=Option("The column that says which sequence a row is in.", "NAME"),
+    words=Option("A text's symbols are words, not characters."),
+    wide=Option("Each row is one sequence.", kind=EITHER),
+    transpose=Option("Each column is a sample or a step.", kind=EITHER),
 )
 ONLY_TENSORS = reading(
-    value=Flag("A long table's column of values; else the last.", "NAME"),
-    absent=Flag("The cells that a table or file omits.", "missing|zero"),
-    count=Flag("Each row is an event to be counted."),
-    sum=Flag("Add up the rows that have the same labels."),
-    zero_based=Flag("A .tns file's indices count from 0."),
+    value=Option("A long table's column of values; else the last.", "NAME"),
+    absent=Option("The cells that a table or file omits.", "missing|zero"),
+    count=Option("Each row is an event to be counted."),
+    sum=Option("Add up the rows that have the same labels."),
+    zero_based=Option("A .tns file's indices count from 0."),
 )
 TENSOR = TABLE | ONLY_TENSORS
 CHOICE = reading(
-    modes=Flag("Names for the modes, in their order.", "A,B,C"),
-    select=Flag("Use only these labels, or this range.", "MODE=A,B|LOW:HIGH", list[str]),
-    drop=Flag("Leave out these labels, or this range.", "MODE=A,B|LOW:HIGH", list[str]),
+    modes=Option("Names for the modes, in their order.", "A,B,C"),
+    select=Option("Use only these labels, or this range.", "MODE=A,B|LOW:HIGH", list[str]),
+    drop=Option("Leave out these labels, or this range.", "MODE=A,B|LOW:HIGH", list[str]),
 )
 CORRECTIONS = in_panel(
     "Fluorescence",
-    blank=Flag("A matrix of pure water, to subtract.", "FILE", Path),
-    absorbance=Flag("The samples' spectra, to correct the inner filter.", "FILE|DIR", Path),
+    blank=Option("A matrix of pure water, to subtract.", "FILE", Path),
+    absorbance=Option("The samples' spectra, to correct the inner filter.", "FILE|DIR", Path),
 )
 
 

@@ -50,9 +50,8 @@ def check_orientation(path: PathLike, entry: Entry, table: pd.DataFrame) -> None
 
 
 def _doubt(entry: Entry, rows: int, columns: int) -> str:
+    row, wide = "channel" if entry.is_signal else "variable", f"; {WIDE_HINT}" * entry.is_sequential
     return (
         f"it has {rows:,} rows and {columns:,} columns, and each row is read as a sample; if each "
-        f"row is a {'channel' if entry.is_signal else 'variable'}, use --transpose"
-        + f"; {WIDE_HINT}"
-        * entry.is_sequential
+        f"row is a {row}, use --transpose{wide}"
     )

@@ -1,7 +1,6 @@
 """Print results, and write files so that a failure leaves every earlier one whole."""
 
 import json
-import math
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -39,9 +38,7 @@ def check_destinations(flags: dict[str, Any]) -> None:
         if (path := flags.get(name)) is None:
             continue
         if path.exists() and path.is_dir() != (name == "tables"):
-            raise ValueError(
-                f"--{name} {path} is {'a folder' if path.is_dir() else 'not a folder'}"
-            )
+            raise ValueError(f"--{name} {path} is {'not ' * (name == 'tables')}a folder")
         if name != "tables" and not path.absolute().parent.is_dir():
             raise ValueError(f"the folder of --{name} {path} does not exist")
         _refuse_overlap(path, taken)
@@ -204,7 +201,7 @@ def show(flags: dict[str, Any], summary: Summary, facts: dict[str, Any]) -> None
         sys.stderr.write(as_text(warnings) + "\n")
     if flags["json"]:
         messages = [*printed, *(message for _, message in warnings)]
-        text = json.dumps(_plain(facts | {"warnings": messages}))
+        text = _as_json(facts | {"warnings": messages})
     else:
         text = as_text([line for line in summary if line[0] != "Warning"])
     sys.stdout.write(text + "\n")
@@ -214,15 +211,10 @@ def _in_shell_words(summary: Summary) -> Summary:
     return [(heading, in_shell_words(text)) for heading, text in summary]
 
 
-def _plain(value: Any) -> Any:
-    """Return a value that JSON can hold: infinity and NaN become null."""
-    if isinstance(value, dict):
-        return {name: _plain(part) for name, part in value.items()}
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, list | tuple):
-        return [_plain(part) for part in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+def _as_json(facts: dict[str, Any]) -> str:
+    """JSON has no infinity and no NaN, so reading it back turns those into null."""
+    text = json.dumps(facts, default=methodcaller("tolist"))
+    return json.dumps(json.loads(text, parse_constant=lambda _: None))
 
 
 def on_device(array: Any, device: str) -> Any:

@@ -1,7 +1,6 @@
 """How the file of a fit was read, so that `apply` and `validate` read new files alike."""
 
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -69,16 +68,9 @@ def remembered(entry: Entry, flags: dict[str, Any], layout: dict[str, Any]) -> d
     by_column = any("=" in code for code in layout.get("missing", ()))
     if by_column or given(layout, *_ROW_LABELS, *_COLUMN_LISTS):
         with suppress(ValueError, OSError):  # it is no table, or its reader will say what is wrong
-            found |= _for_columns(_columns_of(flags | found), layout)
+            names = reader.column_names(flags["file"], flags | found)
+            found |= _for_columns(pd.DataFrame(columns=names), layout)
     return found
-
-
-def _columns_of(flags: dict[str, Any]) -> pd.DataFrame:
-    """Return a table without rows that has every column that an option could name."""
-    options = given(flags, "key", "header", "separator", "decimal", "encoding")
-    read = partial(reader.read_source, flags["file"], True, None, ragged=bool(flags.get("wide")))
-    names = [n for way in {False, bool(flags.get("transpose"))} for n in read(way, **options).table]
-    return pd.DataFrame(columns=list(dict.fromkeys(names)))
 
 
 def _for_columns(table: pd.DataFrame, layout: dict[str, Any]) -> dict[str, Any]:

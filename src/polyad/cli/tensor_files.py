@@ -90,8 +90,10 @@ def read_slices(path: Path, flags: dict[str, Any], axes: Sequence[Axis] = ()) ->
     refuse_options("slices", **given(options, "count", "sum", "absent"))
     sample = flags.get("sample_mode")
     if suffix_of(path) not in _ARRAY_SUFFIXES and not is_many(path):
+        from polyad.io.tables.reader import column_names  # an array is read without pandas
+
         sample = None if sample == "0" else sample
-        columns = _columns(path, flags) if axes else []
+        columns = list(map(str, column_names(path, flags))) if axes else []
         if axes and axes[0].name in columns:
             sample = sample or axes[0].name
         if axes and axes[1].name in columns:
@@ -99,14 +101,6 @@ def read_slices(path: Path, flags: dict[str, Any], axes: Sequence[Axis] = ()) ->
     elif is_many(path) and sample in ("0", "sample"):
         sample = None
     return _chosen(polyad.io.read_slices(path, sample=sample, **options), flags, axes)
-
-
-def _columns(path: Path, flags: dict[str, Any]) -> list[str]:
-    from polyad.io.tables.reader import read_source
-
-    options = given(flags, "key", "header", "separator", "decimal", "encoding")
-    with reading(path), warnings.catch_warnings(action="ignore"):
-        return list(map(str, read_source(path, False, None, False, **options).table))
 
 
 def read_table_block(path: Path, flags: dict[str, Any]) -> Any:

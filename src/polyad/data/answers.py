@@ -13,13 +13,11 @@ from polyad.data.categories import MISSING, Tally, distinct, distinct_rows, enco
 from polyad.data.covariates import as_measurements
 from polyad.data.table import Table
 from polyad.runtime.blocks import Rows
+from polyad.runtime.summaries import first_few
 from polyad.runtime.warnings import warn
 
 MAX_LEVELS = 1000
 """The most categories of an item. A column with more is an identifier or a measurement."""
-
-_NAMED = 10
-"""A message names this many items."""
 
 _BLOCK = 2**17
 """Rows are encoded in large blocks, since pandas costs as much for each call as for 10⁴ cells."""
@@ -126,9 +124,8 @@ def _check_tick_boxes(data: Answers, names: Sequence[str]) -> None:
     gaps = data.rows.total(lambda block: (~data.answered(block)[:, single]).sum(axis=0), _BLOCK)
     if boxes := [names[j] for j, count in zip(single, gaps, strict=True) if count]:
         message = (
-            f"{', '.join(boxes[:_NAMED])}{', ...' * (len(boxes) > _NAMED)}: one answer and gaps "
-            "say nothing of the classes. If a blank is a box that was not ticked, fill it, as "
-            "with X.fillna('no') or --tick-boxes"
+            f"{first_few(boxes)}: one answer and gaps say nothing of the classes. If a blank is a "
+            "box that was not ticked, fill it, as with X.fillna('no') or --tick-boxes"
         )
         if len(single) == data.n_items:
             raise ValueError(message)
@@ -170,8 +167,10 @@ def encode_answers(
     A row that lacks a covariate gets the weight 0.
     """
     weights, are_counts, labels, covariates = people
-    if cells.in_memory or covariates is not None:
-        block = _encoded(form, categories, unknown, _whole(cells), weights)
+    if covariates is not None and not cells.in_memory:
+        raise ValueError("covariates need rows that are in memory")
+    if cells.in_memory:
+        block = _encoded(form, categories, unknown, cells.source, weights)
         if covariates is not None:
             block = np.hstack([as_floats(block), covariates])
             if not (complete := ~np.isnan(covariates).any(axis=1)).all():
@@ -189,13 +188,13 @@ def encode_answers(
 
 def codes_of(block: HostArray, n_items: int) -> HostArray:
     """Return the integer codes with which the rows of `Answers` begin."""
-    codes = block[:, :n_items]
-    return np.where(codes == codes, codes, MISSING).astype(np.int32) if _is_float(block) else codes
+    codes, is_float = block[:, :n_items], block.dtype.kind == "f"
+    return np.where(codes == codes, codes, MISSING).astype(np.int32) if is_float else codes
 
 
 def as_floats(block: HostArray) -> HostArray:
     """Return rows of `Answers` with NaN for their gaps."""
-    return block if _is_float(block) else np.where(block == MISSING, np.nan, block)
+    return block if block.dtype.kind == "f" else np.where(block == MISSING, np.nan, block)
 
 
 def tally_batch(cells: Rows, weights: HostArray) -> Tally:
@@ -269,16 +268,6 @@ def _encoded(
     measured = zip(form.continuous, form.names[size:], strict=True)
     numbers = [as_measurements(columns[position], name) for position, name in measured]
     return np.column_stack([as_floats(codes), *numbers]) if numbers else codes
-
-
-def _whole(cells: Rows) -> Any:
-    if not cells.in_memory:
-        raise ValueError("covariates need rows that are in memory")
-    return cells.source
-
-
-def _is_float(block: HostArray) -> bool:
-    return block.dtype.kind == "f"
 
 
 def _columns(block: Any) -> list[Any]:

@@ -56,16 +56,14 @@ def union(parts: Sequence[HostArray], scales: Sequence[HostArray] = ()) -> HostA
 def encode(values: Any, categories: HostArray, name: str, unknown: str = "error") -> HostArray:
     """Return each value's position among the categories, or `MISSING`."""
     codes, found = pd.factorize(pd.Series(values, copy=False))
-    positions = pd.Index(categories.astype(object), dtype=object).get_indexer(
-        np.asarray(found, dtype=object)
-    )
-    if (unseen := np.flatnonzero(positions < 0)).size:
+    found = np.asarray(found, dtype=object)
+    positions = pd.Index(categories.astype(object), dtype=object).get_indexer(found)
+    if (unseen := positions < 0).any():
         # A column of 1, 2 and "other" is text, but in a file without "other" it is numbers.
         texts = {str(category): j for j, category in enumerate(categories.tolist())}
-        new = np.asarray(found, dtype=object)[unseen]
-        positions[unseen] = [texts.get(_spelled(value, categories), MISSING) for value in new]
+        positions[unseen] = [texts.get(_spelled(new, categories), MISSING) for new in found[unseen]]
     if unknown == "error" and (positions < 0).any():
-        new = np.asarray(found, dtype=object)[positions < 0][0]
+        new = found[positions < 0][0]
         raise ValueError(
             f"{name} has the value {new!r}, which was not seen in fitting; set "
             "handle_unknown to 'missing' to treat such values as gaps"
@@ -127,12 +125,9 @@ class Tally:
 
     def recoded(self, categories: Sequence[HostArray]) -> HostArray:
         """Return the codes under more categories."""
-        maps = [
-            np.append(encode(old, new, ""), MISSING)
-            for old, new in zip(self.categories, categories, strict=True)
-        ]
+        columns = zip(self.codes.T, self.categories, categories, strict=True)
         return np.column_stack(
-            [table[column] for table, column in zip(maps, self.codes.T, strict=True)]
+            [np.append(encode(old, new, ""), MISSING)[codes] for codes, old, new in columns]
         )
 
     def __add__(self, other: "Tally") -> "Tally":

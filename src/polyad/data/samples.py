@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from polyad.algebra.caching import cached_property
-from polyad.algebra.namespace import Array, HostArray
+from polyad.algebra.namespace import HostArray
 from polyad.data.columns import ALL, Columns, is_tall, with_covariance, without_covariance
 from polyad.data.table import COUNTING_BLOCK, Table
 from polyad.runtime.blocks import Rows
@@ -31,14 +31,9 @@ class Samples(Table):
     has_gaps: bool = False
 
     @cached_property
-    def first_row(self) -> Array:
-        """The `(1, d)` first row."""
-        return self.rows.select(np.zeros(1, dtype=int))
-
-    @property
     def width(self) -> int:
         """The number of columns."""
-        return int(self.first_row.shape[1])
+        return int(self.rows.select(np.zeros(1, dtype=int)).shape[1])
 
     @property
     def is_wide(self) -> bool:

@@ -1,6 +1,5 @@
 """Planted problems for PARAFAC2, Tucker and block terms."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,11 +7,11 @@ import numpy as np
 
 from polyad.algebra.namespace import HostArray
 from polyad.algebra.products import unit_columns
+from polyad.datasets.tensors import check_size, spoiled
 from polyad.multiway.block_terms.model import BlockTerm, BlockTerms, check_sizes, singular_form
 from polyad.multiway.parafac2.model import Parafac2
 from polyad.multiway.tucker.model import Tucker, check_ranks
 from polyad.runtime.arguments import check_count, check_whole, make_generator
-from polyad.runtime.limits import check_shape, require_memory
 
 _WIDTH, _SPACING, _TAIL = 3.0, 6, 20
 """A peak's standard deviation, the distance between peaks, and the rows beyond the outer ones."""
@@ -57,14 +56,14 @@ def make_shifted_peaks(
         raise ValueError(f"shift must be a whole number of 0 or more, not {shift!r}")
     centres = _TAIL + shift + _SPACING * np.arange(rank)
     length = centres[-1] + shift + _TAIL
-    _check_size((samples, length + shift, channels), noise, missing)
+    check_size((samples, length + shift, channels), noise, missing)
     profiles = []
     for _ in range(samples):
         times = np.arange(length + rng.integers(shift + 1)) + rng.integers(-shift, shift + 1)
         profiles.append(unit_columns(np.exp(-0.5 * ((times[:, None] - centres) / _WIDTH) ** 2))[0])
     spectra = unit_columns(rng.standard_exponential((channels, rank)) ** 2)[0]
     truth = Parafac2(rng.lognormal(0, 0.7, (samples, rank)), profiles, spectra)
-    stacked = _spoiled(np.concatenate(truth.to_slices()), noise, missing, rng)
+    stacked = spoiled(np.concatenate(truth.to_slices()), noise, missing, rng)
     return np.split(stacked, np.cumsum([len(profile) for profile in profiles])[:-1]), truth
 
 
@@ -90,13 +89,13 @@ def make_tucker(
     ((9, 8, 7), (4, 3, 2))
     """
     rng = make_generator(random_state)
-    _check_size(shape, noise, missing)
+    check_size(shape, noise, missing)
     ranks = check_ranks(ranks, shape)
     draw = rng.standard_exponential if nonnegative else rng.standard_normal
     factors = [draw(size) for size in zip(shape, ranks, strict=True)]
     factors = [unit_columns(f**2)[0] if nonnegative else np.linalg.qr(f)[0] for f in factors]
     truth = Tucker(draw(ranks), factors)
-    return _spoiled(truth.to_tensor(), noise, missing, rng), truth
+    return spoiled(truth.to_tensor(), noise, missing, rng), truth
 
 
 def make_block_terms(
@@ -119,29 +118,11 @@ def make_block_terms(
     ((9, 8, 4), (1, 3))
     """
     rng = make_generator(random_state)
-    _check_size(shape, noise, missing)
+    check_size(shape, noise, missing)
     draw = rng.standard_normal
     terms = [
         BlockTerm(draw((shape[0], size)), draw((shape[1], size)), draw(shape[2]))
         for size in check_sizes(sizes, shape)
     ]
     truth = BlockTerms.of([singular_form(term) for term in terms])
-    return _spoiled(truth.to_tensor(), noise, missing, rng), truth
-
-
-def _check_size(shape: Sequence[int], noise: float, missing: float) -> None:
-    check_shape(tuple(shape))
-    require_memory(24.0 * math.prod(shape), f"shape {tuple(shape)}", "choose a smaller one")
-    if not (0 <= missing < 1 and noise >= 0):
-        raise ValueError("need missing in [0, 1) and noise ≥ 0")
-
-
-def _spoiled(array: HostArray, noise: float, missing: float, rng: np.random.Generator) -> HostArray:
-    """Add noise and gaps, in place."""
-    if noise:
-        error = rng.standard_normal(array.shape)
-        error *= noise * np.linalg.norm(array) / np.linalg.norm(error)
-        array += error
-    if missing:
-        array[rng.random(array.shape) < missing] = np.nan
-    return array
+    return spoiled(truth.to_tensor(), noise, missing, rng), truth

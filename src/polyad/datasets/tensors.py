@@ -52,11 +52,10 @@ def make_tensor(
     ((4, 5, 6), 7)
     """
     shape, rng = tuple(shape), make_generator(random_state)
-    check_shape(shape)
+    check_size(shape, noise, missing)
     check_count(rank, "rank", "")
-    require_memory(24.0 * math.prod(shape), f"shape {shape}", "choose a smaller one")
-    if not (0 <= correlation < 1 and 0 <= missing < 1 and noise >= 0 and spread >= 1):
-        raise ValueError("need correlation and missing in [0, 1), noise ≥ 0 and spread ≥ 1")
+    if not (0 <= correlation < 1 and spread >= 1):
+        raise ValueError("need correlation in [0, 1) and spread ≥ 1")
     if symmetric and len(set(shape)) > 1:
         raise ValueError(f"the modes of a symmetric tensor have one length, unlike {shape}")
     draw = rng.standard_exponential if nonnegative else rng.standard_normal
@@ -65,14 +64,32 @@ def make_tensor(
         own = unit_columns(draw((n, rank)))[0]
         shared = unit_columns(draw((n, 1)))[0]
         factors.append(unit_columns((1 - correlation) ** 0.5 * own + correlation**0.5 * shared)[0])
-    truth = CP(
-        np.geomspace(1, 1 / spread, rank), factors[:1] * len(shape) if symmetric else factors
-    )
-    tensor = truth.to_tensor()
+    factors = factors[:1] * len(shape) if symmetric else factors
+    truth = CP(np.geomspace(1, 1 / spread, rank), factors)
+    return spoiled(truth.to_tensor(), noise, missing, rng, symmetric), truth
+
+
+def check_size(shape: Sequence[int], noise: float, missing: float) -> None:
+    """Check the arguments that every planted tensor has."""
+    check_shape(tuple(shape))
+    require_memory(24.0 * math.prod(shape), f"shape {tuple(shape)}", "choose a smaller one")
+    if not (0 <= missing < 1 and noise >= 0):
+        raise ValueError("need missing in [0, 1) and noise ≥ 0")
+
+
+def spoiled(
+    array: HostArray,
+    noise: float,
+    missing: float,
+    rng: np.random.Generator,
+    symmetric: bool = False,
+) -> HostArray:
+    """Add noise and gaps, in place."""
     if noise:
-        error = symmetrized(rng.standard_normal(shape)) if symmetric else rng.standard_normal(shape)
-        error *= noise * np.linalg.norm(tensor) / np.linalg.norm(error)
-        tensor += error
+        error = rng.standard_normal(array.shape)
+        error = symmetrized(error) if symmetric else error
+        error *= noise * np.linalg.norm(array) / np.linalg.norm(error)
+        array += error
     if missing:
-        tensor[rng.random(shape) < missing] = np.nan
-    return tensor, truth
+        array[rng.random(array.shape) < missing] = np.nan
+    return array

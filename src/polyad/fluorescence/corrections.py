@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polyad.algebra.namespace import HostArray, to_host
-from polyad.fluorescence.wavelengths import nanometres, spectral_modes
+from polyad.fluorescence.wavelengths import SAME_GRID, nanometres, spectral_modes
 from polyad.inputs.arrays import as_array
 from polyad.inputs.given import Given
 from polyad.inputs.sparse import is_sparse
@@ -26,9 +26,6 @@ _RAMAN_EXCITATION, _RAMAN_EMISSION = 350.0, (371.0, 428.0)
 _MOST_ABSORBANCE = 1.5
 """Past this sum of the two absorbances in a 1 cm cell, the correction errs by over 5% (Kothawala
 and others, 2013)."""
-
-_SAME_GRID = 0.1
-"""Wavelengths agree if they differ by less than this share of a step."""
 
 _PAST_RAYLEIGH = 15.0
 """The Raman band of water is more than this many nm from the excitation."""
@@ -153,7 +150,7 @@ def _places(own: HostArray, axis: Axis) -> HostArray:
     wanted = nanometres(axis)
     distances = np.abs(wanted[:, None] - own)
     step = np.abs(np.diff(wanted)).min() if len(wanted) > 1 else 1.0
-    return np.where(distances.min(axis=1) <= _SAME_GRID * step, distances.argmin(axis=1), -1)
+    return np.where(distances.min(axis=1) <= SAME_GRID * step, distances.argmin(axis=1), -1)
 
 
 def _on_grid(values: HostArray, grid: list[HostArray], axes: tuple[Axis, ...]) -> HostArray:

@@ -15,6 +15,10 @@ DARK_BELOW = 40.0
 """Emission this many nm below the excitation is dark, and is kept: if it is hidden, a component can
 grow there without bound. Nearer than that, the product of two overlapping spectra is not yet 0."""
 
+SAME_GRID = 0.1
+"""Wavelengths agree if they differ by less than this share of a step. An instrument reports where
+its monochromator really stood, such as 232.03 for 232."""
+
 _BASELINE, _BRIGHTER = 0.1, 4.0
 """The quantile of the light that is taken for the baseline, and the ratio of the sums of squares
 above it from which one side of the Rayleigh band is clearly the lit one."""

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from polyad.io.files import HEAD
-from polyad.io.numerals import NUMBER, Decimal, is_number, is_padded, with_points
+from polyad.io.numerals import NUMBER, DecimalMark, is_number, is_padded, with_points
 
 GAP_WORDS = frozenset(("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"))
 """Cells that mean a gap. "None" is not among them, since it is a common answer."""
@@ -33,7 +33,7 @@ def plain_cells(
     cells: list[Any],
     name: Any,
     codes: Collection[str],
-    decimal: Decimal | None,
+    decimal: DecimalMark | None,
     quotes_settle: Callable[[str], bool],
 ) -> list[Any]:
     """Return a column's distinct cells with None for gaps, and its numbers with decimal points.

@@ -1,7 +1,6 @@
 """Files of a fluorescence lab: a blank, absorbance and reference spectra, and OpenFluor's."""
 
 import datetime
-from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +10,8 @@ import pandas as pd
 from polyad import __version__
 from polyad.fluorescence.wavelengths import nanometres, spectral_modes
 from polyad.io import files
-from polyad.io.cells import GAP_WORDS
 from polyad.io.files import PathLike
-from polyad.io.gap_codes import Codes, mark_array_gaps, split_codes
-from polyad.io.numerals import NUMBER
+from polyad.io.gap_codes import Codes
 from polyad.io.tensors.matrix_files import SUFFIXES
 from polyad.io.tensors.matrix_layout import as_wavelengths, read_columns, read_matrix_file
 from polyad.multiway.cp.result import Decomposition
@@ -39,9 +36,9 @@ def read_matrix(path: PathLike, *, missing: Codes = (), **options: Any) -> pd.Da
     [250, 260]
     """
     with files.reading(path):
-        values, rows, columns, notes = read_matrix_file(Path(path), _gaps(missing), None, options)
+        values, rows, columns, notes = read_matrix_file(Path(path), missing, None, options)
     files.warn_of_lines(path, notes)
-    return pd.DataFrame(_with_gaps(values, missing), rows, columns)
+    return pd.DataFrame(values, rows, columns)
 
 
 def read_spectra(path: PathLike, *, missing: Codes = (), **options: Any) -> pd.DataFrame:
@@ -66,25 +63,14 @@ def read_spectra(path: PathLike, *, missing: Codes = (), **options: Any) -> pd.D
     return pd.concat(tables, axis=1).set_axis(files.sample_names(paths), axis=1).sort_index()
 
 
-def _gaps(missing: Codes) -> set[str]:
-    return {*GAP_WORDS, *filterfalse(NUMBER.fullmatch, split_codes(missing))}
-
-
-def _with_gaps(values: Any, missing: Codes) -> Any:
-    numbers = list(filter(NUMBER.fullmatch, split_codes(missing)))
-    return mark_array_gaps(values, numbers) if numbers else values
-
-
 def _spectra(path: Path, missing: Codes, options: dict[str, Any]) -> pd.DataFrame:
     """Find the wavelengths in the first column, in the header, or in another column."""
     with files.reading(path):
-        values, rows, names, notes = read_columns(path, _gaps(missing), options)
+        values, rows, names, notes = read_columns(path, missing, options)
         if names is None and values.shape[1] > 1:
-            raise ValueError(
-                f"no row above the numbers gives their {values.shape[1]} columns names"
-            )
+            raise ValueError(f"no row above the numbers names their {values.shape[1]} columns")
         down, across = as_wavelengths(rows), as_wavelengths(names)
-        table = pd.DataFrame(_with_gaps(values, missing), rows, [None] if names is None else names)
+        table = pd.DataFrame(values, rows, [None] if names is None else names)
         table = table if down is None else table.set_axis(down)
         others = [name for name in table if nanometres(Axis("", table[name].to_numpy())).size]
         if not nanometres(Axis("", down)).size:

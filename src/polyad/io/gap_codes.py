@@ -1,6 +1,7 @@
 """Codes, such as -999, that stand for a gap in an array."""
 
 from collections.abc import Sequence
+from itertools import filterfalse
 from typing import TypeAlias
 
 import numpy as np
@@ -41,8 +42,16 @@ def split_codes(missing: Codes) -> list[str]:
     return codes
 
 
+def words_and_numbers(missing: Codes) -> tuple[list[str], list[str]]:
+    """Return the codes that are words, and those that are numbers and so may be labels too."""
+    codes = split_codes(missing)
+    return [*filterfalse(NUMBER.fullmatch, codes)], [*filter(NUMBER.fullmatch, codes)]
+
+
 def mark_array_gaps(array: HostArray, codes: Sequence[str]) -> HostArray:
-    """Return a copy of an array with NaN for the codes."""
+    """Return an array with NaN for the codes. It is a copy if there are any."""
+    if not codes:
+        return array
     if words := [code for code in codes if not NUMBER.fullmatch(code)]:
         raise ValueError(f"--missing {words[0]} is not a number, and the file holds only numbers")
     numbers = np.array(codes, float).astype(array.dtype if array.dtype.kind == "f" else float)

@@ -22,7 +22,7 @@ _AS_PLAIN = {
 }
 
 
-class Decimal(NamedTuple):
+class DecimalMark(NamedTuple):
     """A file's decimal mark, which is None if in doubt, and whether the user gave it."""
 
     mark: str | None
@@ -39,21 +39,23 @@ def is_padded(cell: str) -> bool:
     return cell[:1] == "0" and cell[1:].isdigit()
 
 
-def find_decimal(cells: Iterable[str], given: str | None, separator: str | None = None) -> Decimal:
+def find_decimal(
+    cells: Iterable[str], given: str | None, separator: str | None = None
+) -> DecimalMark:
     """Return the mark that some cell proves, as 0,5 does and 1,200 does not."""
     if given not in (None, ".", ","):
         raise ValueError(f"the decimal mark must be . or , and not {given!r}")
     if given:
-        return Decimal(given, is_given=True)
+        return DecimalMark(given, is_given=True)
     marked = {cell for cell in cells if "," in cell or "." in cell}
     used = {m: [c for c in marked if m in c and _WRITTEN[m].fullmatch(c)] for m in _OTHER}
     if proven := [m for m in used if not all(map(_WRITTEN[_OTHER[m]].fullmatch, used[m]))]:
-        return Decimal(proven[0] if len(proven) == 1 else None)
+        return DecimalMark(proven[0] if len(proven) == 1 else None)
     # Semicolons are the separator of the countries that write 1.200 for twelve hundred.
-    return Decimal(None if used[","] or (used["."] and separator == ";") else ".")
+    return DecimalMark(None if used[","] or (used["."] and separator == ";") else ".")
 
 
-def with_points(cells: Sequence[str], decimal: Decimal) -> Sequence[str]:
+def with_points(cells: Sequence[str], decimal: DecimalMark) -> Sequence[str]:
     """Return cells as Python writes numbers, if all are numbers; else as they are.
 
     A mark stands for thousands only if these cells prove it, or the user gave the other one.

@@ -73,7 +73,7 @@ def bookkeeping_columns(
     is of this kind, none is returned.
     """
     sample = table.iloc[:: -(-len(table) // _ROWS) or 1]
-    found = _survey_fields(table.columns) | dict.fromkeys(remarks(sample), "free text")
+    found = _survey_fields(table.columns) | dict.fromkeys(_remarks(sample), "free text")
     for name in _suspects(sample, numeric):
         if name not in found and name not in keep and (kind := _kind(name, sample[name], numeric)):
             found[name] = kind
@@ -94,7 +94,7 @@ def group_ids(table: pd.DataFrame) -> list[Any]:
     return [name for name in named if 1 < table[name].nunique() <= len(table) / 2]
 
 
-def remarks(table: pd.DataFrame) -> list[Any]:
+def _remarks(table: pd.DataFrame) -> list[Any]:
     """Return the columns that are named as remarks are, and hold no numbers."""
     named = (name for name in table.columns if _REMARKS_NAME.fullmatch(str(name)))
     return [name for name in named if pd.to_numeric(table[name], errors="coerce").isna().all()]
@@ -119,6 +119,12 @@ def without_columns(path: PathLike, table: pd.DataFrame, found: dict[Any, str]) 
     if groups:
         warn_about(path, f"set aside {'; '.join(groups)}. To use such a column, name it in --keep")
     return table.drop(columns=list(found), errors="ignore") if found else table
+
+
+def without_remarks(path: PathLike, table: pd.DataFrame, keep: Collection[Any]) -> pd.DataFrame:
+    """Set aside a last column of remarks, which would be taken for values."""
+    found = {name: "free text" for name in _remarks(table.iloc[:, -1:]) if name not in keep}
+    return without_columns(path, table, found)
 
 
 def _survey_fields(names: pd.Index) -> dict[Any, str]:

@@ -2,7 +2,8 @@
 
 import itertools
 import re
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -199,6 +200,15 @@ def read_source(
     if transpose:
         return source._replace(table=_transposed(table, index), doubts={}, value_labels=None)
     return source._replace(table=table)
+
+
+def column_names(path: PathLike, options: Mapping[str, Any]) -> list[Any]:
+    """Return every column that an option could name, before or after any `transpose`."""
+    own = {key: options.get(key) for key in ("key", "header", "separator", "decimal", "encoding")}
+    own["ragged"], ways = bool(options.get("wide")), {False, bool(options.get("transpose"))}
+    with files.reading(path), warnings.catch_warnings(action="ignore"):
+        tables = [read_source(path, True, None, way, **own).table for way in ways]
+    return list(dict.fromkeys(itertools.chain(*tables)))
 
 
 def _typed(

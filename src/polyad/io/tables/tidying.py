@@ -13,7 +13,7 @@ import pandas as pd
 from polyad.algebra.namespace import HostArray
 from polyad.io.cells import as_text, text_columns
 from polyad.io.files import HEAD, PathLike, listing, warn_about, warn_of_lines
-from polyad.io.numerals import Decimal, is_number
+from polyad.io.numerals import DecimalMark, is_number
 from polyad.io.tables.evidence import ColumnSigns, Sign
 from polyad.io.tables.layout import Layout
 
@@ -29,13 +29,13 @@ class Source(NamedTuple):
     """
 
     table: pd.DataFrame
-    decimal: Decimal | None = None
+    decimal: DecimalMark | None = None
     doubts: Mapping[Any, str] = {}
     value_labels: Mapping[Any, dict[Any, str]] | None = None
     quotes_settle: Callable[[str], bool] = lambda word: False
 
 
-def tidied(path: PathLike, cells: pd.DataFrame, layout: Layout, decimal: Decimal) -> Source:
+def tidied(path: PathLike, cells: pd.DataFrame, layout: Layout, decimal: DecimalMark) -> Source:
     """Name the columns and strip text. Refuse rows that are not data."""
     warn_of_lines(path, layout.notes)
     table, doubts = _named(stripped(cells), layout.names)

@@ -13,9 +13,8 @@ from polyad.io import files
 from polyad.io.arrays.tns import sparse_from
 from polyad.io.cells import as_numbers, recoded, respelled, spelling_variants, typed_cells
 from polyad.io.files import HEAD, PathLike
-from polyad.io.gap_codes import Codes, mark_array_gaps, split_codes, warn_of_array_codes
-from polyad.io.numerals import NUMBER
-from polyad.io.tables.bookkeeping import event_ids, remarks, without_columns
+from polyad.io.gap_codes import Codes, mark_array_gaps, warn_of_array_codes, words_and_numbers
+from polyad.io.tables.bookkeeping import event_ids, without_columns, without_remarks
 from polyad.io.tables.columns import check_same_columns, find_column, find_columns
 from polyad.io.tables.reader import SUFFIXES as TABLE_SUFFIXES
 from polyad.io.tables.reader import load_table
@@ -60,8 +59,7 @@ def read_long_table(
     table, gaps = read_rows(path, missing, options)
     with files.naming(path):
         keep = find_columns(table, options.get("columns") or options.get("keep", ()))
-        if value is None and (last := table.columns[-1]) in remarks(table) and last not in keep:
-            table = without_columns(path, table, {last: "free text"})
+        table = table if value else without_remarks(path, table, keep)
         if count:
             files.refuse_options("--count", value=value, sum=add or None, missing=gaps)
             _doubt_tallies(path, table, keep)
@@ -70,9 +68,7 @@ def read_long_table(
             name = _value_column(table, value)
             labels, values = table.drop(columns=name), numbers(path, table[[name]], gaps)
         if count or add:
-            ids = {
-                name: "differs from row to row" for name in event_ids(labels) if name not in keep
-            }
+            ids = {n: "differs from row to row" for n in event_ids(labels) if n not in keep}
             labels, values = _with_labels(path, without_columns(path, labels, ids), values)
         if labels.shape[1] < 2:
             hint = "" if count else f" beside its values; {_EVENTS}"
@@ -95,16 +91,12 @@ def read_long_table(
 def read_rows(
     path: PathLike, missing: Codes, options: dict[str, Any]
 ) -> tuple[pd.DataFrame, list[str]]:
-    """Return the rows of a file or of several together, and the codes of gaps that are numbers.
-
-    Such a code is one of the values alone, since it may also be a label.
-    """
-    codes = [code for code in split_codes(missing) if NUMBER.fullmatch(code)]
-    options = options | {"missing": [code for code in split_codes(missing) if code not in codes]}
+    """Return the rows of a file or of several together, and the codes of gaps in the values."""
+    words, codes = words_and_numbers(missing)
     tables: list[pd.DataFrame] = []
     for file in files.matching_files(path, TABLE_SUFFIXES) if files.is_many(path) else [path]:
         with files.reading(file):
-            tables.append(load_table(file, as_text=True, quiet=True, **options))
+            tables.append(load_table(file, as_text=True, quiet=True, missing=words, **options))
             check_same_columns(tables[-1], tables[0])
     return tables[0] if len(tables) == 1 else pd.concat(tables, ignore_index=True), codes
 
@@ -153,7 +145,7 @@ def _value_column(table: pd.DataFrame, value: str | None) -> Any:
 
 def numbers(path: PathLike, column: pd.DataFrame, codes: list[str]) -> HostArray:
     """Return a column's values, with NaN for the codes of gaps."""
-    values = mark_array_gaps(as_numbers(column).to_numpy()[:, 0], codes)
+    values = mark_array_gaps(as_numbers(column).to_numpy(copy=True)[:, 0], codes)
     warn_of_array_codes(path, values)
     return values
 
@@ -162,7 +154,8 @@ def _check_cells(
     labels: pd.DataFrame, codes: Any, shape: tuple[int, ...], absent: str | None, name: Any
 ) -> None:
     """Refuse cells that are listed twice, and unlisted ones of which nothing was said."""
-    check_repeats(labels, codes, f", add up their values of {name!r} with --sum, or, {_EVENTS}")
+    adding = f"add up their values of {name!r} with --sum"
+    check_repeats(labels, codes, f"keep one row for each, {adding}, or, {_EVENTS}")
     if absent is None and len(labels) < math.prod(shape):
         raise ValueError(
             f"it lists {len(labels):,} of the {math.prod(shape):,} cells of a tensor of shape "
@@ -175,9 +168,7 @@ def check_repeats(labels: pd.DataFrame, codes: Any, remedies: str) -> None:
     """Refuse cells that are listed twice."""
     if (repeated := pd.DataFrame(np.transpose(codes)).duplicated().to_numpy()).any():
         cell = ", ".join(f"{k}={v!r}" for k, v in labels[repeated].to_dict("records")[0].items())
-        raise ValueError(
-            f"the cell {cell} is listed more than once; keep one row for each{remedies}"
-        )
+        raise ValueError(f"the cell {cell} is listed more than once; {remedies}")
 
 
 def _filled(codes: Any, values: HostArray, shape: tuple[int, ...], zeros: bool) -> Any:

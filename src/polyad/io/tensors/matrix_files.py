@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from polyad.fluorescence.wavelengths import SAME_GRID
 from polyad.inputs.ragged import LabelledSlices
 from polyad.io import files
 from polyad.io.arrays import named
-from polyad.io.cells import GAP_WORDS
 from polyad.io.files import PathLike
-from polyad.io.gap_codes import mark_array_gaps, warn_of_array_codes
+from polyad.io.gap_codes import Codes, warn_of_array_codes
 from polyad.io.numerals import NUMBER
 from polyad.io.tables import delimited
 from polyad.io.tensors.matrix_layout import Matrix, read_matrix_file
@@ -22,29 +22,22 @@ from polyad.tensors.labelled import Axis, LabelledTensor
 
 SUFFIXES = (*delimited.SUFFIXES, ".asc", ".prn", ".xlsx")
 
-_SAME_GRID = 0.1
-"""Wavelengths agree if they differ by less than this share of a step. An instrument reports where
-its monochromator really stood, such as 232.03 for 232."""
-
 
 def read_matrix_files(
-    pattern: PathLike, codes: Sequence[str], header: bool | None = None, **options: Any
+    pattern: PathLike, missing: Codes, header: bool | None = None, **options: Any
 ) -> LabelledTensor:
-    """Return the `(samples, rows, columns)` tensor, with its wavelengths rising.
-
-    `codes` stand for gaps. With `header=False` the matrices have no labels.
-    """
-    paths, matrices = _read_all(pattern, codes, header, options, same_rows=True)
+    """Return the `(samples, rows, columns)` tensor, with its wavelengths rising."""
+    paths, matrices = _read_all(pattern, missing, header, options, same_rows=True)
     data = np.stack([matrix.values for matrix in matrices])
     warn_of_array_codes(pattern, data)
     return LabelledTensor(data, _axes(paths, matrices[0]))
 
 
 def read_matrix_slices(
-    pattern: PathLike, codes: Sequence[str], header: bool | None = None, **options: Any
+    pattern: PathLike, missing: Codes, header: bool | None = None, **options: Any
 ) -> LabelledSlices:
     """As `read_matrix_files`, for matrices that share only their columns."""
-    paths, matrices = _read_all(pattern, codes, header, options, same_rows=False)
+    paths, matrices = _read_all(pattern, missing, header, options, same_rows=False)
     warn_of_array_codes(pattern, np.concatenate([matrix.values for matrix in matrices]))
     axes = _axes(paths, matrices[0]._replace(rows=None))
     return LabelledSlices([m.values for m in matrices], axes, [m.rows for m in matrices])
@@ -56,23 +49,20 @@ def _axes(paths: Sequence[Path], matrix: Matrix) -> tuple[Axis, ...]:
 
 
 def _read_all(
-    pattern: PathLike, codes: Sequence[str], header: bool | None, options: Any, same_rows: bool
+    pattern: PathLike, missing: Codes, header: bool | None, options: Any, same_rows: bool
 ) -> tuple[list[Path], list[Matrix]]:
     paths = files.matching_files(pattern, (*SUFFIXES, *named.SUFFIXES))
     if os.path.isdir(pattern):  # where an array beside text files is likely a saved result
         paths = [path for path in paths if files.suffix_of(path) in SUFFIXES] or paths
-    gaps = {*GAP_WORDS, *(code for code in codes if not NUMBER.fullmatch(code))}
     matrices: list[Matrix] = []
     for path in paths:
         with files.reading(path):
-            matrices.append(read_matrix_file(path, gaps, header, options))
+            matrices.append(read_matrix_file(path, missing, header, options))
         size = 2.0 * len(paths) * matrices[0].values.nbytes
         require_memory(size, f"a tensor of {len(paths):,} such files", "read fewer of them")
     if not same_rows:
         matrices = [_with_columns_of(matrices[0], matrix) for matrix in matrices]
     _check_grids(paths, matrices if same_rows else [*map(_columns_of, matrices)])
-    if numbers := [code for code in codes if code not in gaps]:
-        matrices = [m._replace(values=mark_array_gaps(m.values, numbers)) for m in matrices]
     _, rows, columns, notes = matrices[0]
     files.warn_of_lines(f"{paths[0]} and the files like it", notes)
     for path, matrix in zip(paths, matrices, strict=True):
@@ -120,7 +110,7 @@ def _difference(matrix: Matrix, usual: Matrix) -> str | None:
         if "U" in (own.dtype.kind, other.dtype.kind) or len(own) == 1:
             differs = own.astype(str) != other.astype(str)
         else:
-            differs = np.abs(own - other) > _SAME_GRID * np.abs(np.diff(other)).min()
+            differs = np.abs(own - other) > SAME_GRID * np.abs(np.diff(other)).min()
         if differs.any():
             return f"it has the {name} {own[differs][0]} in place of {other[differs][0]}"
     return None

@@ -15,7 +15,9 @@ import numpy as np
 
 from polyad.algebra.namespace import HostArray
 from polyad.io.arrays import named
+from polyad.io.cells import GAP_WORDS
 from polyad.io.files import only_options, read_lines, suffix_of
+from polyad.io.gap_codes import Codes, mark_array_gaps, words_and_numbers
 from polyad.io.numerals import NUMBER, find_decimal, is_number, with_points
 from polyad.io.tables import delimited
 from polyad.io.tables.evidence import Row
@@ -42,40 +44,66 @@ class Matrix(NamedTuple):
     notes: Mapping[int, Row] = {}
 
 
-def read_matrix_file(path: Path, gaps: set[str], header: bool | None, options: Any) -> Matrix:
-    """Return the matrix, with its wavelengths rising. `gaps` are the cells that mean a gap."""
+class _Sheet(NamedTuple):
+    """The cells of each line, the decimal mark if it is known, and what stands for a gap."""
+
+    rows: Cells
+    decimal: str | None
+    gaps: set[str]
+    codes: list[str]
+
+    def above(self, line: int) -> dict[int, Row]:
+        """Return the lines above one that are not empty, by their place and the nearest first."""
+        return {i: self.rows[i] for i in reversed(range(line)) if any(self.rows[i])}
+
+    def notes(self, *used: int) -> dict[int, Row]:
+        """Return the other lines that are not empty, by their number."""
+        return {i + 1: self.rows[i] for i in sorted(self.above(len(self.rows)).keys() - used)}
+
+    def numbers(self, block: list[int], places: Sequence[int]) -> HostArray:
+        """Return the cells at some places of the block's rows, or name one that is no number."""
+        if short := [i for i in block if len(self.rows[i]) <= places[-1]]:
+            raise ValueError(f"line {short[0] + 1} has fewer than {places[-1] + 1} cells")
+        cells = [self.rows[i][j] for i in block for j in places]
+        filled = [cell for cell in cells if cell not in self.gaps]
+        if word := next(itertools.filterfalse(is_number, filled), None):
+            raise ValueError(
+                f"in line {block[cells.index(word) // len(places)] + 1}, {word!r} is not a number; "
+                "if it stands for a gap, name it with --missing"
+            )
+        values, mark = np.full(len(cells), np.nan), find_decimal(filled, self.decimal)
+        values[[cell not in self.gaps for cell in cells]] = with_points(filled, mark)
+        return mark_array_gaps(values.reshape(len(block), -1), self.codes)
+
+
+def read_matrix_file(path: Path, missing: Codes, header: bool | None, options: Any) -> Matrix:
+    """Return the matrix, with its wavelengths rising."""
     if suffix_of(path) in named.SUFFIXES:
         (key,) = only_options(options | {"header": header}, "an array", "key")
         values, axes = named.read_matrix(path, key)
+        values = mark_array_gaps(values, words_and_numbers(missing)[1])
         return Matrix(values, axes[0].labels, axes[1].labels)
-    rows, decimal = _read_cells(path, options)
-    block = _find_block(rows, gaps, header)
-    matrix, names = _find_matrix(rows, block, decimal, gaps, header)
-    used = {*block, names}
-    return matrix._replace(notes={i + 1: r for i, r in enumerate(rows) if any(r) and i not in used})
+    sheet = _read_sheet(path, missing, options)
+    block = _find_block(sheet, header)
+    matrix, names = _find_matrix(sheet, block, header)
+    return matrix._replace(notes=sheet.notes(*block, names))
 
 
-def read_columns(path: Path, gaps: set[str], options: Any) -> Matrix:
+def read_columns(path: Path, missing: Codes, options: Any) -> Matrix:
     """Return the columns that hold numbers, with the first column and the header as text."""
-    rows, decimal = _read_cells(path, options)
-    block = _find_block(rows, gaps, None)
-    width = _width(rows[i] for i in block)
-    places = range(1, width, 1 + _is_paired([rows[i] for i in block], width))
-    filled = {
-        j: cells for j in places if (cells := [c for i in block for c in rows[i][j : j + 1] if c])
-    }
-    above = {i: rows[i] for i in reversed(range(block[0])) if any(rows[i])}
+    sheet = _read_sheet(path, missing, options)
+    rows, block = sheet.rows, _find_block(sheet, None)
+    above, places = sheet.above(block[0]), _value_places([rows[i] for i in block])
+    columns = {j: [cell for i in block for cell in rows[i][j : j + 1] if cell] for j in places}
+    filled = {j: cells for j, cells in columns.items() if cells}
     if _column_names(above, len(filled))[1] is None:  # a column without values may have a name
-        filled = {j: filled.get(j, []) for j in places}
+        filled = columns
     header, names = _column_names(above, len(filled))
     if names is None and not NUMBER.fullmatch(rows[block[0]][0]):  # a named row of wavelengths
         header, names = _column_names({block[0]: rows[block.pop(0)]}, len(filled))
     has_numbers = [any(map(is_number, cells)) for cells in filled.values()]
-    values = _numbers(
-        rows, block, [*itertools.compress(filled, has_numbers)] or places, gaps, decimal
-    )
-    notes = {i + 1: r for i, r in enumerate(rows) if any(r) and i not in {*block, header}}
-    first = _texts([rows[i][0] for i in block])
+    values = sheet.numbers(block, [*itertools.compress(filled, has_numbers)] or places)
+    first, notes = _texts([rows[i][0] for i in block]), sheet.notes(*block, header)
     return Matrix(values, first, None if names is None else names[has_numbers], notes)
 
 
@@ -85,10 +113,11 @@ def as_wavelengths(cells: HostArray | None) -> HostArray | None:
     return _as_labels(bare) if all(map(NUMBER.fullmatch, bare)) else None
 
 
-def _read_cells(path: Path, options: dict[str, Any]) -> tuple[Cells, str | None]:
-    """Return the cells of each line, and the decimal mark if it is known."""
+def _read_sheet(path: Path, missing: Codes, options: dict[str, Any]) -> _Sheet:
+    words, codes = words_and_numbers(missing)
     if suffix_of(path) == ".xlsx":
-        return text_rows(sheet_cells(path, *only_options(options, "a spreadsheet", "key"))), "."
+        cells = sheet_cells(path, *only_options(options, "a spreadsheet", "key"))
+        return _Sheet(text_rows(cells), ".", {*GAP_WORDS, *words}, codes)
     served = ("separator", "decimal", "encoding")
     separator, decimal, encoding = only_options(options, "a set of matrix files in text", *served)
     # Notes have signs such as ° in the instrument's own encoding, and are not needed.
@@ -107,21 +136,18 @@ def _read_cells(path: Path, options: dict[str, Any]) -> tuple[Cells, str | None]
         return in_rows, sum(numbers for numbers, _ in counts)
 
     separator = delimited.checked_separator(separator) or max("\t;,| ", key=numbers_cut_by)
-    return split(lines, separator), decimal
+    return _Sheet(split(lines, separator), decimal, {*GAP_WORDS, *words}, codes)
 
 
-def _find_matrix(
-    rows: Cells, block: list[int], decimal: str | None, gaps: set[str], header: bool | None
-) -> tuple[Matrix, int]:
+def _find_matrix(sheet: _Sheet, block: list[int], header: bool | None) -> tuple[Matrix, int]:
     """Return the matrix, and the place of its header."""
-    above = {i: rows[i] for i in reversed(range(block[0])) if any(rows[i])}
+    rows, above = sheet.rows, sheet.above(block[0])
     nearest, width = max(above, default=-1), _width(rows[i] for i in block)
     if header is False:
-        return Matrix(_numbers(rows, block, range(width), gaps, decimal)), -1
-    if width == 3 and (listed := _from_list(rows, block, gaps, decimal)):
+        return Matrix(sheet.numbers(block, range(width))), -1
+    if width == 3 and (listed := _from_list(sheet, block)):
         return listed, nearest
-    paired = _is_paired([rows[i] for i in block], width)
-    places = range(1, width, 1 + paired)
+    places = _value_places([rows[i] for i in block])
     names, columns = _column_labels(above, len(places))
     if columns is None and sum(map(is_number, above.get(nearest, ()))) <= max(len(places) / 2, 1):
         # A number in the corner, or no corner, makes the header look like data.
@@ -131,28 +157,30 @@ def _find_matrix(
             f"no row above the numbers labels their {len(places)} columns; if the matrices have "
             "no labels, use --no-header"
         )
-    values = _numbers(rows, block, places, gaps, decimal)
+    values = sheet.numbers(block, places)
     labels = _row_labels([rows[i][0] for i in block])
     down, across = (slice(None) if a.dtype.kind == "U" else a.argsort() for a in (labels, columns))
     return Matrix(values[down][:, across], labels[down], columns[across]), names
 
 
-def _from_list(rows: Cells, block: list[int], gaps: set[str], decimal: str | None) -> Matrix | None:
+def _from_list(sheet: _Sheet, block: list[int]) -> Matrix | None:
     """Return the matrix of a file with a line for each cell: two wavelengths, and the value."""
-    if not all(len(rows[i]) > 2 and all(map(NUMBER.fullmatch, rows[i][:2])) for i in block):
+    rows = [sheet.rows[i] for i in block]
+    if not all(len(row) > 2 and all(map(NUMBER.fullmatch, row[:2])) for row in rows):
         return None
-    labels = (_as_labels([rows[n][place] for n in block]) for place in (0, 1))
+    labels = (_as_labels([row[place] for row in rows]) for place in (0, 1))
     (down, i), (across, j) = (np.unique(axis, return_inverse=True) for axis in labels)
     cells = len(set(zip(i, j, strict=True)))
     if not len(block) == cells == len(down) * len(across) or min(len(down), len(across)) < 2:
         return None
     values = np.empty((len(down), len(across)))
-    values[i, j] = _numbers(rows, block, range(2, 3), gaps, decimal)[:, 0]
+    values[i, j] = sheet.numbers(block, [2])[:, 0]
     return Matrix(values, down, across)
 
 
-def _find_block(rows: Cells, gaps: set[str], header: bool | None) -> list[int]:
+def _find_block(sheet: _Sheet, header: bool | None) -> list[int]:
     """Return the places of the rows of the matrix: the largest run of rows that hold numbers."""
+    rows, gaps = sheet.rows, sheet.gaps
     used = [i for i, row in enumerate(rows) if any(row)]
 
     def starts_with_number(i: int) -> bool:
@@ -186,9 +214,11 @@ def _width(rows: Iterable[Sequence[str]]) -> int:
     return max(max(j for j, cell in enumerate(row) if cell) for row in rows) + 1
 
 
-def _is_paired(rows: Cells, width: int) -> bool:
-    """Whether each column of values has the first column again in front of it."""
-    return width > 2 and width % 2 == 0 and all(len(set(row[:width:2])) == 1 for row in rows)
+def _value_places(rows: Cells) -> range:
+    """Return the places of the columns of values. Each may have the first again in front of it."""
+    width = _width(rows)
+    is_paired = width > 2 and width % 2 == 0 and all(len(set(row[:width:2])) == 1 for row in rows)
+    return range(1, width, 1 + is_paired)
 
 
 def _column_labels(above: dict[int, Row], count: int) -> tuple[int, HostArray | None]:
@@ -246,21 +276,3 @@ def _texts(cells: Sequence[str]) -> HostArray:
 
 def _is_sorted(numbers: HostArray) -> bool:
     return bool((numbers[1:] > numbers[:-1]).all() or (numbers[1:] < numbers[:-1]).all())
-
-
-def _numbers(
-    rows: Cells, block: list[int], places: Sequence[int], gaps: set[str], decimal: str | None
-) -> HostArray:
-    """Return the cells at the given places of the block's rows, or name one that is no number."""
-    if short := [i for i in block if len(rows[i]) <= places[-1]]:
-        raise ValueError(f"line {short[0] + 1} has fewer than {places[-1] + 1} cells")
-    cells = [rows[i][j] for i in block for j in places]
-    filled = [cell for cell in cells if cell not in gaps]
-    if word := next(itertools.filterfalse(is_number, filled), None):
-        raise ValueError(
-            f"in line {block[cells.index(word) // len(places)] + 1}, {word!r} is not a number; if "
-            "it stands for a gap, name it with --missing"
-        )
-    values, plain = np.full(len(cells), np.nan), with_points(filled, find_decimal(filled, decimal))
-    values[[cell not in gaps for cell in cells]] = plain
-    return values.reshape(len(block), -1)

@@ -72,7 +72,7 @@ def read_tensor(
         from polyad.io.tensors.matrix_files import read_matrix_files
 
         files.refuse_options("a set of matrix files", zero_based=zero_based or None, **long)
-        return read_matrix_files(path, split_codes(missing), key=key, **table)
+        return read_matrix_files(path, missing, key=key, **table)
     if suffix not in _TEXT:
         files.refuse_options(f"a {suffix} file", zero_based=zero_based or None)
     in_table = (suffix in PLAIN_TEXT or files.is_many(path)) and any(long.values())
@@ -98,6 +98,5 @@ def _with_gaps(path: PathLike, tensor: Any, codes: list[str]) -> Any:
     if not isinstance(tensor, np.ndarray):
         files.refuse_options("a sparse tensor or a model", missing=codes)
         return tensor
-    tensor = mark_array_gaps(tensor, codes) if codes else tensor
-    warn_of_array_codes(path, tensor)
+    warn_of_array_codes(path, tensor := mark_array_gaps(tensor, codes))
     return tensor

@@ -9,8 +9,8 @@ from polyad.inputs.ragged import LabelledSlices, as_slices
 from polyad.io import files
 from polyad.io.arrays import named, netcdf
 from polyad.io.files import PathLike
-from polyad.io.gap_codes import Codes, split_codes
-from polyad.io.tables.bookkeeping import remarks, without_columns
+from polyad.io.gap_codes import Codes
+from polyad.io.tables.bookkeeping import without_remarks
 from polyad.io.tables.columns import find_column
 from polyad.io.tensors import long_table
 from polyad.io.tensors.matrix_files import read_matrix_slices
@@ -59,7 +59,7 @@ def read_slices(
     [(3, 2), (2, 2)]
     """
     if files.is_many(path) and not (sample or time or value):
-        return read_matrix_slices(path, split_codes(missing), **table)
+        return read_matrix_slices(path, missing, **table)
     if files.suffix_of(path) in (*named.SUFFIXES, *netcdf.SUFFIXES, ".tns"):
         files.refuse_options("an array", time=time, value=value)
         tensor = read_tensor(path, missing=missing, **table)
@@ -68,8 +68,7 @@ def read_slices(
     case = table.pop("case", None)
     rows, codes = long_table.read_rows(path, missing, table)
     with files.naming(path):
-        if (last := rows.columns[-1]) in remarks(rows) and last not in (sample, time, value):
-            rows = without_columns(path, rows, {last: "free text"})
+        rows = without_remarks(path, rows, (sample, time, value))
         return _from_table(path, rows, sample, time, value, codes, case)
 
 
@@ -178,7 +177,7 @@ def _pivoted(
         )
     cells = long_table.typed_labels(rows[[*labels, *others]], case)
     places, axes = zip(*(long_table.axis_of(cells[column], False) for column in cells), strict=True)
-    long_table.check_repeats(cells, places, "")
+    long_table.check_repeats(cells, places, "keep one row for each")
     row = pd.factorize(places[0] * len(axes[1].labels) + places[1])[0]
     shape = row.max() + 1, len(axes[2].labels)
     require_memory(24.0 * shape[0] * shape[1], f"slices of shape {shape}", "check their labels")

@@ -28,7 +28,7 @@ _BYTES_PER_ENTRY, _BYTES_PER_LINE = 50.0, 400.0
 """What a fit holds for each nonzero count, and for each document or word."""
 
 
-class WordCounts(NamedTuple):
+class Documents(NamedTuple):
     """Sparse `(documents, words)` counts, with the words and the documents' labels if known."""
 
     counts: Any
@@ -45,7 +45,7 @@ def format_of(path: PathLike, encoding: str | None) -> str | None:
     return "ldac" if all(map(_LDAC_LINE.fullmatch, lines)) and ":" in "".join(lines) else None
 
 
-def read_uci(path: PathLike, encoding: str | None) -> WordCounts:
+def read_uci(path: PathLike, encoding: str | None) -> Documents:
     """Read the numbers of documents, words and entries, and then "document word count" from 1."""
     with files.open_text(path, encoding) as file:
         head = dict(itertools.islice(word_lines(file), 3))
@@ -55,7 +55,7 @@ def read_uci(path: PathLike, encoding: str | None) -> WordCounts:
     return _with_vocabulary(path, counts, encoding)
 
 
-def read_ldac(path: PathLike, encoding: str | None) -> WordCounts:
+def read_ldac(path: PathLike, encoding: str | None) -> Documents:
     """Read a document from each line: its number of distinct words, then "word:count" from 0."""
     lines = files.numbered_lines(path, encoding)
     documents = [_ldac_pairs(number, line) for number, line in lines.items()]
@@ -78,7 +78,7 @@ def _ldac_pairs(number: int, line: str) -> HostArray:
 
 def read_matrix_market(
     path: PathLike, encoding: str | None, transpose: bool, key: str | None
-) -> WordCounts:
+) -> Documents:
     """Read a matrix with a row for each document, or a column if `transpose`.
 
     One that has 10x's barcodes and genes beside it always has a column for each cell. Of its
@@ -108,7 +108,7 @@ def read_matrix_market(
     kept = files.choose(places, [_GENES] if _GENES in places else [*places], key, "type of feature")
     if key is None and (others := [kind for kind in places if places[kind] is not kept]):
         files.warn_about(path, f"left out the features {files.listing(others)}; --key chooses one")
-    return WordCounts(counts[kept].T.tocsr(), _gene_names([features[j][:2] for j in kept]), cells)
+    return Documents(counts[kept].T.tocsr(), _gene_names([features[j][:2] for j in kept]), cells)
 
 
 def matrix_in(folder: PathLike) -> Path | None:
@@ -128,26 +128,26 @@ def _gene_names(cells: list[list[str]]) -> HostArray:
 
 def _with_vocabulary(
     path: PathLike, counts: Any, encoding: str | None, open_ended: bool = False
-) -> WordCounts:
+) -> Documents:
     """Add the words of a file beside the counts. An `open_ended` matrix may lack the last words."""
     stem, name = files.stem_of(path), Path(path).name.removesuffix(".gz")
     own = [f"{name}.vocab", *(stem + end for end in (".vocab", ".tokens", ".terms", ".vocab.txt"))]
     uci = [name.replace("docword", "vocab")] if "docword" in name else []
     source = _beside(path, *uci, *own, "vocab.txt", "vocab.dat")
     if source is None:
-        return WordCounts(counts)
+        return Documents(counts)
     words = np.array(_lines(source, encoding))
     if open_ended and len(words) > counts.shape[1]:
         counts.resize(counts.shape[0], len(words))
     if len(words) == counts.shape[1]:
-        return WordCounts(counts, words)
+        return Documents(counts, words)
     hint = "; if the words are in rows, use --transpose" if len(words) == counts.shape[0] else ""
     files.warn_about(
         path,
         f"{source.name} is not used, since it has {len(words):,} words and the counts have "
         f"{counts.shape[1]:,} columns{hint}",
     )
-    return WordCounts(counts)
+    return Documents(counts)
 
 
 def _beside(path: PathLike, *names: str) -> Path | None:

@@ -22,7 +22,7 @@ from polyad.io.tables import delimited
 from polyad.io.tables.bookkeeping import empty_columns
 from polyad.io.tables.reader import load_table
 from polyad.io.text import bags_of_words
-from polyad.io.text.bags_of_words import WordCounts
+from polyad.io.text.bags_of_words import Documents
 
 _WORD = regex.compile(r"[\p{L}\p{N}_]\w+|[\p{Han}\p{Hangul}]")
 """Two or more characters, as in scikit-learn, or one ideograph or Korean syllable. Unlike the
@@ -83,7 +83,7 @@ def read_documents(
 
 def read_corpus_file(
     path: PathLike, vocabulary: Any = None, stop_words: str | None = None, **table: Any
-) -> WordCounts:
+) -> Documents:
     """Return what `read_documents` does, and the documents' labels or line numbers."""
     if paths := document_files(path):
         (encoding,) = files.only_options(table, "documents in text", "encoding")
@@ -124,7 +124,7 @@ def corpus_format(path: PathLike, encoding: str | None) -> str:
     return "array" if suffix in named.SUFFIXES else "table"
 
 
-def _read_counts(path: PathLike, kind: str, options: dict[str, Any]) -> WordCounts:
+def _read_counts(path: PathLike, kind: str, options: dict[str, Any]) -> Documents:
     readers: dict[str, Any] = {
         "uci": (bags_of_words.read_uci, "encoding"),
         "ldac": (bags_of_words.read_ldac, "encoding"),
@@ -132,7 +132,7 @@ def _read_counts(path: PathLike, kind: str, options: dict[str, Any]) -> WordCoun
         "array": (_from_array, "key", "transpose"),
     }
     read, *served = readers[kind]
-    corpus: WordCounts = read(
+    corpus: Documents = read(
         path, *files.only_options(options, f"counts in a {files.suffix_of(path)} file", *served)
     )
     return corpus
@@ -160,10 +160,10 @@ def _prose(table: pd.DataFrame) -> list[Any]:
     return [name for name, cells in heads.items() if cells.str.contains(r"\s").mean() > 0.5]
 
 
-def _from_table(frame: pd.DataFrame) -> WordCounts:
+def _from_table(frame: pd.DataFrame) -> Documents:
     frame = as_numbers(frame)
     words = np.asarray(frame.columns, str) if isinstance(frame.columns[0], str) else None
-    return WordCounts(scipy.sparse.csr_array(frame.fillna(0).to_numpy()), words, frame.index)
+    return Documents(scipy.sparse.csr_array(frame.fillna(0).to_numpy()), words, frame.index)
 
 
 def document_files(path: PathLike) -> list[Path]:
@@ -184,22 +184,22 @@ def _text_of(path: Path, encoding: str | None) -> str:
         return normalize("NFC", file.read())
 
 
-def _from_array(path: PathLike, key: str | None, transpose: bool | None) -> WordCounts:
+def _from_array(path: PathLike, key: str | None, transpose: bool | None) -> Documents:
     matrix, axes = named.read_matrix(path, key, sparse=True)
     rows, columns = axes[::-1] if transpose else axes
     index = None if rows.labels is None else pd.Index(rows.labels, name=rows.name)
-    return WordCounts(
+    return Documents(
         scipy.sparse.csr_array(matrix.T if transpose else matrix), columns.labels, index
     )
 
 
-def _count_words(texts: pd.Series, vocabulary: Any, stop_words: str | None) -> WordCounts:
+def _count_words(texts: pd.Series, vocabulary: Any, stop_words: str | None) -> Documents:
     _check_spaces(texts.head(HEAD).tolist())
     counter = CountVectorizer(
         vocabulary=vocabulary, stop_words=stop_words, tokenizer=_words, token_pattern=None
     )
     counts = scipy.sparse.csr_array(counter.fit_transform(texts))
-    return WordCounts(counts, counter.get_feature_names_out(), texts.index)
+    return Documents(counts, counter.get_feature_names_out(), texts.index)
 
 
 def _words(text: str) -> list[str]:
