@@ -6,10 +6,9 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from polyad.algebra.namespace import HostArray
-from polyad.algebra.products import unit_columns
 from polyad.data.documents import Corpus
 from polyad.data.table import COUNTING_BLOCK
-from polyad.latent.base import Fitting, Method
+from polyad.latent.base import Fitting, Method, cosines
 from polyad.latent.checks import worst
 from polyad.runtime.threads import map_threads
 from polyad.trust.study import Check
@@ -47,14 +46,13 @@ def stability(method: Method, model: Any, corpus: Corpus, run: Fitting) -> HostA
     halves = corpus.subsample(2 * model.replicate_size, run.rng).halves(run.rng)
     generators, topics = run.rng.spawn(2), model.words.topics
     mean = model.shares @ topics if len(topics) > 1 else 0.0
-    own = unit_columns((topics - mean).T)[0]
 
-    def cosines(half: int) -> HostArray:
+    def matches(half: int) -> HostArray:
         other = method.fit(halves[half], len(topics), Fitting(generators[half])).model
-        table = own.T @ unit_columns((other.words.topics - mean).T)[0]
+        table = cosines((topics - mean).T, (other.words.topics - mean).T)
         return np.asarray(table[linear_sum_assignment(table, maximize=True)])
 
-    return np.asarray(np.min(map_threads(cosines, range(2)), axis=0))
+    return np.asarray(np.min(map_threads(matches, range(2)), axis=0))
 
 
 def repeated_words(model: Any, data: Any, rng: np.random.Generator) -> Check:

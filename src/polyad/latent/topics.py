@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
@@ -38,22 +38,21 @@ _DOCUMENTS_A_TOPIC = 4
 """A choice of k tries no more topics than leave each this many documents."""
 
 
-@dataclass(frozen=True, eq=False)
 class Topical(Model):
     """A model whose components are topics."""
 
-    @property
-    @abstractmethod
-    def words(self) -> Words:
-        """The topics, and the lengths of the documents."""
-
-    @abstractmethod
-    def sample(self, count: int, rng: np.random.Generator) -> tuple[Any, HostArray]:
-        """Return sparse counts of documents, and their topics."""
+    emission: Words
+    sample: Callable[[int, np.random.Generator], tuple[Any, HostArray]]
+    """Returns sparse counts of some documents, and their topics."""
 
     @abstractmethod
     def predictions(self, shown: Any, hidden: Any) -> HostArray:
         """Return the log-likelihood of each document's hidden words, given its shown ones."""
+
+    @property
+    def words(self) -> Words:
+        """The topics, and the lengths of the documents."""
+        return self.emission
 
     @property
     def length(self) -> int:

@@ -9,7 +9,6 @@ from typing import Any, Self
 import array_api_compat
 import numpy as np
 
-from polyad.algebra.caching import cached_property
 from polyad.algebra.cp import CP
 from polyad.algebra.namespace import Array, HostArray, cast, epsilon, like, namespace, zeros
 from polyad.algebra.products import leading_eigenpairs, unit_columns
@@ -25,19 +24,12 @@ class ImplicitMoment(Tensor):
     """One kind of moment of some rows. As a tensor it is implicit: O(n·d·R) a contraction."""
 
     rows: Rows
+    forming_work: float
+    """The multiplications that `sums` takes."""
 
     @property
     def norm(self) -> None:
         return None
-
-    @cached_property
-    def work(self) -> int:
-        return self.rows.count * (sum(self.shape) + 40 * self.order) // 2
-
-    @property
-    @abstractmethod
-    def forming_work(self) -> float:
-        """The multiplications that `sums` takes."""
 
     @abstractmethod
     def sums(self) -> Sums:

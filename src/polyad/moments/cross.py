@@ -73,10 +73,8 @@ class CrossMoment(ImplicitMoment):
         self._columns = column_slices(sizes)
         self._head = rows.select(np.arange(min(rows.count, 64)))
         self.prototype, self.rounding = working_prototype(self._head)
-
-    @property
-    def forming_work(self) -> float:
-        return self.rows.count * math.prod(n + 1.0 for n in self.shape)
+        self.work = rows.count * (sum(sizes) + 40 * len(sizes)) // 2
+        self.forming_work = rows.count * math.prod(n + 1.0 for n in sizes)
 
     def views(self, block: Array) -> list[Array]:
         return [block[:, columns] for columns in self._columns]

@@ -22,7 +22,7 @@ from polyad.moments.base import (
     sample_rows,
     working_prototype,
 )
-from polyad.moments.sums import Sums, packed_power_sums, power_block, symmetrized, unpack_power_sums
+from polyad.moments.sums import Sums, power_sums, symmetrized
 from polyad.runtime.blocks import Rows
 
 MAX_ORDER = 12
@@ -102,17 +102,7 @@ def hermite_tensor(sums: Sums, covariance: HostArray, order: int) -> HostArray:
 
 def cumulant_tensor(sums: Sums) -> HostArray:
     """Return the fourth cumulant from sums of order 4."""
-    centred = sums.about(sums.means)
-    return hermite_tensor(centred, centred.moment(0, 1), 4)
-
-
-def power_sums(rows: Rows, order: int) -> Sums:
-    """Return the sums of the rows' outer powers, about a point near their mean."""
-    head = rows.select(np.arange(min(rows.count, 64)))
-    size = head.shape[1]
-    centre = namespace(head).mean(head, axis=0)
-    packed = rows.total(lambda x: packed_power_sums(x - centre, order), power_block(size, order))
-    return Sums(unpack_power_sums(packed, size, order), (to_host(centre).astype(float),) * order)
+    return hermite_tensor(sums.about(sums.means), sums.covariance, 4)
 
 
 def mean_and_covariance(rows: Rows) -> tuple[Array, Array]:
@@ -151,19 +141,13 @@ class HermiteMoment(ImplicitMoment):
         self._head = rows.select(np.zeros(1, dtype=int))
         self.shape = (int(self._head.shape[1]),) * order
         self.prototype, self.rounding = working_prototype(self._head)
+        self.work = rows.count * (self.shape[0] + 20 * order)
+        self.forming_work = 2.0 * rows.count * monomial_count(self.shape[0] + 1, order)
 
     @cached_property
     def _noise(self) -> tuple[Rows, Array]:
         """The rows about the point that the moment is taken at, and the covariance."""
         return self.rows, like(self._covariance, self.prototype)
-
-    @cached_property
-    def work(self) -> int:
-        return self.rows.count * (self.shape[0] + 20 * self.order)
-
-    @property
-    def forming_work(self) -> float:
-        return 2.0 * self.rows.count * monomial_count(self.shape[0] + 1, self.order)
 
     def views(self, block: Array) -> list[Array]:
         return [block] * self.order
@@ -197,7 +181,7 @@ class HermiteMoment(ImplicitMoment):
         return rows.total(on_block, block_rows(2 * factors[0].shape[1])) / rows.count
 
     def sums(self) -> Sums:
-        return power_sums(self.rows, self.order)
+        return power_sums(self.rows, self.order).unpacked()
 
     def finisher(self) -> Callable[[Sums], HostArray]:
         return _Corrected(self._covariance)

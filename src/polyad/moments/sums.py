@@ -18,8 +18,9 @@ from polyad.algebra.monomials import (
     monomials,
     sorted_tuples,
 )
-from polyad.algebra.namespace import Array, HostArray, cast, namespace, take, to_host
+from polyad.algebra.namespace import Array, HostArray, cast, namespace, to_host
 from polyad.algebra.products import khatri_rao
+from polyad.runtime.blocks import Rows
 from polyad.tensors.compression import project
 
 
@@ -40,10 +41,15 @@ class Sums:
         """The mean of each mode's samples."""
         return tuple(shift + self.moment(mode) for mode, shift in enumerate(self.shifts))
 
+    @property
+    def covariance(self) -> HostArray:
+        """That of the first mode's samples with the second's."""
+        return np.asarray(self.moment(0, 1) - np.outer(self.moment(0), self.moment(1)))
+
     def moment(self, *modes: int) -> HostArray:
         """Return the mean outer product, about the shifts, of the given modes."""
         index = tuple(slice(1, None) if j in modes else 0 for j in range(self.total.ndim))
-        return np.asarray(self.total[index] / self.count)
+        return np.asarray(self.total[index] / self.total.flat[0])
 
     def about(self, shifts: Sequence[HostArray]) -> "Sums":
         """Return the same samples' sums about other points."""
@@ -102,16 +108,27 @@ def with_ones(block: Array) -> Array:
     return xp.concat([xp.ones_like(block[:, :1]).T, block.T], axis=0)
 
 
-def cross_sums(views: Sequence[Array]) -> Array:
+def cross_sums(views: Sequence[Array], counts: Array | None = None) -> Array:
     """Return one block's part of `Sums.total`, from one matrix product."""
     variables = [with_ones(view) for view in views]
+    if counts is not None:
+        variables[0] *= cast(counts, variables[0].dtype)
     half = len(views) // 2
     total = khatri_rao(variables[:half]) @ khatri_rao(variables[half:]).T
     xp = namespace(total)
     return cast(xp.reshape(total, tuple(v.shape[0] for v in variables)), xp.float64)
 
 
-def packed_power_sums(block: Array, order: int) -> Array:
+def power_sums(rows: Rows, order: int) -> PackedSums:
+    """Return the sums of the rows' outer powers, about a point near their mean."""
+    head = rows.select(np.arange(min(rows.count, 64)))
+    centre, size = namespace(head).mean(head, axis=0), head.shape[1] + 1
+    in_cache = int(np.clip(2**19 // monomial_count(size, (order + 1) // 2), 512, 4096))
+    total = to_host(rows.total(lambda block: _block_power_sums(block - centre, order), in_cache))
+    return PackedSums(total[_packed_order(size, order)], to_host(centre).astype(float), order)
+
+
+def _block_power_sums(block: Array, order: int) -> Array:
     """Return one block's distinct entries of `Sums.total`, at about d^order/order! a sample.
 
     A sorted tuple of indices is cut in the middle, at index m: those before are at most m and
@@ -124,17 +141,6 @@ def packed_power_sums(block: Array, order: int) -> Array:
         left[rows, :] @ right[columns, :].T for rows, columns in _tiles(variables.shape[0], order)
     ]
     return cast(xp.concat([xp.reshape(product, (-1,)) for product in products]), xp.float64)
-
-
-def unpack_power_sums(packed: Array, size: int, order: int) -> HostArray:
-    """Turn the sum of `packed_power_sums` over blocks of `size` columns into `Sums.total`."""
-    lexicographic = to_host(take(packed, _packed_order(size + 1, order)))
-    return lexicographic[entry_monomials(size + 1, order)].reshape((size + 1,) * order)
-
-
-def power_block(size: int, order: int) -> int:
-    """Return the rows of a block whose monomials stay in cache."""
-    return int(np.clip(2**19 // monomial_count(size + 1, (order + 1) // 2), 512, 4096))
 
 
 def _tiles(size: int, order: int) -> list[tuple[slice, slice]]:
@@ -154,18 +160,13 @@ def _tiles(size: int, order: int) -> list[tuple[slice, slice]]:
 
 @lru_cache(maxsize=8)
 def _packed_order(size: int, order: int) -> HostArray:
-    """Return where each monomial, in lexicographic order, is in `packed_power_sums`."""
+    """Return where each monomial, in lexicographic order, is in `_block_power_sums`."""
     left = size - 1 - sorted_tuples(size, (order + 1) // 2)
     right = sorted_tuples(size, order // 2)
-    tuples = [
-        np.hstack(
-            [
-                np.repeat(left[rows], len(right[columns]), 0),
-                np.tile(right[columns], (len(left[rows]), 1)),
-            ]
-        )
-        for rows, columns in _tiles(size, order)
-    ]
+    tuples = []
+    for rows, columns in _tiles(size, order):
+        first, second = left[rows], right[columns]
+        tuples.append(np.c_[np.repeat(first, len(second), 0), np.tile(second, (len(first), 1))])
     return np.unique(monomial_positions(np.vstack(tuples), size), return_index=True)[1]
 
 

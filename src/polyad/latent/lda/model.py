@@ -44,10 +44,6 @@ class DirichletTopics(Topical):
     has_likelihood = False  # the variational bound is too loose to compare models with
 
     @property
-    def words(self) -> Words:
-        return self.emission
-
-    @property
     def shares(self) -> HostArray:
         return np.asarray(self.alpha / self.alpha.sum())
 

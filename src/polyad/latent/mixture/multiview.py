@@ -22,8 +22,7 @@ from polyad.latent.mixture.starts import from_kmeans, start_sample
 from polyad.latent.spectral.batches import Framed, add_views, moment_of_views
 from polyad.latent.spectral.decomposing import blended
 from polyad.latent.spectral.views import MOST_MODES, estimate_views, three_groups, view_moment
-from polyad.moments.hermite import power_sums
-from polyad.moments.sums import PackedSums, column_slices, with_ones
+from polyad.moments.sums import PackedSums, column_slices, power_sums, with_ones
 from polyad.runtime.blocks import Rows, add
 
 _START_ROWS_A_COMPONENT = 30
@@ -110,7 +109,7 @@ class ViewsMethod(MixtureMethod):
     def add_batch(self, sums: ViewSums | None, data: Samples, k: int, run: Fitting) -> ViewSums:
         _require_complete(data)
         second, framed = sums or ViewSums()
-        second = add(second, PackedSums.of(power_sums(in_double_precision(data.rows), 2)))
+        second = add(second, power_sums(in_double_precision(data.rows), 2))
         return ViewSums(second, add_views(framed, data.rows, _three_sizes(self.sizes), k))
 
     def fit_sums(self, sums: ViewSums, k: int, run: Fitting) -> Fitted:

@@ -1,6 +1,5 @@
 """A topic model with one topic a document."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,25 +24,15 @@ _INTERIOR = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
-class TopicMixture(Mixture, Topical):
+class TopicMixture(Topical, Mixture):
     """Each document draws all its words from one topic."""
 
     emission: Words
-
-    @property
-    def words(self) -> Words:
-        return self.emission
 
     def predictions(self, shown: Any, hidden: Any) -> HostArray:
         logs = self.emission.log_densities(shown) + np.log(self.weights + 1e-300)
         whole = logs + self.emission.log_densities(hidden)
         return np.asarray(logsumexp(whole, axis=1) - logsumexp(logs, axis=1))
-
-    def simulate(self, count: int, rng: np.random.Generator) -> Corpus:
-        return Topical.simulate(self, count, rng)
-
-    def faults(self) -> Iterable[str]:
-        return Topical.faults(self)
 
     def moment_is_everything(self) -> bool:
         holds_all = len(self.moment().factors) >= self.words.lengths.max()
@@ -67,27 +56,21 @@ class TopicsMethod(TopicalMethod, MixtureMethod):
         moments = self.moments(data, k, run)
         assert moments is not None
         begin = None if start is None else (shares(start), mean_features(start))
-        return statistics(
-            *estimate_topics(moments, k, run, concentration=0, rough=False, start=begin)[:2]
-        )
+        return statistics(*estimate_topics(moments, k, run, start=begin)[:2])
 
     def start(
         self, family: WordsFamily, data: Corpus, k: int, run: Fitting, given: HostArray | None
     ) -> HostArray | None:
         if not (moments := self.moments(data, k, run)):
             return None
-        weights, topics, _ = estimate_topics(
-            moments, k, run, concentration=0, rough=True, start=None
-        )
+        weights, topics, _ = estimate_topics(moments, k, run, rough=True)
         topics = blended(topics, _COMMON_WORDS, family.frequencies)
         return statistics(blended(weights, _EVEN_WEIGHTS), topics * family.lengths.mean())
 
     def from_moments(
         self, moments: WordMoments, counts: WordCounts, k: int, run: Fitting
     ) -> Fitted:
-        weights, topics, _ = estimate_topics(
-            moments, k, run, concentration=0, rough=False, start=None
-        )
+        weights, topics, _ = estimate_topics(moments, k, run)
         order = np.argsort(-weights, kind="stable")
         family = WordsFamily(counts.frequencies, counts.typical_lengths)
         emission = family.distribution(statistics(weights, topics)[order])

@@ -13,7 +13,8 @@ from polyad.algebra.namespace import Array, HostArray, like, namespace, to_host
 from polyad.algebra.products import leading_eigenpairs, unit_columns
 from polyad.data.table import COUNTING_BLOCK
 from polyad.moments.base import block_rows
-from polyad.moments.hermite import cumulant_tensor, power_sums
+from polyad.moments.hermite import cumulant_tensor
+from polyad.moments.sums import power_sums
 from polyad.runtime.blocks import Rows
 from polyad.solvers.base import Problem
 from polyad.solvers.terms import reweighted
@@ -157,7 +158,7 @@ def count_directions(white: Array) -> tuple[int, list[dict[str, Any]]]:
     """Count the eigenvectors of one half's flattened cumulant that hold up in the other's."""
     half, size = white.shape[0] // 2, white.shape[1]
     first, second = (
-        cumulant_tensor(power_sums(Rows(white[rows, :]), 4)).reshape(size**2, -1)
+        cumulant_tensor(power_sums(Rows(white[rows, :]), 4).unpacked()).reshape(size**2, -1)
         for rows in (slice(0, half), slice(half, None))
     )
     values, vectors = leading_eigenpairs(first, monomial_count(size, 2))

@@ -22,8 +22,7 @@ from polyad.data.columns import (
 from polyad.distributions.base import is_sparse
 from polyad.latent.spectral.views import BYTES_AN_ENTRY, ViewMoment, view_moment_of_sums
 from polyad.moments.cross import CrossMoment
-from polyad.moments.hermite import power_sums
-from polyad.moments.sums import PackedSums, Sums, column_slices
+from polyad.moments.sums import PackedSums, Sums, column_slices, power_sums
 from polyad.runtime.blocks import Rows, add, add_all, stack_rows
 from polyad.runtime.limits import require_memory
 
@@ -94,17 +93,12 @@ class Sketch(NamedTuple):
         placed, width = like(frame, first), len(frame)
         joined = rows.map(lambda x: namespace(x).concat([x, x @ placed], axis=1))
         squares = joined.map(lambda x: namespace(x).vecdot(x[:, :width], x[:, :width])[:, None])
-        return cls(CrossMoment(joined, frame.shape).sums(), power_sums(squares, 2))
-
-    @property
-    def covariance(self) -> HostArray:
-        """The `(d, m)` covariance of the columns with the frame's coordinates."""
-        return self.across.about(self.across.means).moment(0, 1)
+        return cls(CrossMoment(joined, frame.shape).sums(), power_sums(squares, 2).unpacked())
 
     def with_round_noise(self, frame: HostArray, rank: int) -> Columns:
         """Return the covariance of this rank, plus round noise, that has these sums (Nyström)."""
         basis, triangle = np.linalg.qr(frame)
-        across, mean = self.covariance @ np.linalg.pinv(triangle), self.across.means[0]
+        across, mean = self.across.covariance @ np.linalg.pinv(triangle), self.across.means[0]
         values, vectors = np.linalg.eigh(basis.T @ across)
         values, vectors = values[::-1][:rank], vectors[:, ::-1][:, :rank]
         total = self.squares.means[0][0] - mean @ mean
@@ -137,13 +131,11 @@ class SampleSums(NamedTuple):
         sketched = sketched and not is_whole and self.second is None
 
         def summed(part: Rows, frame: HostArray | None) -> tuple[PackedSums, Sketch | None]:
-            sums = PackedSums.of(
-                power_sums(part if frame is None else projected(part, frame), order)
-            )
+            sums = power_sums(part if frame is None else projected(part, frame), order)
             return sums, Sketch.of(part, frame) if sketched and frame is not None else None
 
         chooser = None if is_whole and self.framed.head is None else choose
-        second = None if sketched else add(self.second, PackedSums.of(power_sums(rows, 2)))
+        second = None if sketched else add(self.second, power_sums(rows, 2))
         return SampleSums(second, self.framed.extended(rows, k, chooser, summed))
 
     @property
@@ -190,7 +182,8 @@ def add_views(framed: Framed, rows: Rows, sizes: Sequence[int], k: int) -> Frame
     def summed(part: Rows, frame: HostArray | None) -> tuple[Any, ...]:
         inside = part if frame is None else projected(part, frame)
         third = CrossMoment(inside, sizes if frame is None else narrow).sums()
-        return power_sums(inside, 2), third, None if frame is None else Sketch.of(part, frame)
+        second = power_sums(inside, 2).unpacked()
+        return second, third, None if frame is None else Sketch.of(part, frame)
 
     return framed.extended(in_double_precision(rows), k, None if is_whole else choose, summed)
 
@@ -202,7 +195,7 @@ def moment_of_views(framed: Framed, sizes: Sequence[int], k: int) -> ViewMoment:
     if framed.frame is None:
         return moment
     maps = scipy.linalg.block_diag(*moment.forward)
-    frame, across = framed.frame @ maps, sketch.covariance @ maps
+    frame, across = framed.frame @ maps, sketch.across.covariance @ maps
     places = column_slices([forward.shape[1] for forward in moment.forward])
     means, forward, backward = [], [], []
     for view, own in zip(column_slices(sizes), places, strict=True):

@@ -18,8 +18,8 @@ from polyad.latent.spectral.decomposing import (
     safe_divisor,
 )
 from polyad.latent.spectral.orders import require_size
-from polyad.moments.hermite import hermite_tensor, power_sums
-from polyad.moments.sums import Sums, symmetrized, with_ones
+from polyad.moments.hermite import hermite_tensor
+from polyad.moments.sums import Sums, power_sums, symmetrized, with_ones
 from polyad.runtime.blocks import Rows
 from polyad.solvers.base import Problem
 from polyad.solvers.terms import reweighted
@@ -54,7 +54,7 @@ class Principal(NamedTuple):
         count = self.forward.shape[1]
         require_size(count, order)
         coordinates = in_single_precision(projected(rows, self.forward))
-        return power_sums(coordinates, order).about([np.zeros(count)] * order)
+        return power_sums(coordinates, order).unpacked().about([np.zeros(count)] * order)
 
 
 def principal_frame(

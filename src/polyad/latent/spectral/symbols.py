@@ -42,20 +42,18 @@ def count_windows(data: Sequences, symbols: int, width: int) -> tuple[HostArray,
     if data.steps < width:
         return np.zeros((0, width), dtype=int), np.zeros(0)
 
-    def on_block(place: slice, block: HostArray) -> Any:
-        keys = np.zeros(len(block), dtype=np.int32)
-        whole = bounds.whole(place, width)
+    def distinct(place: slice, block: HostArray) -> list[Any]:
+        return [distinct_rows(block[bounds.whole(place, width) & (block >= 0).all(axis=1)], None)]
+
+    def table(place: slice, block: HostArray) -> HostArray:
+        keys, whole = np.zeros(len(block), dtype=np.int32), bounds.whole(place, width)
         for column in block.T:
-            keys *= symbols * dense
+            keys *= symbols
             keys += column
             whole &= column >= 0
-        return (
-            np.bincount(keys[whole], minlength=symbols**width)
-            if dense
-            else [distinct_rows(block[whole], None)]
-        )
+        return np.bincount(keys[whole], minlength=symbols**width)
 
-    total = data.windows(width).total_by_place(on_block, 2**18)
+    total: Any = data.windows(width).total_by_place(table if dense else distinct, 2**18)
     if not dense:
         return distinct_rows(*(np.concatenate(part) for part in zip(*total, strict=True)))
     keys = np.flatnonzero(total)
@@ -117,10 +115,9 @@ def estimate_chain(
     moment = view_moment(
         Rows(np.column_stack([counts, views])), read, [e.shape[1] for e in embeddings], k
     )
-    begin = start and (
-        start.weights,
-        [f.T @ e for f, e in zip(start.factors, embeddings, strict=True)],
-    )
+    begin = None
+    if start is not None:
+        begin = start.weights, [f.T @ e for f, e in zip(start.factors, embeddings, strict=True)]
     means = estimate_views(moment, k, run, rough, begin)[1]
     emissions = as_weights(means[1] @ pairs[1][1])
     ahead = means[2] @ pairs[2][1]
@@ -141,21 +138,13 @@ def _embedding(
     if size <= max(k + _SPARE_DIRECTIONS, _SMALL_ALPHABET):
         return np.eye(size), np.eye(size)
     roots = [np.sqrt(np.bincount(views[:, j], counts, n) + 1e-12) for j, n in enumerate(sizes)]
-    pairs = [
-        scipy.sparse.csr_array(
-            (
-                counts / roots[view][views[:, view]] / roots[j][views[:, j]],
-                (views[:, view], views[:, j]),
-            ),
-            (size, sizes[j]),
-        )
-        for j in range(3)
-        if j != view
-    ]
+    pairs = []
+    for j in {0, 1, 2} - {view}:
+        own, other = views[:, view], views[:, j]
+        scaled = counts / roots[view][own] / roots[j][other]
+        pairs.append(scipy.sparse.csr_array((scaled, (own, other)), (size, sizes[j])))
     start = run.rng.standard_normal((size, k + _SPARE_DIRECTIONS))
-    basis = leading_directions(lambda v: sum(pair @ (pair.T @ v) for pair in pairs), start, k + 1)[
-        1
-    ]
+    _, basis = leading_directions(lambda v: sum(p @ (p.T @ v) for p in pairs), start, k + 1)
     return basis / roots[view][:, None], basis.T * roots[view]
 
 

@@ -11,12 +11,11 @@ import numpy as np
 
 from polyad.algebra.cp import CP
 from polyad.algebra.namespace import Array, HostArray, cast, like, namespace, to_host
-from polyad.algebra.products import khatri_rao
 from polyad.data.columns import whitening
 from polyad.latent.base import Fitting
 from polyad.latent.spectral.decomposing import as_weights, decompose_moment, safe_divisor
 from polyad.moments.base import block_rows
-from polyad.moments.sums import Sums, column_slices, with_ones
+from polyad.moments.sums import Sums, column_slices, cross_sums, with_ones
 from polyad.runtime.blocks import Rows
 from polyad.runtime.limits import require_memory
 
@@ -42,11 +41,9 @@ class ViewMoment(NamedTuple):
     backward: list[HostArray]
 
 
-def _frames(
-    mean: HostArray, covariance: HostArray, sizes: Sequence[int], k: int
-) -> tuple[list[HostArray], list[HostArray], list[HostArray]]:
+def _frames(second: Sums, sizes: Sequence[int], k: int) -> tuple[list[HostArray], ...]:
     """Whiten each view, and keep the directions that the other views predict best."""
-    views = column_slices(sizes)
+    views, mean, covariance = column_slices(sizes), second.means[0], second.covariance
     pairs = [whitening(covariance[view, view]) for view in views]
     forward, backward = [], []
     for view, (white, back) in zip(views, pairs, strict=True):
@@ -63,16 +60,18 @@ def _frames(
 
 def view_moment(rows: Rows, read: Reader, sizes: Sequence[int], k: int) -> ViewMoment:
     """Pass over the rows twice: for the frames, then for the moment in them."""
-    width = sum(sizes)
-    require_memory(
-        BYTES_AN_ENTRY * (width**2 + np.prod(np.minimum(sizes, k + 1.0))),
-        "the moment",
-        "use fewer columns or components",
-    )
+    entries = sum(sizes) ** 2 + np.prod(np.minimum(sizes, k + 1.0))
+    require_memory(BYTES_AN_ENTRY * entries, "the moment", "use fewer columns or components")
     first = read(slice(0, 1), rows.select(np.zeros(1, dtype=int)))[0]
     origin = cast(first[0, :], namespace(first).float64)
-    total, mean, covariance = _weighted_covariance(rows, read, origin)
-    means, forward, backward = _frames(mean, covariance, sizes, k)
+
+    def second(place: slice, block: Any) -> Array:
+        x, counts = read(place, block)
+        z = with_ones(cast(x, origin.dtype) - origin)
+        return z @ z.T if counts is None else (z * counts) @ z.T
+
+    sums = to_host(rows.total_by_place(second, max(2**18 // sum(sizes), 512)))
+    means, forward, backward = _frames(Sums(sums, (to_host(origin),) * 2), sizes, k)
     maps = [
         (view, like(m, origin), like(f, origin))
         for view, m, f in zip(column_slices(sizes), means, forward, strict=True)
@@ -80,42 +79,19 @@ def view_moment(rows: Rows, read: Reader, sizes: Sequence[int], k: int) -> ViewM
 
     def third(place: slice, block: Any) -> Array:
         x, counts = read(place, block)
-        xp = namespace(x)
-        a, b, c = (
-            with_ones(cast((cast(x[:, v], m.dtype) - m) @ f, xp.float32)) for v, m, f in maps
-        )
-        a = a if counts is None else a * cast(counts, a.dtype)
-        return cast(a @ khatri_rao([b, c]).T, xp.float64)
+        white = ((cast(x[:, view], m.dtype) - m) @ f for view, m, f in maps)
+        return cross_sums([cast(view, namespace(x).float32) for view in white], counts)
 
-    shape = [f.shape[1] + 1 for f in forward]
-    tensor = to_host(rows.total_by_place(third, max(block_rows(shape[1] * shape[2] // 2), 256)))
-    return ViewMoment(tensor.reshape(shape) / total, means, forward, backward)
-
-
-def _weighted_covariance(
-    rows: Rows, read: Reader, origin: Array
-) -> tuple[float, HostArray, HostArray]:
-    """Return the sum of the counts, the mean and the covariance, from sums about `origin`."""
-
-    def on_block(place: slice, block: Any) -> Array:
-        x, counts = read(place, block)
-        z = with_ones(cast(x, origin.dtype) - origin)
-        return z @ z.T if counts is None else (z * counts) @ z.T
-
-    sums = to_host(rows.total_by_place(on_block, max(2**18 // origin.shape[0], 512)))
-    total = float(sums[0, 0])
-    shift = sums[0, 1:] / total
-    return total, to_host(origin) + shift, sums[1:, 1:] / total - np.outer(shift, shift)
+    width = (forward[1].shape[1] + 1) * (forward[2].shape[1] + 1)
+    tensor = to_host(rows.total_by_place(third, max(block_rows(width // 2), 256)))
+    return ViewMoment(tensor / sums[0, 0], means, forward, backward)
 
 
 def view_moment_of_sums(second: Sums, third: Sums, k: int) -> ViewMoment:
     """Return what `view_moment` does, from sums of order 2 and sums across the views."""
-    centred = second.about(second.means)
-    sizes = [len(shift) for shift in third.shifts]
-    means, forward, backward = _frames(centred.shifts[0], centred.moment(0, 1), sizes, k)
-    return ViewMoment(
-        third.about(means).mapped(forward).total / third.count, means, forward, backward
-    )
+    means, forward, backward = _frames(second, [len(shift) for shift in third.shifts], k)
+    tensor = third.about(means).mapped(forward).total / third.count
+    return ViewMoment(tensor, means, forward, backward)
 
 
 def estimate_views(

@@ -89,9 +89,8 @@ def word_sums(rows: Rows, order: int) -> tuple[float, HostArray]:
         for parent, word, repeats in steps[:-1]:
             products = products[parent] * (counts[word] - repeats)
         parent, word, repeats = steps[-1]
-        return used, (products @ counts.T)[parent, word] - repeats[:, 0] * products.sum(axis=1)[
-            parent
-        ]
+        sums = (products @ counts.T)[parent, word]
+        return used, sums - repeats[:, 0] * products.sum(axis=1)[parent]
 
     return rows.total(on_block, int(np.clip(2**20 // monomial_count(words, order - 1), 64, _BLOCK)))
 
@@ -104,7 +103,7 @@ def moments_of_sums(sums: tuple[float, HostArray], words: int, order: int, k: in
         tensors.insert(0, tensors[0].sum(axis=0))
     scale = _word_scale(tensors[0])
     values, vectors = leading_eigenpairs(tensors[1] * scale * scale[:, None], k)
-    forward, backward = _frame(values, vectors, scale)
+    _, forward, backward = _whitened(values, vectors, scale)
     projected = [project(tensor, [forward] * tensor.ndim) for tensor in tensors]
     return WordMoments(projected, forward, backward, values)
 
@@ -114,13 +113,11 @@ def _word_scale(frequencies: HostArray) -> HostArray:
     return np.asarray((frequencies + _RARE_WORD / len(frequencies)) ** -0.5)
 
 
-def _floored(values: HostArray) -> HostArray:
-    return np.asarray(np.maximum(np.abs(values), _LEAST_EIGENVALUE * abs(values[0]) + 1e-300))
-
-
-def _frame(values: HostArray, vectors: HostArray, scale: HostArray) -> tuple[HostArray, HostArray]:
-    roots = np.sqrt(_floored(values))
-    return vectors / roots * scale[:, None], (vectors * roots / scale[:, None]).T
+def _whitened(values: HostArray, vectors: HostArray, scale: HostArray) -> tuple[HostArray, ...]:
+    """Return the whitened second moment and the maps there and back, from scaled eigenpairs."""
+    sizes = np.maximum(np.abs(values), _LEAST_EIGENVALUE * abs(values[0]) + 1e-300)
+    roots = np.sqrt(sizes)
+    return np.diag(values / sizes), vectors / roots * scale[:, None], (vectors * roots).T / scale
 
 
 def pair_spectrum(
@@ -140,9 +137,8 @@ def pair_spectrum(
     def second(vectors: HostArray) -> HostArray:
         return np.asarray(_pair_sums(rows, vectors * scale[:, None]) * (scale[:, None] / documents))
 
-    start = second(
-        run.rng.standard_normal((len(scale), min(count + _SPARE_IN_ITERATION, len(scale))))
-    )
+    size = min(count + _SPARE_IN_ITERATION, len(scale))
+    start = second(run.rng.standard_normal((len(scale), size)))
     return *leading_directions(second, start, count), scale, second
 
 
@@ -154,9 +150,8 @@ def block_size(words: int) -> int:
 def whitened_moments(rows: Rows, k: int, run: Fitting) -> WordMoments:
     """Return the first three moments in k whitened coordinates, with nothing of size words²."""
     values, vectors, scale, _ = pair_spectrum(rows, k, run)
-    forward, backward = _frame(values, vectors, scale)
+    second, forward, backward = _whitened(values, vectors, scale)
     documents, mean, third = _triple_sums(rows, forward)
-    second = np.diag(values / _floored(values))
     return WordMoments([mean / documents, second, third / documents], forward, backward, values)
 
 
@@ -175,8 +170,8 @@ def moments_in_frame(sums: tuple[Any, ...], frame: HostArray, k: int) -> WordMom
     """Return whitened moments from `framed_word_sums`. The pairs lead back to every word."""
     mean, third, pairs = (total / sums[0] for total in sums[1:])
     values, vectors = leading_eigenpairs(symmetrized(frame.T @ pairs), k)
-    white = vectors / np.sqrt(_floored(values))
-    tensors = [mean @ white, np.diag(values / _floored(values)), project(third, [white] * 3)]
+    second, white, _ = _whitened(values, vectors, np.ones(len(vectors)))
+    tensors = [mean @ white, second, project(third, [white] * 3)]
     return WordMoments(tensors, frame @ white, (pairs @ white * np.sign(values)).T, values)
 
 
@@ -212,15 +207,13 @@ def _triple_sums(rows: Rows, frame: HostArray) -> tuple[float, HostArray, HostAr
 
 
 def _cube(first: HostArray, others: HostArray) -> HostArray:
-    """Return the sum over rows of first ⊗ other ⊗ other."""
+    """Return the sum over rows of other ⊗ other ⊗ first."""
     size, total = first.shape[1], 0.0
     step = max(2**19 // size**2, 256)
     for start in range(0, len(first), step):
         part = np.ascontiguousarray(others[start : start + step].T)
         total = total + (monomials(part, 2) @ first[start : start + step]).astype(float)
-    return np.ascontiguousarray(np.asarray(total)[entry_monomials(size, 2)].T).reshape(
-        size, size, size
-    )
+    return np.asarray(total)[entry_monomials(size, 2)].reshape(size, size, size)
 
 
 def topic_tensor(tensors: Sequence[HostArray], concentration: float) -> HostArray:
@@ -246,13 +239,13 @@ def estimate_topics(
     k: int,
     run: Fitting,
     *,
-    concentration: float | None,
-    rough: bool,
-    start: tuple[HostArray, HostArray] | None,
+    concentration: float | None = 0.0,
+    rough: bool = False,
+    start: tuple[HostArray, HostArray] | None = None,
 ) -> tuple[HostArray, HostArray, float]:
     """Return the topics' mean shares, the `(k, words)` topics, and α₀.
 
-    That is estimated unless it is given. At 0 each document has one topic.
+    That is estimated if it is None. At 0 each document has one topic.
     """
     order = len(moments.tensors)
     cp = start and CP(start[0], [(start[1] @ moments.forward).T] * order)
@@ -265,9 +258,8 @@ def estimate_topics(
         implied = _concentration(moments, cp.factors[0]) if is_free else concentration
         before, concentration = concentration, implied
         # The tensor depends on α₀ + 1 and α₀ + 2, so a start need not follow a small α₀.
-        if abs(implied - before) <= (
-            _ROUGH_CHANGE * (before + 1) if rough else _FINAL_CHANGE * before
-        ):
+        enough = _ROUGH_CHANGE * (before + 1) if rough else _FINAL_CHANGE * before
+        if abs(implied - before) <= enough:
             break
     assert cp is not None
     topics = cp.factors[0].T @ moments.backward
@@ -283,9 +275,8 @@ def _concentration(moments: WordMoments, directions: HostArray) -> float:
     d_r = μ_r - mean. So with fitted weights a and b, Σ a³/b² = (α₀ + 2)² / (4 (α₀ + 1)).
     """
     mean, second, third = moments.tensors[:3]
-    centred = unit_columns(directions - np.outer(mean, moments.backward.sum(axis=1) @ directions))[
-        0
-    ]
+    totals = moments.backward.sum(axis=1) @ directions
+    centred = unit_columns(directions - np.outer(mean, totals))[0]
     covariance = second - np.outer(mean, mean)
     skew = third - symmetrized(np.multiply.outer(mean, 3 * second - 2 * np.outer(mean, mean)))
     a, b = (
