@@ -61,13 +61,17 @@ class Input:
 
     def widened(self, cp: CP) -> CP:
         """Return a NumPy model of `tensor` as one of the caller's. Unobserved rows are NaN."""
-        factors = cp.factors
-        if self.kept is not None:
-            blank = np.nan if self.has_gaps else 0.0
-            factors = [np.full((n, cp.rank), blank, factors[0].dtype) for n in self.shape]
-            for full, rows, factor in zip(factors, self.kept, cp.factors, strict=True):
-                full[rows] = factor
-        return CP(cp.weights * self.scale, factors)
+        return CP(cp.weights * self.scale, self.with_all_rows(cp.factors))
+
+    def with_all_rows(self, factors: list[HostArray]) -> list[HostArray]:
+        """Give a factor of each mode a row for every one of the caller's slices."""
+        if self.kept is None:
+            return factors
+        blank, pairs = np.nan if self.has_gaps else 0.0, zip(self.shape, factors, strict=True)
+        full = [np.full((n, factor.shape[1]), blank, factor.dtype) for n, factor in pairs]
+        for whole, rows, factor in zip(full, self.kept, factors, strict=True):
+            whole[rows] = factor
+        return full
 
     def unseen_slices(self) -> Iterator[str]:
         """Yield a warning for each mode that has slices without an observed entry."""

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
-from polyad.inputs.matching import Selection
 from polyad.multiway.result import TensorResult
 from polyad.runtime.arguments import check_count
 from polyad.runtime.threads import serial_blas
@@ -42,14 +41,12 @@ def fit_study(
     run: Run,
     build: Callable[[S, Any, Findings], R],
     *,
-    selections: Sequence[Selection] = (),
     scan: Callable[[S, Run], Scan[Any]] = Scan,
     ranks: Sequence[int] | None = None,
     before_refits: Callable[[R], None] | None = None,
 ) -> Outcome[R]:
     """Fit a model of some size or, with None, of the best rank, which may be among `ranks`.
 
-    The result remembers the `selections` by which `subset` made the caller's tensor.
     `build` turns a fit and what was found of it into the caller's terms. If the error bars need
     refits, `before_refits` first gets the result without them, so that it can be kept safe.
     """
@@ -63,9 +60,7 @@ def fit_study(
     fit, *others = sorted(fits, key=study.cost)
 
     def result(findings: Findings) -> R:
-        built = replace(
-            build(study, fit, findings), stages=tuple(run.stages), _selections=tuple(selections)
-        )
+        built = replace(build(study, fit, findings), stages=tuple(run.stages))
         if choice is None:
             return built
         doubts = () if choice.is_clear and choice.rank else (choice.reason,)

@@ -1,4 +1,4 @@
-"""Repeat an alternating sweep until it settles, with momentum; and race several starts."""
+"""Repeat an alternating sweep until it settles, with momentum; and restart it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -32,8 +32,8 @@ _WINDOW, _LONG_WINDOW = 5, 100
 _CRAWL = 2e-6
 """Terms that cancel are followed while a sweep gains this share of the squared error."""
 
-_START_SWEEPS, _RACE_SWEEPS, _MOST_STARTS = 400, 3600, 30
-"""What one start of a race may take, and all of them together."""
+_START_SWEEPS, _ALL_SWEEPS, _MOST_STARTS = 400, 3600, 30
+"""What one start may take, and all of them together."""
 
 _RECURRENCES = 3
 
@@ -42,7 +42,7 @@ _SAME_FIT, _CLOSE = 1e-3, 1.1
 within the second ratio may be one that other samples would prefer."""
 
 
-class Descent(NamedTuple):
+class Endpoint(NamedTuple):
     """Where the sweeps ended, the squared relative error there, why, and after how many."""
 
     point: HostArray
@@ -75,7 +75,7 @@ def descend(
     tolerance: float = FINE,
     max_sweeps: int = MAX_SWEEPS,
     term_products: Callable[[HostArray], HostArray] | None = None,
-) -> Descent:
+) -> Endpoint:
     """Sweep until one gains less than `tolerance` of the squared error, on average.
 
     Each sweep starts beyond the last point, by Nesterov's rule, and one that does worse is undone.
@@ -102,11 +102,11 @@ def descend(
                 status = Status.CONVERGED
             earlier = squares
         if status == Status.ITERATION_LIMIT and run.expired:
-            return Descent(point, squares, Status.TIME_LIMIT, count)
+            return Endpoint(point, squares, Status.TIME_LIMIT, count)
     limit = DIVERGED if status == Status.CONVERGED else CANCELLING
     if term_products and _cancellation(term_products(point)) < limit:
         status = Status.DEGENERATE
-    return Descent(point, squares, status, count)
+    return Endpoint(point, squares, status, count)
 
 
 def _cancellation(products: HostArray) -> float:
@@ -115,12 +115,12 @@ def _cancellation(products: HostArray) -> float:
     return float(group_ratios(products, 1.0, np.diag(products)).min())
 
 
-def race(sweep: Sweep, starts: Iterator[HostArray], run: Run) -> list[Descent]:
+def restarted(sweep: Sweep, starts: Iterator[HostArray], run: Run) -> list[Endpoint]:
     """Descend roughly from one start after another, until the best fit recurs. Best first.
 
     Unless all go there quickly, the landscape is rough, and the best must recur twice as often.
     """
-    ends: list[Descent] = []
+    ends: list[Endpoint] = []
     for start in islice(starts, _MOST_STARTS):
         ends.append(descend(sweep, start, run, ROUGH, _START_SWEEPS))
         ends.sort(key=lambda end: end.squares)
@@ -129,12 +129,12 @@ def race(sweep: Sweep, starts: Iterator[HostArray], run: Run) -> list[Descent]:
         is_easy = hits == len(ends) and max(end.sweeps for end in ends) <= _LONG_WINDOW
         if hits >= (_RECURRENCES if is_easy else 2 * _RECURRENCES):
             break
-        if run.expired or sum(end.sweeps for end in ends) >= _RACE_SWEEPS:
+        if run.expired or sum(end.sweeps for end in ends) >= _ALL_SWEEPS:
             break
     return ends
 
 
-def runners_up(ends: list[Descent]) -> list[Descent]:
+def runners_up(ends: list[Endpoint]) -> list[Endpoint]:
     """Return a descent to each of the next few optima, as told by their errors, if it is close."""
     kept = ends[:1]
     for end in ends[1:]:
@@ -144,6 +144,6 @@ def runners_up(ends: list[Descent]) -> list[Descent]:
     return kept[1:_RECURRENCES]
 
 
-def _hits(ends: list[Descent]) -> int:
+def _hits(ends: list[Endpoint]) -> int:
     """Count the descents that ended as well as the first."""
     return sum(end.squares <= (1 + _SAME_FIT) * ends[0].squares + EXACT for end in ends)

@@ -24,6 +24,7 @@ from polyad.solvers.terms import CLIMBS, rank1_updates
 from polyad.tensors.base import Tensor
 from polyad.tensors.labelled import Axis
 from polyad.tensors.weighted import slice_counts
+from polyad.trust.findings import Findings
 from polyad.trust.runs import start_run
 from polyad.trust.study import Check, Part
 from polyad.trust.tensor_study import TensorStudy
@@ -113,6 +114,10 @@ class SlicedStudy(SweptStudy[F]):
         return self.tensor.magnitude
 
     @property
+    def scale(self) -> float:
+        return self.data.scale
+
+    @property
     def precision(self) -> float:
         return max(self.tensor.precision, EXACT**0.5)
 
@@ -143,20 +148,13 @@ class SlicedStudy(SweptStudy[F]):
             found = rank1_updates(residual, residual.starts(CLIMBS, run.rng), _POWER_ROUNDS)
             yield structure_check(float(to_host(found.weights).max()) ** 2 / noise, remedy)
 
-    def widened(self, factors: Sequence[HostArray]) -> list[HostArray]:
-        """Give factors a row for each of the caller's slices. Those never observed are NaN."""
-        if self.data.kept is None:
-            return list(factors)
-        blank = np.nan if self.data.has_gaps else 0.0
-        full = [
-            np.full((n, f.shape[1]), blank) for n, f in zip(self.data.shape, factors, strict=True)
-        ]
-        for whole, rows, factor in zip(full, self.data.kept, factors, strict=True):
-            whole[rows] = factor
-        return full
+    def widened(self, factors: list[HostArray]) -> list[HostArray]:
+        return self.data.with_all_rows(factors)
 
-    def result_fields(self, fit: F, warnings: Iterable[str] = ()) -> dict[str, Any]:
-        """Return the fields that every `SlicedResult` has, but its findings."""
+    def result_fields(
+        self, fit: F, findings: Findings, warnings: Iterable[str] = ()
+    ) -> dict[str, Any]:
+        """Return the fields that every `SlicedResult` has."""
         data = self.data
         return {
             "relative_error": fit.relative_error,
@@ -169,6 +167,8 @@ class SlicedStudy(SweptStudy[F]):
             ),
             "options": self.options,
             "axes": data.axes,
+            "_findings": findings,
+            "_selections": data.selections,
             "_noise_level": self.noise_level(fit) * data.scale,
         }
 

@@ -51,7 +51,7 @@ class SampleBars(NamedTuple):
     """What the refits say of a model."""
 
     bars: ErrorBars
-    entry_bars: list[HostArray]
+    entry_bars: list[HostArray] | None
     """For each mode, the `(n, R)` half-widths of the entries of the unit columns."""
     doubts: dict[int, str]
     """The components that a rival of some subset lacks."""

@@ -22,7 +22,7 @@ _RIVAL_NUMBERS = 2**18
 
 
 class Findings(NamedTuple):
-    """The bars are those of `TensorStudy.terms`."""
+    """The bars are those of `TensorStudy.terms`, in the caller's units and on all their slices."""
 
     no_bars: str = ""
     """Why there are none, though the caller named the samples."""
@@ -67,7 +67,9 @@ def _from_refits(study: TensorStudy[T], fit: T, lean: T, rivals: list[T], run: R
     if found is None or run.expired:
         return Findings("the time limit came first")
     run.record("error bars", study.relative(fit.error))
-    return Findings(doubts=found.doubts, bars=tuple(found.bars), entry_bars=found.entry_bars)
+    bars = found.bars._replace(weights=found.bars.weights * study.scale)
+    entry_bars = found.entry_bars and study.widened(found.entry_bars)
+    return Findings(doubts=found.doubts, bars=tuple(bars), entry_bars=entry_bars)
 
 
 def with_findings(certificate: "Certificate", findings: Findings) -> "Certificate":

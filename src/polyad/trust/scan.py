@@ -189,8 +189,8 @@ class Scan(Generic[T]):
         """
         if self.is_unsound(rank) and not self.is_unsound(rank - 1):
             self._improve(rank)
-        is_vain = self.is_unsound(rank) or self.has_twins(rank)
-        return not is_vain and self.replicating(rank) == rank
+        is_meaningless = self.is_unsound(rank) or self.has_twins(rank)
+        return not is_meaningless and self.replicating(rank) == rank
 
     def has_twins(self, rank: int) -> bool:
         """Whether two terms are as alike as those of two fits that count as the same."""

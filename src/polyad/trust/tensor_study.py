@@ -122,6 +122,10 @@ class TensorStudy(Study[T]):
     def parameters(self, size: Any) -> int:
         """Return the number of free parameters of a model of some size."""
 
+    @abstractmethod
+    def widened(self, factors: list[HostArray]) -> list[HostArray]:
+        """Give arrays that are laid out as `terms` a row for each slice, observed or not."""
+
     @property
     def count(self) -> int:
         """The number of samples."""
@@ -141,6 +145,11 @@ class TensorStudy(Study[T]):
     def precision(self) -> float:
         """The relative rounding error of the entries."""
         return float(np.finfo(float).eps)
+
+    @property
+    def scale(self) -> float:
+        """What the caller's entries were divided by, to keep their squares in range."""
+        return 1.0
 
     @property
     def held_out_measure(self) -> str:

@@ -61,18 +61,11 @@ def decompose_block_terms(
         study = BlockTermStudy(**fields, sizes=check_sizes(sizes, fields["tensor"].shape))
         if not study.null_error:
             raise ValueError("the tensor is all zeros, so there is nothing to fit")
-        result, _ = fit_study(study, study.sizes, run, _result, selections=study.data.selections)
+        result, _ = fit_study(study, study.sizes, run, _result)
     return warned(result)
 
 
 def _result(study: BlockTermStudy, fit: BlockFit, findings: Findings) -> BlockTermDecomposition:
-    if findings.bars:  # in the order of the modes, of which the first two may share a matrix
-        weights, (scores, shared, *vector), *rest = findings.bars
-        by_mode = [[scores, shared, *vector], [shared, scores, *vector], [shared, shared, scores]]
-        bars = (weights * study.data.scale, by_mode[study.along], *rest)
-        findings = findings._replace(bars=bars, entry_bars=None)
-    return BlockTermDecomposition(
-        terms=study.published(fit)[0],
-        _findings=findings,
-        **study.result_fields(fit, [_DEGENERATE] * (fit.status == Status.DEGENERATE)),
-    )
+    warnings = [_DEGENERATE] * (fit.status == Status.DEGENERATE)
+    fields = study.result_fields(fit, findings, warnings)
+    return BlockTermDecomposition(terms=study.published(fit)[0], **fields)

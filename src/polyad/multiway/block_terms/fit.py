@@ -16,7 +16,7 @@ from polyad.multiway.block_terms.model import (
     membership,
     singular_form,
 )
-from polyad.multiway.momentum import ROUGH, SweptFit, descend, race, runners_up
+from polyad.multiway.momentum import ROUGH, SweptFit, descend, restarted, runners_up
 from polyad.solvers.base import Run
 from polyad.tensors.base import Tensor, cp_mttkrp
 from polyad.tensors.dense import DenseTensor
@@ -29,7 +29,7 @@ _WARM_UP = 60
 """Sweeps of a CP model, after which the columns of a term are nearly parallel in the last mode."""
 
 
-class Sweeps:
+class BlockTermSweeps:
     """Sweeps over A, B and C, held in one vector. Gaps are filled from the model before each.
 
     `total` is the squared norm of the data, of which `tensor` may be a compression.
@@ -87,15 +87,15 @@ class Sweeps:
 
 
 def fit(tensor: Tensor, sizes: Sequence[int], run: Run) -> SweptFit[BlockTerms]:
-    """Race some starts on a compression of the tensor, and finish the best on the data."""
+    """Try some starts on a compression of the tensor, and finish the best on the data."""
     small, bases = tensor, list[HostArray | None]([None] * 3)
     if not tensor.is_weighted and (
         found := tensor.compress(sum(sizes) + 2, run.rng, symmetric=False, thorough=True)
     ):
         small = DenseTensor(to_host(found.core))
         bases = [None if basis is None else to_host(basis) for basis in found.bases]
-    sweeps = Sweeps(small, sizes, tensor.magnitude**2)
-    ends = race(sweeps, map(sweeps.start, _starts(small, sizes, sweeps.total, run)), run)
+    sweeps = BlockTermSweeps(small, sizes, tensor.magnitude**2)
+    ends = restarted(sweeps, map(sweeps.start, _starts(small, sizes, sweeps.total, run)), run)
     run.record("search", max(ends[0].squares, 0.0) ** 0.5)
     best = descend(sweeps, ends[0].point, run, term_products=sweeps.term_products)
     models = []
@@ -111,7 +111,7 @@ def refit(
     tensor: Tensor, start: BlockTerms, run: Run, modes: Sequence[int] = (0, 1, 2)
 ) -> SweptFit[BlockTerms]:
     """Descend from a model. The terms keep their order, and only the factors of `modes` move."""
-    sweeps = Sweeps(tensor, start.sizes, tensor.magnitude**2, modes)
+    sweeps = BlockTermSweeps(tensor, start.sizes, tensor.magnitude**2, modes)
     end = descend(sweeps, sweeps.start(start), run, term_products=sweeps.term_products)
     model = sweeps.model(end.point)
     if len(modes) == 3:
@@ -123,7 +123,7 @@ def refit(
 def _starts(tensor: Tensor, sizes: Sequence[int], total: float, run: Run) -> Iterator[BlockTerms]:
     """Yield rough CP models with their terms gathered. Random block terms seldom do as well."""
     count = sum(sizes)
-    sweeps = Sweeps(tensor, [1] * count, total, modes=(2, 0, 1))
+    sweeps = BlockTermSweeps(tensor, [1] * count, total, modes=(2, 0, 1))
     has_pencil = tensor.array is not None and count <= min(tensor.shape[:2]) and tensor.shape[2] > 1
     for attempt in itertools.count():
         A, B = (run.rng.standard_normal((n, count)) for n in tensor.shape[:2])

@@ -107,6 +107,17 @@ class BlockTermStudy(SlicedStudy[BlockFit]):
         each = self.variance(fit) * whole / np.maximum(self.counts, 1)
         return np.outer(each, variances / (weights_of(model) ** 2 + 1e-100))
 
+    def own_bars(self, fit: BlockFit, lean: BlockFit, rivals: list[BlockFit], run: Run) -> Any:
+        """Give the radii in the order of the modes, of which the first two may share a matrix."""
+        from polyad.trust.bars import sample_bars  # a plain fit needs no SciPy
+
+        found = sample_bars(self, fit, lean, rivals, run)
+        scores, shared, *vector = found.bars.factors
+        by_mode = [[scores, shared, *vector], [shared, scores, *vector], [shared, shared, scores]]
+        return found._replace(
+            bars=found.bars._replace(factors=by_mode[self.along]), entry_bars=None
+        )
+
     def unsound(self, fit: BlockFit) -> dict[int, str]:
         noise = NOISE_SLACK * self.noise_gain * self.variance(fit)
         floor = max(

@@ -7,8 +7,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from polyad.algebra.cp import CP
-from polyad.algebra.namespace import HostArray
 from polyad.inputs.checked import never_observed
 from polyad.multiway.coupled.result import CoupledDecomposition
 from polyad.multiway.coupled.study import CoupledStudy, study_of
@@ -92,8 +90,8 @@ def decompose_coupled(
             for one in getattr(block, "selections", ())
         ]
         study = replace(study, solver=method)
-        result, _ = fit_study(study, size, run, _result, selections=chosen, scan=GrowingScan)
-    return warned(result)
+        result, _ = fit_study(study, size, run, _result, scan=GrowingScan)
+    return warned(replace(result, _selections=tuple(chosen)))
 
 
 def _result(study: CoupledStudy, fit: Fit, findings: Findings) -> CoupledDecomposition:
@@ -104,8 +102,6 @@ def _result(study: CoupledStudy, fit: Fit, findings: Findings) -> CoupledDecompo
         warnings.append(never_observed(study.axis, unseen))
     for number, (data, _) in enumerate(study.blocks):
         warnings += [f"Block {number}: {w}" for w in (*data.warnings, *data.unseen_slices())]
-    if findings.entry_bars:
-        findings = findings._replace(entry_bars=_widened(study, findings.entry_bars))
     return CoupledDecomposition(
         cps=study.published(fit)[0],
         relative_error=math.sqrt(np.mean(np.square(errors))),
@@ -121,14 +117,3 @@ def _result(study: CoupledStudy, fit: Fit, findings: Findings) -> CoupledDecompo
             s / b.data.scale for s, b in zip(study.whole.scales, study.blocks, strict=True)
         ),
     )
-
-
-def _widened(study: CoupledStudy, factors: list[HostArray]) -> list[HostArray]:
-    """Give arrays that are laid out as the study's terms a row for every slice of the caller's."""
-    scores, *others = factors
-    widened = [scores]
-    for data, mode in study.blocks:
-        own = [scores if j == mode else others.pop(0) for j in range(len(data.shape))]
-        full = data.widened(CP(np.ones(scores.shape[1]), own)).factors
-        widened += [factor for j, factor in enumerate(full) if j != mode]
-    return widened

@@ -75,6 +75,14 @@ class CoupledStudy(ProblemStudy):
         scored = fit._replace(cp=CP(np.ones(fit.cp.rank), [scores, *fit.cp.factors[1:]]))
         return self.cross_validated(scored, fit.cp.rank)
 
+    def widened(self, factors: list[HostArray]) -> list[HostArray]:
+        scores, *others = factors
+        widened = [scores]
+        for data, mode in self.blocks:
+            own = [scores if j == mode else others.pop(0) for j in range(len(data.shape))]
+            widened += [factor for j, factor in enumerate(data.with_all_rows(own)) if j != mode]
+        return widened
+
     def published(self, fit: Fit) -> tuple[list[CP], float]:
         cps = []
         for (data, mode), part in zip(self.blocks, self.whole.split(fit.cp), strict=True):

@@ -167,14 +167,7 @@ def fit_tensor(
             raise ValueError(f"known has {count} components, but the rank is only {size}")
         study = replace(study, solver=method, preprocessing=steps)
         return fit_study(
-            study,
-            size,
-            run,
-            build_result,
-            selections=data.selections,
-            scan=_scan,
-            ranks=ranks,
-            before_refits=before_refits,
+            study, size, run, build_result, scan=_scan, ranks=ranks, before_refits=before_refits
         )
 
 

@@ -35,6 +35,7 @@ def build_result(study: CPStudy, fit: Fit, findings: Findings) -> Decomposition:
         nonnegative_modes=problem.nonnegative,
         options=study.options,
         _findings=findings,
+        _selections=data.selections,
         _noise=noise,
         _scoring=_scoring(study, fit.cp, noise.weights),
         _preprocessing=study.preprocessing,
@@ -52,11 +53,6 @@ def evidence_of(study: CPStudy, fit: Fit, findings: Findings) -> tuple[Noise, Fi
                 caveat or "a constraint moves the columns by more than the error bars allow for"
             )
         caveat = caveat or ("" if findings.no_bars else noise_caveat(problem, fit))
-    if findings.bars and findings.entry_bars:
-        findings = findings._replace(
-            bars=(findings.bars[0] * data.scale, *findings.bars[1:]),
-            entry_bars=data.widened(CP(fit.cp.weights, findings.entry_bars)).factors,
-        )
     weights = None if data.weight_scale is None else _weights_of(study)
     is_listed = (data.has_gaps and data.mask is None) or (weights is not None and not weights.size)
     noise = Noise(

@@ -52,6 +52,10 @@ class CPStudy(ProblemStudy):
         return Axis(self.data.axes[self.mode].name)
 
     @property
+    def scale(self) -> float:
+        return self.data.scale
+
+    @property
     def held_out_measure(self) -> str:
         is_squares = self.problem.loss.is_least_squares
         return "relative error" if is_squares else "root of the relative deviance"
@@ -135,6 +139,9 @@ class CPStudy(ProblemStudy):
                 "The first rival fits better. Fit again with another random_state, or in Python "
                 "with its model as init."
             )
+
+    def widened(self, factors: list[HostArray]) -> list[HostArray]:
+        return self.data.with_all_rows(factors)
 
     def published_size(self, fit: Fit) -> int:
         return sum(self.data.shape) * fit.cp.rank

@@ -7,7 +7,6 @@ from typing import Any, Literal
 import numpy as np
 
 from polyad.inputs.checked import never_observed
-from polyad.inputs.ragged import CheckedSlices
 from polyad.multiway.fitting import check_rank, fit_study, limit_warnings, warned
 from polyad.multiway.parafac2.result import Parafac2Decomposition
 from polyad.multiway.parafac2.study import Parafac2Fit, Parafac2Scan, Parafac2Study, study_of
@@ -63,9 +62,7 @@ def decompose_parafac2(
     with running("decompose", random_state, max_time, progress) as run:
         study = study_of(slices, size or 1, sample_mode, nonnegative)
         build = partial(_result, sample_mode=sample_mode, is_chosen=size is None)
-        result, _ = fit_study(
-            study, size, run, build, scan=Parafac2Scan, selections=study.data.labelled.selections
-        )
+        result, _ = fit_study(study, size, run, build, scan=Parafac2Scan)
     return warned(result)
 
 
@@ -85,17 +82,9 @@ def _result(
         axes=data.labelled.axes,
         row_labels=data.labelled.row_labels,
         options={"nonnegative": study.nonnegative, "sample_mode": sample_mode},
-        _findings=_in_given_units(data, findings),
+        _findings=findings,
+        _selections=data.labelled.selections,
         _noise_level=study.noise_level(fit) * data.scale,
-    )
-
-
-def _in_given_units(data: CheckedSlices, findings: Findings) -> Findings:
-    if not (findings.bars and findings.entry_bars):
-        return findings
-    return findings._replace(
-        bars=(findings.bars[0] * data.scale, *findings.bars[1:]),
-        entry_bars=[findings.entry_bars[0], data.with_all_columns(findings.entry_bars[1])],
     )
 
 

@@ -1,4 +1,4 @@
-"""Fit PARAFAC2: race some starts on the compressed slices, then finish the best on the data."""
+"""Fit PARAFAC2: try some starts on the compressed slices, then finish the best on the data."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,11 +8,11 @@ import numpy as np
 
 from polyad.algebra.namespace import HostArray
 from polyad.algebra.products import unit_columns
-from polyad.multiway.momentum import ROUGH, SweptFit, descend, race, runners_up
+from polyad.multiway.momentum import ROUGH, SweptFit, descend, restarted, runners_up
 from polyad.multiway.parafac2.compression import CompressedSlices
 from polyad.multiway.parafac2.model import Parafac2
 from polyad.multiway.parafac2.nonnegative import NonnegativeSweeps
-from polyad.multiway.parafac2.sweeps import Factors, Sweeps
+from polyad.multiway.parafac2.sweeps import Factors, Parafac2Sweeps
 from polyad.solvers.base import Run, Status
 from polyad.tensors.ragged import RaggedTensor
 
@@ -25,18 +25,18 @@ _WARM_UP = 30
 def fit(
     data: CompressedSlices, rank: int, nonnegative: bool, run: Run, is_rough: bool, is_alone: bool
 ) -> SweptFit[Parafac2]:
-    """Return the best fit that a race of starts finds, and its runners-up unless it `is_alone`.
+    """Return the best fit that some starts find, and its runners-up unless it `is_alone`.
 
     A rough one only has to compare ranks.
     """
     total, basis = data.filled.squares or 1.0, data.basis
-    sweeps = free = Sweeps(data.triangles, rank, total)
+    sweeps = free = Parafac2Sweeps(data.triangles, rank, total)
     starts = (free.start(start) for start in _starts(data.triangles, rank, run.rng))
     if nonnegative:  # the triangles have lost the profiles' signs, so they give only the starts
         sweeps = NonnegativeSweeps(data.narrow, rank, total, basis=basis)
         warm = (descend(free, start, run, ROUGH, _WARM_UP).point for start in starts)
         starts = (sweeps.start(_widened(free, point, basis)) for point in warm)
-    ends = race(sweeps, islice(starts, _ROUGH_STARTS if is_rough else None), run)
+    ends = restarted(sweeps, islice(starts, _ROUGH_STARTS if is_rough else None), run)
     run.record("search", max(ends[0].squares, 0.0) ** 0.5)
     optima = [sweeps.factors(end.point) for end in (ends[0], *runners_up(ends))]
     if not nonnegative:
@@ -53,12 +53,12 @@ def refit(
     """Descend from some factors, which have a row of scores for each of the slices."""
     rank, status = start.scores.shape[1], Status.CONVERGED
     if not nonnegative:
-        sweeps = Sweeps(data.triangles, rank, data.filled.squares or 1.0)
+        sweeps = Parafac2Sweeps(data.triangles, rank, data.filled.squares or 1.0)
         small = start._replace(loadings=data.basis.T @ start.loadings)
         point, _, status, _ = sweeps.settle(sweeps.start(small), run, is_rough)
         start = _widened(sweeps, point, data.basis)
     # Only the data itself has the gaps, and the noise outside the basis.
-    kind = NonnegativeSweeps if nonnegative else Sweeps
+    kind = NonnegativeSweeps if nonnegative else Parafac2Sweeps
     sweeps = kind(data.tensor, rank, data.tensor.squares or 1.0)
     point = sweeps.start(start, data.filled.values)
     if status == Status.DEGENERATE and not len(data.tensor.gaps):  # no optimum to settle in
@@ -73,7 +73,7 @@ def score(tensor: RaggedTensor, model: Parafac2, nonnegative: bool, run: Run) ->
     factors = Factors.of(model)
     profiles = _regressed(tensor, model.loadings)
     factors = factors._replace(scores=np.sqrt(tensor.slice_sums(profiles**2)))
-    kind = NonnegativeSweeps if nonnegative else Sweeps
+    kind = NonnegativeSweeps if nonnegative else Parafac2Sweeps
     sweeps = kind(tensor, model.rank, tensor.squares or 1.0, scores_only=True)
     end = sweeps.settle(sweeps.start(factors, profiles @ model.loadings.T), run)
     return _measured(tensor, sweeps.model(end.point), end.status)
@@ -106,7 +106,7 @@ def _regressed(tensor: RaggedTensor, loadings: HostArray) -> HostArray:
     return np.asarray((inverses @ (np.nan_to_num(tensor.values) @ loadings)[..., None])[..., 0])
 
 
-def _widened(sweeps: Sweeps, point: HostArray, basis: HostArray) -> Factors:
+def _widened(sweeps: Parafac2Sweeps, point: HostArray, basis: HostArray) -> Factors:
     factors = sweeps.factors(point)
     return factors._replace(loadings=basis @ factors.loadings)
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from polyad.algebra.namespace import HostArray
 from polyad.algebra.products import unit_columns
-from polyad.multiway.momentum import ROUGH, Descent, descend
+from polyad.multiway.momentum import ROUGH, Endpoint, descend
 from polyad.multiway.parafac2.model import Parafac2
-from polyad.multiway.parafac2.sweeps import Factors, Sweeps
+from polyad.multiway.parafac2.sweeps import Factors, Parafac2Sweeps
 from polyad.solvers.base import Run, Status
 
 _FIRST_PENALTY, _GROWTH = 0.1, 2.0
@@ -25,8 +25,8 @@ _FEASIBLE, _FAINT = 1e-4, 1e-3
 score is under the second share of the largest is judged as if it had that score."""
 
 
-class NonnegativeSweeps(Sweeps):
-    """As `Sweeps`, under the penalty. The profiles times their scores are part of the point."""
+class NonnegativeSweeps(Parafac2Sweeps):
+    """Sweeps under the penalty. The profiles times their scores are part of the point."""
 
     _penalty = _FIRST_PENALTY
     _multipliers: HostArray | float = 0.0
@@ -59,7 +59,7 @@ class NonnegativeSweeps(Sweeps):
         negative = np.minimum(profiles + self._multipliers, 0)
         return point, squares + self._penalty * float(np.vdot(negative, negative)) / self.total
 
-    def settle(self, point: HostArray, run: Run, is_rough: bool = False) -> Descent:
+    def settle(self, point: HostArray, run: Run, is_rough: bool = False) -> Endpoint:
         """Alternate descents with updates of the multipliers, until the profiles are feasible."""
         for _ in range(_MOST_ROUNDS):
             end = descend(self, point, run, ROUGH if is_rough else ROUGH / 10, _ROUND_SWEEPS)

@@ -63,6 +63,10 @@ class Parafac2Study(SweptStudy[Parafac2Fit]):
         return math.sqrt(self.tensor.squares)
 
     @property
+    def scale(self) -> float:
+        return self.data.scale
+
+    @property
     def precision(self) -> float:
         return float(EXACT**0.5)
 
@@ -152,14 +156,14 @@ class Parafac2Study(SweptStudy[Parafac2Fit]):
         """Add the bias that comes from fitting each profile to noise, which all subsets share."""
         from polyad.trust.bars import WIDEST, SampleBars, sample_bars
 
-        bars, (scores, loadings), doubts = sample_bars(self, fit, lean, rivals, run)
+        bars, entry_bars, doubts = sample_bars(self, fit, lean, rivals, run)
         bias, sizes = self._loadings_bias(fit, run), np.linalg.norm(fit.model.scores, axis=0)
         radii = bars.factors[1] + np.linalg.norm(bias, axis=0)
         unbiased = np.linalg.norm(fit.model.scores - self._score_errors(fit)[1], axis=0)
         weights = bars.weights + sizes - unbiased
         terms = np.max([bars.terms, radii, weights / (sizes + 1e-100)], axis=0)
         bars = type(bars)(weights, [bars.factors[0], radii], terms, radii <= WIDEST)
-        return SampleBars(bars, [scores, loadings + bias], doubts)
+        return SampleBars(bars, entry_bars and [entry_bars[0], entry_bars[1] + bias], doubts)
 
     def _loadings_bias(self, fit: Parafac2Fit, run: Run) -> HostArray:
         """Refit the model plus and minus some noise. In the mean, the first-order moves cancel."""
@@ -194,6 +198,9 @@ class Parafac2Study(SweptStudy[Parafac2Fit]):
                 "high, the peaks of a sample shift apart or change shape: fit narrower windows."
             )
             yield Check("equal cross-products", ratio, math.nan, ratio < _MISFIT, meaning)
+
+    def widened(self, factors: list[HostArray]) -> list[HostArray]:
+        return [factors[0], self.data.with_all_columns(factors[1])]
 
     def published(self, fit: Parafac2Fit) -> tuple[Parafac2, float]:
         scores, profiles, loadings = fit.model

@@ -10,7 +10,7 @@ import numpy as np
 
 from polyad.algebra.namespace import HostArray
 from polyad.algebra.products import grams, hadamard, unit_columns
-from polyad.multiway.momentum import FINE, Descent, descend
+from polyad.multiway.momentum import FINE, Endpoint, descend
 from polyad.multiway.parafac2 import kernels
 from polyad.multiway.parafac2.model import Parafac2, root
 from polyad.solvers.base import Run
@@ -38,7 +38,7 @@ class Factors(NamedTuple):
         return Factors(self.scores * first * second, shape, loadings)
 
 
-class Sweeps:
+class Parafac2Sweeps:
     """Sweeps over some slices. Their gaps are imputed, and those values are part of the point.
 
     `total` is the squared norm of the data, of which `tensor` may be a compression. With a `basis`
@@ -122,7 +122,7 @@ class Sweeps:
             old[:] = new
         return 1 - explained / self.total
 
-    def settle(self, point: HostArray, run: Run, is_rough: bool = False) -> Descent:
+    def settle(self, point: HostArray, run: Run, is_rough: bool = False) -> Endpoint:
         """Descend to the optimum, or until it is plain that there is none."""
         return descend(
             self, point, run, 10 * FINE if is_rough else FINE, term_products=self._term_products

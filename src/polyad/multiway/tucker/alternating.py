@@ -18,7 +18,7 @@ _RIDGE = 1e-13
 """Keeps the normal equations regular where the data has a lower rank than was asked for."""
 
 
-class Sweeps:
+class TuckerSweeps:
     """Sweeps over the core and the factors, which are held in one vector.
 
     `complete` gives the tensor to fit from the present model, which fills its gaps. `total` is the

@@ -79,7 +79,7 @@ def decompose_tucker(
         study.options.update(
             nonnegative=study.nonnegative, max_error=size if ranks is None else None
         )
-        result, _ = fit_study(study, size, run, _result, selections=study.data.selections)
+        result, _ = fit_study(study, size, run, _result)
     return warned(result)
 
 
@@ -103,6 +103,5 @@ def _result(study: TuckerStudy, fit: TuckerFit, findings: Findings) -> TuckerDec
         tucker=study.published(fit)[0],
         singular_values=[values * study.data.scale for values in fit.spectra],
         noise_angles=np.degrees(np.arcsin(study.noise_sines(fit))),
-        _findings=findings._replace(entry_bars=None),
-        **study.result_fields(fit, warnings),
+        **study.result_fields(fit, findings, warnings),
     )

@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 
 from polyad.algebra.namespace import HostArray
-from polyad.multiway.momentum import FINE, MAX_SWEEPS, descend, race
+from polyad.multiway.momentum import FINE, MAX_SWEEPS, descend, restarted
 from polyad.multiway.tucker import orthogonal
-from polyad.multiway.tucker.alternating import Sweeps, nonnegative_starts, normalized
+from polyad.multiway.tucker.alternating import TuckerSweeps, nonnegative_starts, normalized
 from polyad.multiway.tucker.model import Tucker, attainable
 from polyad.multiway.tucker.orthogonal import TuckerFit
 from polyad.multiway.tucker.sources import Source, filled, model_source, slice_squares, source_of
@@ -51,7 +51,7 @@ def score(tensor: Tensor, model: Tucker, mode: int, nonnegative: bool, run: Run)
     factors = list(model.factors)
     factors[mode] = np.zeros((tensor.shape[mode], model.ranks[mode]))
     start = Tucker(model.core, factors)
-    sweeps = Sweeps(_completion(tensor), start, tensor.magnitude**2, nonnegative, [mode])
+    sweeps = TuckerSweeps(_completion(tensor), start, tensor.magnitude**2, nonnegative, [mode])
     return sweeps.model(descend(sweeps, sweeps.start(start), run).point)
 
 
@@ -78,7 +78,7 @@ def _completion(tensor: Tensor) -> Callable[[Tucker], Source]:
 def _alternate(
     tensor: Tensor, start: Tucker, nonnegative: bool, run: Run, max_sweeps: int = MAX_SWEEPS
 ) -> TuckerFit:
-    sweeps = Sweeps(_completion(tensor), start, tensor.magnitude**2, nonnegative)
+    sweeps = TuckerSweeps(_completion(tensor), start, tensor.magnitude**2, nonnegative)
     # A sweep fills the gaps as if they were observed, which shortens its step by their share.
     tolerance = (_NONNEGATIVE if nonnegative else 10 * FINE) * observed_share(tensor)
     end = descend(sweeps, sweeps.start(start), run, tolerance, max_sweeps)
@@ -117,12 +117,12 @@ def _listed_bases(
 
 
 def _fit_nonnegative(tensor: Tensor, free: Tucker, run: Run) -> TuckerFit:
-    """Race some starts on a compression, and finish the best on the data."""
+    """Try some starts on a compression, and finish the best on the data."""
     free = orthogonal.canonical(free)
     source = _completion(tensor)(free)
     small = model_source(orthogonal.compress(source, free.ranks, run), source.squares)
-    sweeps = Sweeps(lambda _: small, free, tensor.magnitude**2, nonnegative=True)
-    ends = race(sweeps, map(sweeps.start, nonnegative_starts(free, run.rng)), run)
+    sweeps = TuckerSweeps(lambda _: small, free, tensor.magnitude**2, nonnegative=True)
+    ends = restarted(sweeps, map(sweeps.start, nonnegative_starts(free, run.rng)), run)
     best = descend(sweeps, ends[0].point, run, _NONNEGATIVE)
     run.record("nonnegative search", max(best.squares, 0.0) ** 0.5)
     found = _alternate(tensor, sweeps.model(best.point), True, run)

@@ -123,9 +123,9 @@ class TuckerStudy(SlicedStudy[TuckerFit]):
         quantile = stdtrit(freedom, (1 + CONFIDENCE) / 2)
         sines = np.minimum(quantile * np.sqrt(np.mean(turns**2, axis=0)), 1)
         spread = quantile * np.sqrt(np.mean((scale * (grown - weights)) ** 2, axis=0))
-        bars = ErrorBars(spread * self.data.scale, list(np.diag(sines)), sines, sines <= WIDEST)
+        bars = ErrorBars(spread, list(np.diag(sines)), sines, sines <= WIDEST)
         doubts = {mode: RIVALLED for own in found if own.rival for mode in own.rival.lacks}
-        return SampleBars(bars, [], doubts)
+        return SampleBars(bars, None, doubts)
 
     def checks(self, fit: TuckerFit, run: Run) -> Iterator[Check]:
         residual = residual_of(self.tensor, fit.model)
