@@ -108,6 +108,12 @@ def test_a_matrix_file_that_is_at_fault_is_named(tmp_path, old, new, message):
         read_tensor(tmp_path)
 
 
+def test_a_blank_label_is_not_replaced_by_the_corner(tmp_path):
+    (tmp_path / "lake.csv").write_text(plain(T[0], ["nm"]).replace("250", "", 1), newline="")
+    with pytest.raises(ValueError, match="no row above the numbers labels their 4 columns"):
+        read_tensor(tmp_path)
+
+
 def test_a_wavelength_that_is_no_number_is_pointed_out(tmp_path):
     (tmp_path / "lake.csv").write_text(plain(T[0]).replace("255", "2S5", 1), newline="")
     with pytest.warns(PolyadWarning, match="'2S5' is no number"):

@@ -239,7 +239,9 @@ def _column_names(above: dict[int, Row], count: int) -> tuple[int, HostArray | N
 def _header_cells(row: Sequence[str], count: int) -> list[str]:
     """Return the cells of a row that has one for each column, and perhaps one for the corner."""
     cells = [cell for cell in row if cell]
-    return cells[-count:] if len(cells) - count in (0, 1) else []
+    # A blank among the labels must not shift the corner into its place. Two pairs look alike.
+    has_blank = len(row) == count + 1 > 3 and not all(row[1:-1])
+    return cells[-count:] if len(cells) - count in (0, 1) and not has_blank else []
 
 
 def _wavelengths(row: Sequence[str], count: int) -> HostArray | None:
