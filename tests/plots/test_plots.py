@@ -83,6 +83,42 @@ def test_an_atom_is_an_image_filled_row_by_row(ax):
     np.testing.assert_allclose(canvas.compressed(), model.means_[1] / abs(model.means_[1]).max())
 
 
+def drawn(ax):
+    return ax.collections[0].get_array().filled(np.nan)
+
+
+@pytest.mark.parametrize("modes", [None, (2, 0), (0, 1)])
+@pytest.mark.parametrize("model", ["cp", "tucker", "block terms", "parafac2"])
+@pytest.mark.filterwarnings("ignore::polyad.PolyadWarning")
+def test_the_residual_of_every_model_is_the_root_mean_square(model, modes, ax):
+    X = 1e3 * polyad.datasets.make_tensor((8, 7, 6), 2, noise=0.1, missing=0.05, random_state=0)[0]
+    X[:, :, 3] = np.nan
+    fit, size = {
+        "cp": (polyad.decompose, 2),
+        "tucker": (polyad.decompose_tucker, (2, 2, 2)),
+        "block terms": (polyad.decompose_block_terms, [1, 1]),
+        "parafac2": (polyad.decompose_parafac2, 2),
+    }[model]
+    result = fit(X, size, random_state=0)
+    fitted = result.model.to_slices() if model == "parafac2" else result.model.to_tensor()
+    squares = np.ma.masked_invalid(np.moveaxis((X - fitted) ** 2, modes or (1, 2), (0, 1)))
+    expected = np.sqrt(squares.mean(axis=2)).filled(np.nan)
+    np.testing.assert_allclose(drawn(plots.residual(result, X, modes=modes, ax=ax)), expected)
+
+
+def test_the_residual_of_a_coupled_fit_is_that_of_one_block(ax):
+    X, truth = polyad.datasets.make_tensor((8, 7, 6), 2, noise=0.1, random_state=0)
+    blocks = [X, 50 * np.random.default_rng(0).normal(size=(5, 2)) @ truth.factors[1].T]
+    result = polyad.decompose_coupled(blocks, 2, shared=1, random_state=0)
+    first, second = (block - cp.to_tensor() for block, cp in zip(blocks, result.cps, strict=True))
+    plots.residual(result, blocks, ax=ax)
+    np.testing.assert_allclose(drawn(ax), np.sqrt(np.mean(first**2, axis=1)))
+    other = plots.residual(result, blocks, modes=(3, 0), ax=Figure().add_subplot())
+    np.testing.assert_allclose(drawn(other), abs(second), atol=1e-9)
+    with pytest.raises(ValueError, match="two of one block"):
+        plots.residual(result, blocks, modes=(1, 3), ax=ax)
+
+
 def test_long_labels_that_differ_at_the_end_stay_apart():
     stem = "How satisfied are you with the following aspects of your job: "
     assert len({plain((stem + end, "yes")) for end in ("pay", "hours", "boss")}) == 3

@@ -92,6 +92,10 @@ class TensorResult(ABC):
     def _restated(self, data: Any, run: Run, sample_mode: Any) -> Part[Any]:
         """Return the study of some data under this result's options, and this as a fit of it."""
 
+    @abstractmethod
+    def _residual_table(self, data: Any, modes: Any) -> "pd.DataFrame":
+        """Return the mean deviance of the fitted data at each pair of slices of two modes."""
+
     @cached_property
     def certificate(self) -> "Certificate":
         """Whether the fit is unique, and its error bars. It is computed on first use."""

@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from polyad.inputs.prepare import prepare
 from polyad.multiway.fitting import limit_warnings
 from polyad.multiway.momentum import EXACT, SweptFit
 from polyad.multiway.projection import Residuals, sample_table, with_diagnostics
+from polyad.multiway.residuals import mean_losses, pair_table, two_modes
 from polyad.multiway.result import TensorResult
 from polyad.solvers.base import Run, Status
 from polyad.solvers.terms import CLIMBS, rank1_updates
@@ -212,6 +213,16 @@ class SlicedResult(TensorResult):
             )
         others = [study.restored(rival, self.status) for rival, _ in self._findings.rivals]
         return Part(study, replace(study.restored(self.model, self.status), others=others))
+
+    def _residual_table(self, data: Any, modes: Any) -> "pd.DataFrame":
+        up, across = pair = two_modes(modes, self.axes, self._along)
+        study, fit = cast(Any, self._restated(data, start_run(0, None, None), up))
+
+        def losses_of(row: HostArray, _: Tensor) -> Any:
+            part, model = study.part(fit, row)
+            return replace(part, along=across).losses(model) * study.data.scale**2
+
+        return pair_table(mean_losses(study.data, up, across, losses_of), self.axes, pair)
 
     def project(self, new_samples: Any) -> "pd.DataFrame":
         """Score new slices along `sample_mode`, by default the first, on the other modes' factors.

@@ -9,10 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from polyad.algebra.cp import on_host
-from polyad.multiway.cp.certify import with_its_data
-from polyad.multiway.cp.residuals import deviance_by_pair
-from polyad.multiway.cp.result import Decomposition
 from polyad.multiway.parafac2.result import Parafac2Decomposition
+from polyad.multiway.residuals import two_modes
 from polyad.multiway.result import TensorResult
 from polyad.multiway.tucker.result import TuckerDecomposition
 from polyad.plots.drawing import (
@@ -28,7 +26,6 @@ from polyad.plots.drawing import (
     surface,
 )
 from polyad.plots.factor_tables import bands, decomposition, factor_table, has_components, mode_of
-from polyad.trust.runs import start_run
 from polyad.trust.scan import STARTS_AGREE
 from polyad.trust.study import SAME_COMPONENT
 
@@ -40,9 +37,6 @@ _MOST_SAMPLES = 30
 
 _ROUNDING = 1e-16
 """An exact fit is drawn at this error, since a logarithmic axis has no zero."""
-
-_MOST_CELLS = 10**7
-"""A map of the residual is refused past this many cells, far more than a screen has pixels."""
 
 
 def factors(
@@ -152,7 +146,8 @@ def landscape(
     if result._loadings.columns or len(result._loadings.axes) < len(getattr(result, "axes", ())):
         raise TypeError(f"this draws a component of a CP model, not of a {type(result).__name__}")
     (term,) = chosen_components([component], result._loadings.cp.rank)
-    rows, columns = (factor_table(result, mode)[term] for mode in _two_modes(result, modes))
+    pair = two_modes(modes, result._loadings.axes, result._loadings.sample_mode)
+    rows, columns = (factor_table(result, mode)[term] for mode in pair)
     values = np.outer(rows, columns)
     table = pd.DataFrame(values / np.nanmax(np.abs(values)), rows.index, columns.index)
     ax = surface(axes(ax), table, "loading")
@@ -168,21 +163,14 @@ def residual(
 
     Noise is an even speckle. A ridge or a patch is scatter, a bad sample or a missing component.
     The first of `modes` runs upwards. By default they are the last two besides the samples.
+    For a coupled fit, `tensor` is the list of blocks, and the modes are two of one block.
 
     >>> import polyad
     >>> tensor, _ = polyad.datasets.make_tensor((5, 6, 7), 2, noise=0.1)
     >>> polyad.plots.residual(polyad.decompose(tensor, 2), tensor).get_xlabel()
     'mode 2'
     """
-    if not isinstance(result := decomposition(result), Decomposition):
-        raise TypeError(f"this draws the residual of a CP model, not of a {type(result).__name__}")
-    up, across = _two_modes(result, modes)
-    if result._loadings.cp.shape[up] * result._loadings.cp.shape[across] > _MOST_CELLS:
-        raise ValueError(f"modes {up} and {across} have too many pairs to draw; choose others")
-    values = deviance_by_pair(*with_its_data(result, tensor, start_run(0, None, None)), up, across)
-    table = pd.DataFrame(
-        np.sqrt(values), *(factor_table(result, mode).index for mode in (up, across))
-    )
+    table = np.sqrt((result := decomposition(result))._residual_table(tensor, modes))
     is_squares = result.options.get("loss", "gaussian") == "gaussian"
     return surface(axes(ax), table, f"root mean {'square' if is_squares else 'deviance'}")
 
@@ -297,14 +285,3 @@ def _points(
     ax.plot(errors, color=colour, alpha=0.3)
     ax.plot(errors[agreed], "o", color=colour, label=f"{name}: {who} agree")
     ax.plot(errors[~agreed], "o", color=colour, mfc="white", label=f"{name}: they differ")
-
-
-def _two_modes(result: TensorResult, modes: Any) -> list[int]:
-    every = range(len(result._loadings.axes))
-    if modes is None:
-        return [mode for mode in every if mode != result._loadings.sample_mode or len(every) == 2][
-            -2:
-        ]
-    if isinstance(modes, str) or len({mode_of(result, mode) for mode in modes}) != 2:
-        raise ValueError(f"modes must be two different modes, not {modes!r}")
-    return [mode_of(result, mode) for mode in modes]

@@ -1,7 +1,7 @@
 """What `decompose_coupled` returns, and the proof that it is unique."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -12,11 +12,14 @@ from polyad.inputs.again import given_again
 from polyad.inputs.given import given
 from polyad.multiway.coupled.study import study_of
 from polyad.multiway.cp.result import certificate_of
+from polyad.multiway.residuals import mean_losses, pair_table, two_modes
 from polyad.multiway.result import Loadings, TensorResult, numbered
 from polyad.runtime.summaries import Summary, abridged
 from polyad.solvers.base import Fit, Run, SearchRecord
 from polyad.tensors.labelled import Axis, with_labels
+from polyad.trust.runs import start_run
 from polyad.trust.study import Part
+from polyad.trust.tensor_study import rows_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -110,6 +113,24 @@ class CoupledDecomposition(TensorResult):
                 (f"Block {number}", f"{shape}; relative error {error:.4g}; weights {weights}")
             )
         return lines
+
+    def _residual_table(self, data: Any, modes: Any) -> "pd.DataFrame":
+        """The modes are those of `_loadings`, and by default those of the first block."""
+        axes = self._loadings.axes
+        pair = two_modes(modes, axes[: len(self.axes[0]) if modes is None else None], 0)
+        own = [(b, j) for b, n in enumerate(map(len, self.axes)) for j in range(n)]
+        own = [(b, j) for b, j in own if j != self.shared[b]]
+        number, *others = {own[mode - 1][0] for mode in pair if mode}
+        if others:
+            raise ValueError(f"modes must be two of one block, not {modes!r}")
+        up, across = (own[mode - 1][1] if mode else self.shared[number] for mode in pair)
+        study, fit = cast(Any, self._restated(data, start_run(0, None, None), None))
+        block, cp = study.blocks[number].data, study.whole.split(fit.cp)[number]
+
+        def losses_of(row: HostArray, part: Any) -> Any:
+            return study.problem.loss.slice_deviances(part, rows_of(cp, row, up), across)
+
+        return pair_table(mean_losses(block, up, across, losses_of) * block.scale**2, axes, pair)
 
     def _tables(self) -> "dict[str, pd.DataFrame]":
         weights = {f"weight in block {number}": cp.weights for number, cp in enumerate(self.cps)}

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -23,13 +23,16 @@ from polyad.multiway.cp.scoring import (
     sample_scores,
 )
 from polyad.multiway.projection import Residuals, peaks, sample_table, with_diagnostics
+from polyad.multiway.residuals import mean_losses, pair_table, two_modes
 from polyad.multiway.result import Loadings, TensorResult
 from polyad.runtime.summaries import Summary
 from polyad.solvers.base import Fit, Run
 from polyad.solvers.losses import LOSSES
 from polyad.tensors.labelled import Axis
 from polyad.trust.findings import Findings
+from polyad.trust.runs import start_run
 from polyad.trust.study import Part
+from polyad.trust.tensor_study import rows_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -262,6 +265,16 @@ class Decomposition(TensorResult):
             return super()._quality()
         error = f"relative error {self.relative_error:.4g}"
         return f"mean {loss.title()} deviance {self.loss:.4g}; {error}"
+
+    def _residual_table(self, data: Any, modes: Any) -> "pd.DataFrame":
+        up, across = pair = two_modes(modes, self.axes, self._loadings.sample_mode)
+        study, fit = cast(Any, self._restated(data, start_run(0, None, None), None))
+        loss = study.problem.adapted(fit.cp).loss
+
+        def losses_of(row: HostArray, part: Any) -> Any:
+            return loss.slice_deviances(part, rows_of(fit.cp, row, up), across) * study.units
+
+        return pair_table(mean_losses(study.data, up, across, losses_of), self.axes, pair)
 
     def _tables(self) -> "dict[str, pd.DataFrame]":
         return super()._tables() | {"amounts": self.amounts()}

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from polyad.multiway.parafac2.fit import score, slice_squares
 from polyad.multiway.parafac2.model import Parafac2
 from polyad.multiway.parafac2.study import Parafac2Study, study_of
 from polyad.multiway.projection import Residuals, peaks, sample_table, with_diagnostics
+from polyad.multiway.residuals import pair_table, two_modes
 from polyad.multiway.result import Loadings, TensorResult, certificate_with, numbered
 from polyad.runtime.summaries import Summary
 from polyad.solvers.base import Run
@@ -104,6 +105,18 @@ class Parafac2Decomposition(TensorResult):
         name = self.axes[1].name
         return {f"Profiles along {name}": ("profiles", self.to_dataframes()[name])}
 
+    def _residual_table(self, data: Any, modes: Any) -> "pd.DataFrame":
+        """Rows are matched by position. They keep their labels if all slices have the same."""
+        pair, slices = two_modes(modes, self.axes, 0), self._matched(data)
+        squares = np.full((len(slices), max(map(len, slices)), slices[0].shape[1]), np.nan)
+        for padded, matrix, model in zip(squares, slices, self.model.to_slices(), strict=True):
+            padded[: len(matrix)] = (matrix - model) ** 2
+        means = np.ma.masked_invalid(np.moveaxis(squares, pair, (0, 1))).mean(axis=2)
+        labels, *others = cast(Any, self.row_labels)
+        is_shared = all(np.array_equal(own, labels) for own in others)
+        rows = Axis(self.axes[1].name, labels) if is_shared else Axis("row")
+        return pair_table(means.filled(np.nan), (self.axes[0], rows, self.axes[2]), pair)
+
     def amounts(self) -> "pd.DataFrame":
         """Return each component's height in each sample, in the units of the data."""
         return _amounts(self.model, self.axes[0])
@@ -148,6 +161,11 @@ class Parafac2Decomposition(TensorResult):
             raise ValueError(
                 f"the slices have {count} columns, but the model has {len(self.model.loadings)}"
             )
+        if new is None and [*map(len, slices)] != [*map(len, self.model.profiles)]:
+            raise ValueError(
+                "these are not the slices that were fitted, since their number or their lengths "
+                "differ; project scores new ones"
+            )
         order = column_order(
             slices.axes[2],
             without_positions(self.axes, self._selections)[2],
@@ -158,12 +176,6 @@ class Parafac2Decomposition(TensorResult):
 
     def _restated(self, data: Any, run: Run, sample_mode: Any) -> Part[Any]:
         slices = self._matched(data, sample_mode)
-        lengths = [len(matrix) for matrix in slices], [len(b) for b in self.model.profiles]
-        if lengths[0] != lengths[1]:
-            raise ValueError(
-                "these are not the slices that were fitted, since their number or their lengths "
-                "differ; project scores new ones"
-            )
         study = study_of(slices, self.model.rank, 0, self.options["nonnegative"])
         data = study.data
 
