@@ -64,7 +64,11 @@ class Coder(NamedTuple):
 
     def level(self, left: list[float], before: float) -> float:
         """Return the next level, from what `left_by_codes` gave for each block."""
-        return min(max(middle(np.array(left or [before / 2])), self.floor), self.ceiling)
+        return self.clipped(middle(np.array(left)) if left else before / 2)
+
+    def clipped(self, level: float) -> float:
+        """Return the nearest level at which rows may be coded."""
+        return min(max(level, self.floor), self.ceiling)
 
 
 def normal_equations(X: HostArray, codes: Codes, atoms: HostArray) -> tuple[HostArray, HostArray]:
@@ -123,7 +127,7 @@ class Learner:
 
     def learn(self, start: HostArray, k: int) -> Atoms:
         """Return k atoms, from as many or fewer."""
-        atoms = self._grown(Atoms(start, self.coder.level([FIRST_LEVEL], 0)), k, _COARSE)
+        atoms = self._grown(Atoms(start, self.coder.clipped(FIRST_LEVEL)), k, _COARSE)
         atoms, is_flat = self._exchanged(atoms, _COARSE)
         if is_flat:
             return atoms
@@ -132,10 +136,8 @@ class Learner:
     def count(self) -> tuple[int, list[dict[str, Any]]]:
         """Double the atoms while that pays, then drop those that do not. Give a row for each k."""
         size, most = self.X.shape[1], max(len(self.X) // _ROWS_AN_ATOM, 1)
-        start, k = (
-            Atoms(np.empty((0, size)), self.coder.level([FIRST_LEVEL], 0)),
-            min(size, _USUAL // 2, most),
-        )
+        k = min(size, _USUAL // 2, most)
+        start = Atoms(np.empty((0, size)), self.coder.clipped(FIRST_LEVEL))
         tried = [atoms := self._trained(self._grown(start, k, _COARSE), _COARSE)]
         while 2 * k <= most and self._has_no_surplus(atoms):
             self.run.say(f"trying {2 * k} atoms")

@@ -10,19 +10,23 @@ import numpy as np
 
 from polyad.algebra.monomials import monomial_count
 from polyad.algebra.namespace import HostArray, to_host
-from polyad.data.columns import Columns, whitening
+from polyad.data.columns import Columns
 from polyad.data.samples import Samples
 from polyad.latent.base import Fitting
-from polyad.latent.sources.directions import FORMED, Directions, by_chance, count_directions
+from polyad.latent.sources.directions import (
+    CHOICE_ROWS,
+    FORMED,
+    Directions,
+    by_chance,
+    count_directions,
+)
 from polyad.latent.sources.lines import count_lines
 from polyad.latent.sources.method import white_cumulant, white_rows
 from polyad.latent.sources.square import by_scores
 from polyad.latent.spectral.decomposing import decompose_moment
 from polyad.moments.hermite import Cumulant
-from polyad.runtime.blocks import Rows
 from polyad.tensors.dense import DenseTensor
 
-_ROWS = 1_000_000
 _FIRST_SIZE = 32
 """Wider data is searched in its leading directions, and in twice as many if all hold sources."""
 _STEPS, _TOLERANCE = 12, 1e-4
@@ -37,42 +41,40 @@ _FEW_ROWS = 20
 def count_sources(data: Samples, run: Fitting) -> tuple[int, list[dict[str, Any]]]:
     """Return the number of sources, and a row of evidence for each number."""
     columns, size = data.columns(), _FIRST_SIZE
-    data = data.select(data.draw(_ROWS, run.rng)[0]) if data.rows.count > _ROWS else data
+    if data.rows.count > CHOICE_ROWS:
+        data = data.select(data.draw(CHOICE_ROWS, run.rng)[0])
     while True:
-        found, rows, strengths = _unmixed(data, columns, size, run)
+        found, strengths = _unmixed(white_cumulant(data, columns, size), run)
         count = len(found.vectors.T)
         if count < size or size >= len(columns.kept):
             break
         size *= 2
     table = [{"n_components": j + 1, "non_gaussianity": s} for j, s in enumerate(strengths)]
     if len(strengths) <= FORMED:
-        more, directions = count_directions(rows.sample(_ROWS, run.rng))
+        more, directions = count_directions(found.rows, run.rng)
         by_count = {row["n_components"]: row for row in table}
         table = [by_count.pop(row["n_components"], {}) | row for row in directions]
         table += by_count.values()
         if count < more and _predicts_better(data, columns, found, more, run):
             count = more
         elif count == len(strengths):
-            count = max(count, count_lines(found, rows, run))
+            count = max(count, count_lines(found, run))
     return count, table + [{"n_components": j + 1} for j in range(len(table), count)]
 
 
-def _unmixed(
-    data: Samples, columns: Columns, size: int, run: Fitting
-) -> tuple[Directions, Rows, HostArray]:
-    """Return the directions that are not Gaussian, the white rows, and the evidence for each."""
-    blank, rows = white_cumulant(data, columns, *whitening(columns.inner, size))
+def _unmixed(blank: Directions, run: Fitting) -> tuple[Directions, HostArray]:
+    """Return the directions of a white frame that are not Gaussian, and the evidence for each."""
     size = blank.forward.shape[1]
-    steps = min(max(_STEP_ROWS // rows.count, _STEPS), _MOST_STEPS)
-    refined = by_scores(blank._replace(vectors=np.eye(size)), rows, steps, _TOLERANCE, run)
+    steps = min(max(_STEP_ROWS // blank.rows.count, _STEPS), _MOST_STEPS)
+    refined = by_scores(blank._replace(vectors=np.eye(size)), steps, _TOLERANCE, run)
     order = np.argsort(-refined.scores.information)
     # Each is the best of a search in the dimensions that the stronger ones leave.
     left = np.arange(size, 0, -1)
-    margins = _CLEAR + _FEW_ROWS * (1 - 1 / left) / rows.count**0.5
+    margins = _CLEAR + _FEW_ROWS * (1 - 1 / left) / blank.count**0.5
     chance = margins * np.array([by_chance(dimensions) for dimensions in left.tolist()])
-    strengths = np.sqrt(refined.scores.information[order] * rows.count) / chance
+    strengths = np.sqrt(refined.scores.information[order] * blank.count) / chance
     count = 1 + np.flatnonzero(strengths > 1).max(initial=0)
-    return blank._replace(vectors=refined.vectors[:, order[:count]]), rows, strengths
+    return blank._replace(vectors=refined.vectors[:, order[:count]]), strengths
 
 
 def _predicts_better(

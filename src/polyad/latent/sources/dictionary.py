@@ -25,12 +25,7 @@ from polyad.latent.sources.atoms import (
     own_level,
     unit_rows,
 )
-from polyad.latent.sources.directions import (
-    Directions,
-    arrangement,
-    hides_noise,
-    significance_alone,
-)
+from polyad.latent.sources.directions import Directions, arranged, hides_noise, significance_alone
 from polyad.latent.sources.method import SourcesMethod, white_rows
 from polyad.latent.sources.model import Sources
 from polyad.latent.sources.noise import in_quiet_rows, left_by_codes, most_left, threshold_of
@@ -122,12 +117,8 @@ class _Scaled(NamedTuple):
         unit = math.sqrt(np.mean((columns.variances + columns.mean**2)[columns.kept])) or 1.0
         rows = _kept_rows(data.rows, columns.kept).map(lambda x: (x / unit).astype(np.float32))
         sample = rows.sample(max(_ROWS, _ROWS_AN_ATOM * k), run.rng)
-        return cls(
-            Rows(sample) if len(sample) == rows.count else rows,
-            sample,
-            unit,
-            max(in_quiet_rows(sample), LEAST_LEVEL),
-        )
+        rows = Rows(sample) if len(sample) == rows.count else rows
+        return cls(rows, sample, unit, max(in_quiet_rows(sample), LEAST_LEVEL))
 
     def few(self, k: int) -> HostArray:
         return self.sample[: _FEW_ROWS + _FEW_ROWS_AN_ATOM * k]
@@ -168,16 +159,14 @@ class DictionaryMethod(SourcesMethod):
         if data is not None:
             scaled = _Scaled.of(data, columns, len(lengths), run)
             coder = self._coder(scaled)
-            level = coder.level([own_level(scaled.few(len(lengths)), atoms.T, coder.most)], 0)
+            level = coder.clipped(own_level(scaled.few(len(lengths)), atoms.T, coder.most))
             activity = self._usage(Atoms(atoms.T, level), Rows(scaled.sample))[0]
             noise = level * scaled.unit**2 if self.noise is None else self.noise
             if not fields["noise"] and hides_noise(atoms, np.eye(len(atoms)), fields["count"]):
                 # The covariance gave the noise to the sources, and the codes have told it apart.
                 own = np.maximum(fields["variances"] - noise / lengths**2, noise + 1e-300)
-                fields |= {
-                    "variances": own,
-                    "kurtosis": fields["kurtosis"] * (fields["variances"] / own) ** 2,
-                }
+                kurtosis = fields["kurtosis"] * (fields["variances"] / own) ** 2
+                fields |= {"variances": own, "kurtosis": kurtosis}
         return self._dictionary(fields | {"noise": noise, "activity": activity}, columns)
 
     def _fit(
@@ -192,12 +181,12 @@ class DictionaryMethod(SourcesMethod):
         if searching:
             given = Learner(scaled.sample, coder, run).learn(given, k).vectors
         level = own_level(scaled.few(k), given, coder.most)
-        atoms = Atoms(given, coder.level([level], 0))
+        atoms = Atoms(given, coder.clipped(level))
         if not self.most and leaves_texture(level, coder):
             atoms = for_texture(Atoms(given, level), coder)
             coder = Coder(coder.most, atoms.level, atoms.level)
         atoms = self._polished(atoms, scaled.rows, coder, run)
-        fields = self._fields(atoms, scaled, data, columns, start)
+        fields = arranged(self._fields(atoms, scaled, data, columns), start)
         return run.fitted(self._dictionary(fields, columns))
 
     def _coder(self, scaled: _Scaled) -> Coder:
@@ -214,14 +203,8 @@ class DictionaryMethod(SourcesMethod):
         while steps < self.max_iter and not converged:
             gram, pull, cost, left = rows.total(partial(_pass_sums, atoms, coder), _BLOCK)
             step = least_squares_step(gram, pull)
-            before, atoms = (
-                atoms,
-                Atoms(
-                    unit_rows(atoms.vectors + stride * step),
-                    coder.level(left, atoms.level),
-                    atoms.relative,
-                ),
-            )
+            before, moved = atoms, unit_rows(atoms.vectors + stride * step)
+            atoms = Atoms(moved, coder.level(left, atoms.level), atoms.relative)
             move = float(np.sum((atoms.vectors - before.vectors) ** 2) / len(step))
             run.say(f"refining: the atoms moved by {move**0.5:.2g}")
             gain = np.vdot(step, pull) / (cost + 1e-300)
@@ -243,33 +226,28 @@ class DictionaryMethod(SourcesMethod):
         share, mean, second, third, fourth = rows.total(on_block, _BLOCK) / rows.count
         variances = np.maximum(second - mean**2, LEAST_LEVEL)
         fourth += -4 * third * mean + 6 * second * mean**2 - 3 * mean**4
-        return (
-            np.maximum(share, 1 / rows.count),
-            variances,
-            np.maximum(fourth / variances**2, 1) - 3,
-        )
+        kurtosis = np.maximum(fourth / variances**2, 1) - 3
+        return np.maximum(share, 1 / rows.count), variances, kurtosis
 
     def _fields(
-        self, atoms: Atoms, scaled: _Scaled, data: Samples, columns: Columns, start: Any
+        self, atoms: Atoms, scaled: _Scaled, data: Samples, columns: Columns
     ) -> dict[str, Any]:
         """Return the fields of `Dictionary`, as the codes that `transform` gives show them."""
-        noise = self._coder(scaled).level([atoms.level], 0)
+        noise = self._coder(scaled).clipped(atoms.level)
         rows = scaled.rows if noise > atoms.level / 2 else Rows(scaled.few(len(atoms.vectors)))
         activity, variances, kurtosis = self._usage(Atoms(atoms.vectors, noise), rows)
         mixing, lengths = unit_columns(columns.extended(atoms.vectors).T)
-        variances = variances * (lengths * scaled.unit) ** 2
-        order, signs = arrangement(mixing, variances, start)
         forward = whitening(columns.inner)[0]
         white = unit_columns(forward.T @ atoms.vectors.T)[0]
         return {
-            "mixing": mixing[:, order] * signs,
-            "variances": variances[order],
-            "kurtosis": kurtosis[order],
-            "activity": activity[order],
+            "mixing": mixing,
+            "variances": variances * (lengths * scaled.unit) ** 2,
+            "kurtosis": kurtosis,
+            "activity": activity,
             "noise": noise * scaled.unit**2 if self.noise is None else self.noise,
             "kept": columns.kept,
             "dimension": forward.shape[1],
-            "significance": significance_alone(white_rows(data, columns, forward), white)[order],
+            "significance": significance_alone(white_rows(data, columns, forward), white),
             "count": data.count,
         }
 

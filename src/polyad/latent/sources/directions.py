@@ -1,6 +1,7 @@
 """What the directions of a whitened cumulant say of their sources."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +11,9 @@ from polyad.algebra.canonical import column_signs
 from polyad.algebra.cp import CP, placed_like
 from polyad.algebra.monomials import monomial_count
 from polyad.algebra.namespace import Array, HostArray, like, namespace, to_host
-from polyad.algebra.products import leading_eigenpairs, unit_columns
+from polyad.algebra.products import leading_eigenpairs
 from polyad.data.table import COUNTING_BLOCK
+from polyad.latent.base import cosines
 from polyad.moments.base import block_rows
 from polyad.moments.hermite import cumulant_tensor
 from polyad.moments.sums import power_sums
@@ -23,7 +25,10 @@ from polyad.tensors.base import Tensor
 FORMED = 48
 """Past this many dimensions the cumulant stays implicit."""
 
-_GAUSSIAN_VARIANCE = 24
+CHOICE_ROWS = 1_000_000
+"""The most rows from which the number of sources is chosen."""
+
+GAUSSIAN_VARIANCE = 24
 """That of the fourth Hermite polynomial, and so of one sample's cumulant along a unit vector."""
 _LEAST_VARIANCE = 1e-3
 """Of an even share. Noise can make a source's estimate negative."""
@@ -39,6 +44,8 @@ class Directions(NamedTuple):
 
     Attributes
     ----------
+    rows : Rows or None
+        The white rows, unless only their sums were kept.
     on_lines : bool
         Whether loud samples lie along the vectors, which identifies them by itself.
     given : array of shape (m, k) or None
@@ -49,15 +56,26 @@ class Directions(NamedTuple):
         The significances, if a refinement has measured them better than the cumulant can.
     """
 
-    vectors: HostArray
     cumulant: Tensor
     forward: HostArray
     backward: HostArray
     count: float  # type: ignore[assignment]
+    rows: Any = None
+    vectors: HostArray = np.empty(0)
     on_lines: bool = False
     given: HostArray | None = None
     correlated: bool = False
     evidence: HostArray | None = None
+
+    @property
+    def round_noise(self) -> HostArray:
+        """The `(m, m)` covariance that round noise of variance 1 has after whitening."""
+        return self.forward.T @ self.forward
+
+    def sampling_error(self) -> float:
+        """Return a bound on the norm of the sampling error in the cumulant."""
+        total = self.rows.total(lambda x: np.sum((energies(x) ** 2) ** 2), COUNTING_BLOCK)
+        return math.sqrt(total) / self.count
 
     def weights(self) -> HostArray:
         """Return each direction's least-squares weight in the cumulant."""
@@ -75,9 +93,9 @@ class Directions(NamedTuple):
         Such terms make up the cumulant of sources that depend on each other in loudness alone.
         """
         vectors, (i, j) = self.vectors, np.triu_indices(self.vectors.shape[1])
-        cosines = vectors.T @ vectors
-        straight = cosines[np.ix_(i, i)] * cosines[np.ix_(j, j)]
-        crossed = cosines[np.ix_(i, j)] * cosines[np.ix_(j, i)]
+        overlaps = vectors.T @ vectors
+        straight = overlaps[np.ix_(i, i)] * overlaps[np.ix_(j, j)]
+        crossed = overlaps[np.ix_(i, j)] * overlaps[np.ix_(j, i)]
         gram = (straight**2 + crossed**2 + 4 * straight * crossed) / 6  # of the symmetrised terms
         factors = [vectors[:, i], vectors[:, i], vectors[:, j], vectors[:, j]]
         own, theirs = (to_host(tensor.evaluate(factors)) for tensor in (self.cumulant, other))
@@ -89,7 +107,7 @@ class Directions(NamedTuple):
 
         The whitened covariance, I, is the sum of variance × a aᵀ and of any round noise.
         """
-        k, noise = self.vectors.shape[1], self.forward.T @ self.forward
+        k, noise = self.vectors.shape[1], self.round_noise
         gram, scale = _gram(self.vectors, noise), np.linalg.norm(noise)
         free = k + (not hides_noise(self.vectors, noise, self.count))
         root = np.linalg.cholesky(gram[:free, :free]).T
@@ -101,35 +119,34 @@ class Directions(NamedTuple):
         """Whether every source has a variance. Directions that fit dependence do not."""
         return bool(self.variances()[0].min() > _LEAST_VARIANCE / self.vectors.shape[1])
 
-    def significance(self, weights: HostArray) -> HostArray:
+    def significance(self, weights: HostArray | None = None) -> HostArray:
         """Return each weight over the largest that a search of Gaussian noise would turn up."""
         if self.evidence is not None:
             return self.evidence
+        weights = self.weights() if weights is None else weights
         gram = (self.vectors.T @ self.vectors) ** 4 + 1e-12 * np.eye(len(weights))
-        errors = np.sqrt(_GAUSSIAN_VARIANCE / self.count * np.diag(np.linalg.inv(gram)))
+        errors = np.sqrt(GAUSSIAN_VARIANCE / self.count * np.diag(np.linalg.inv(gram)))
         return np.asarray(np.abs(weights) / errors / by_chance(len(self.vectors)))
+
+
+def energies(block: Array) -> HostArray:
+    """Return the squared length of each row."""
+    return to_host(namespace(block).vecdot(block, block)).astype(float)
+
+
+def mean_squares(white: Rows, vectors: HostArray, function: Callable[[Array], Array]) -> HostArray:
+    """Return the mean square of a function of the rows' coordinate along each vector."""
+    sums = white.total(
+        lambda x: energies(function(x @ like(vectors, x)).T), block_rows(vectors.shape[1])
+    )
+    return sums / white.count
 
 
 def significance_alone(white: Rows, vectors: HostArray) -> HostArray:
     """As `Directions.significance`, by the kurtosis along each unit vector, with no cumulant."""
-
-    def on_block(block: Array) -> HostArray:
-        squares = (block @ like(vectors, block)) ** 2
-        return to_host(namespace(block).vecdot(squares, squares, axis=-2)).astype(float)
-
-    kurtosis = white.total(on_block, block_rows(vectors.shape[1])) / white.count - 3
-    error = math.sqrt(_GAUSSIAN_VARIANCE / white.count)
+    kurtosis = mean_squares(white, vectors, lambda y: y * y) - 3
+    error = math.sqrt(GAUSSIAN_VARIANCE / white.count)
     return np.asarray(np.abs(kurtosis) / error / by_chance(len(vectors)))
-
-
-def sampling_error(white: Rows) -> float:
-    """Return a bound on the norm of the sampling error in the cumulant of white rows."""
-
-    def on_block(block: Array) -> float:
-        energy = to_host(namespace(block).vecdot(block, block)).astype(float)
-        return float(np.sum((energy * energy) ** 2))
-
-    return math.sqrt(white.total(on_block, COUNTING_BLOCK)) / white.count
 
 
 def by_chance(size: int) -> float:
@@ -154,17 +171,18 @@ def _gram(vectors: HostArray, noise: HostArray) -> HostArray:
     return np.asarray(gram + 1e-10 * np.eye(len(gram)))
 
 
-def count_directions(white: Array) -> tuple[int, list[dict[str, Any]]]:
+def count_directions(rows: Rows, rng: np.random.Generator) -> tuple[int, list[dict[str, Any]]]:
     """Count the eigenvectors of one half's flattened cumulant that hold up in the other's."""
+    white = rows.sample(CHOICE_ROWS, rng)
     half, size = white.shape[0] // 2, white.shape[1]
     first, second = (
-        cumulant_tensor(power_sums(Rows(white[rows, :]), 4).unpacked()).reshape(size**2, -1)
-        for rows in (slice(0, half), slice(half, None))
+        cumulant_tensor(power_sums(Rows(white[part, :]), 4).unpacked()).reshape(size**2, -1)
+        for part in (slice(0, half), slice(half, None))
     )
     values, vectors = leading_eigenpairs(first, monomial_count(size, 2))
     again = (vectors * (second @ vectors)).sum(axis=0) * np.sign(values)
     least = np.maximum(
-        _REPLICATED * np.abs(values), _DEVIATIONS * np.sqrt(_GAUSSIAN_VARIANCE / half)
+        _REPLICATED * np.abs(values), _DEVIATIONS * np.sqrt(GAUSSIAN_VARIANCE / half)
     )
     count = max(int(np.argmax(np.cumsum(np.r_[0, np.where(again > least, 1, -1)]))), 1)
     return count, [
@@ -173,21 +191,23 @@ def count_directions(white: Array) -> tuple[int, list[dict[str, Any]]]:
     ]
 
 
-def arrangement(
-    mixing: HostArray,
-    variances: HostArray,
-    rough: HostArray | None,
-    forward: HostArray | None = None,
-) -> tuple[HostArray, HostArray]:
-    """Return an order and signs for `(d, k)` columns: by falling variance, or as `rough` rows.
+def arranged(
+    fields: dict[str, Any], rough: HostArray | None, forward: HostArray | None = None
+) -> dict[str, Any]:
+    """Sort the fields of `Sources` by falling variance, or match them to some `rough` rows.
 
     They are compared after the map `forward`, since sensors that see much the same make all alike.
     """
-    if rough is None:
-        order = np.argsort(-variances, kind="stable")
-        return order, column_signs(mixing[:, order])
-    forward = np.eye(len(mixing)) if forward is None else forward
-    cosines = unit_columns((rough @ forward).T)[0].T @ unit_columns(forward.T @ mixing)[0]
-    rows, order = linear_sum_assignment(np.nan_to_num(np.abs(cosines)), maximize=True)
-    given = cosines[rows, order]
-    return order, np.where(np.isnan(given), column_signs(mixing[:, order]), np.copysign(1, given))
+    mixing = fields["mixing"]
+    order = np.argsort(-fields["variances"], kind="stable")
+    signs = column_signs(mixing[:, order])
+    if rough is not None:
+        forward = np.eye(len(mixing)) if forward is None else forward
+        table = cosines((rough @ forward).T, forward.T @ mixing)
+        rows, order = linear_sum_assignment(np.nan_to_num(np.abs(table)), maximize=True)
+        given = table[rows, order]
+        signs = np.where(np.isnan(given), column_signs(mixing[:, order]), np.copysign(1, given))
+    own = fields.keys() & {"variances", "kurtosis", "significance", "activity"}
+    return (
+        fields | {name: fields[name][order] for name in own} | {"mixing": mixing[:, order] * signs}
+    )

@@ -1,5 +1,6 @@
 """Independent component analysis with any number of sources."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +18,7 @@ from polyad.latent.base import Fitted, Fitting
 from polyad.latent.sources.counting import count_sources
 from polyad.latent.sources.directions import Directions, hides_noise
 from polyad.latent.sources.lines import along_lines, keeping_lines
-from polyad.latent.sources.method import SourcesMethod, white_rows
+from polyad.latent.sources.method import SourcesMethod
 from polyad.latent.sources.model import Sources
 from polyad.latent.sources.outliers import without_outliers
 from polyad.latent.sources.square import refine_square, without_surplus
@@ -116,9 +117,8 @@ class ICAMethod(SourcesMethod):
     on_lines: bool = False
 
     def refit(self, data: Samples, start: Sources, run: Fitting) -> Fitted:
-        return SourcesMethod.refit(
-            replace(self, on_lines=not start.rests_on_cumulant), data, start, run
-        )
+        method = replace(self, on_lines=not start.rests_on_cumulant)
+        return SourcesMethod.refit(method, data, start, run)
 
     def choose(self, data: Samples, run: Fitting) -> tuple[int, list[dict[str, Any]]]:
         return count_sources(without_outliers(data), run)
@@ -134,21 +134,15 @@ class ICAMethod(SourcesMethod):
             on_lines=found.on_lines,
         )
 
-    def refined(
-        self, data: Samples, columns: Columns, directions: Directions, run: Fitting
-    ) -> Directions:
-        size, k = directions.vectors.shape
+    def refined(self, found: Directions, run: Fitting) -> Directions:
+        (size, k), limits = found.vectors.shape, (self.max_iter, self.tol, run)
         if size == 1:
-            return directions
-        rows = white_rows(data, columns, directions.forward)
+            return found
         if self.on_lines:
-            return keeping_lines(directions, rows, self.max_iter, self.tol, run)
+            return keeping_lines(found, *limits)
         if k > size:
-            lined = along_lines(directions, rows, self.max_iter, self.tol, run)
-            if lined.on_lines:
-                return lined
-            return without_surplus(directions, rows, self.max_iter, self.tol, run)
-        return refine_square(directions, rows, self.max_iter, self.tol, run)
+            return along_lines(found, *limits) or without_surplus(found, *limits)
+        return refine_square(found, *limits)
 
 
 def _is_noisy(found: Directions) -> bool:
@@ -184,16 +178,12 @@ def _with_kurtosis(kurtosis: float, count: int, rng: np.random.Generator) -> Hos
     signs = rng.choice([-1.0, 1.0], count)
     if kurtosis < _UNIFORM + 0.01:  # flatter than uniform: blend in a coin
         share = np.clip((_UNIFORM - kurtosis) / (_UNIFORM - _COIN), 0, 1)
-        return np.asarray(
-            signs * np.where(rng.random(count) < share, 1.0, rng.uniform(0, 3**0.5, count))
-        )
+        sizes = np.where(rng.random(count) < share, 1.0, rng.uniform(0, 3**0.5, count))
+        return np.asarray(signs * sizes)
 
-    def excess(h: float) -> float:
-        return float(
-            np.exp(gammaln(5 * h) + gammaln(h) - 2 * gammaln(3 * h)) - 3 - min(kurtosis, _HEAVIEST)
-        )
+    def log_moment(power: int, h: float) -> float:
+        return float(gammaln((power + 1) * h) - gammaln(h))
 
-    h = brentq(excess, 0.01, 6.0)
-    return np.asarray(
-        signs * rng.gamma(h, size=count) ** h * np.exp(0.5 * (gammaln(h) - gammaln(3 * h)))
-    )
+    target = math.log(3 + min(kurtosis, _HEAVIEST))
+    h = brentq(lambda h: log_moment(4, h) - 2 * log_moment(2, h) - target, 0.01, 6.0)
+    return np.asarray(signs * rng.gamma(h, size=count) ** h / math.exp(log_moment(2, h) / 2))

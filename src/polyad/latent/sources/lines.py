@@ -17,8 +17,7 @@ from scipy.special import logsumexp, softmax
 from polyad.algebra.namespace import HostArray, to_host
 from polyad.algebra.products import unit_columns
 from polyad.latent.base import FitStage, Fitting
-from polyad.latent.sources.directions import Directions, by_chance, sampling_error
-from polyad.runtime.blocks import Rows
+from polyad.latent.sources.directions import Directions, by_chance, energies
 from polyad.runtime.threads import serial_blas
 
 _SPARSE = 4.0
@@ -52,14 +51,12 @@ class Lines(NamedTuple):
     shares: HostArray
 
 
-def along_lines(
-    sources: Directions, white: Rows, max_iter: int, tol: float, run: Fitting
-) -> Directions:
-    """Return the sources moved onto tight lines, or as they were if the data shows none."""
+def along_lines(sources: Directions, max_iter: int, tol: float, run: Fitting) -> Directions | None:
+    """Return the sources moved onto tight lines, if the data shows any."""
     k = sources.vectors.shape[1]
     # A refit measures the errors of the estimate at hand, so it starts no search for lines.
-    if sources.given is not None or (units := _loud_units(sources, white, run)) is None:
-        return sources
+    if sources.given is not None or (units := _loud_units(sources, run)) is None:
+        return None
     # The cumulant's directions may be anywhere: that of two sensors does not fix three sources.
     given = _wide(sources.vectors)
     lines, stage = _settled(given, units, max_iter, tol)
@@ -67,24 +64,20 @@ def along_lines(
         grown = next(islice(_growing(units, run), k - 1, None), given)
         lines, stage = _settled(_in_order_of(given, grown), units, max_iter, tol)
     if not _are_sources(lines, units):
-        return sources
+        return None
     # Lines have a small bias. So they may differ from the cumulant only by what its sampling error
     # allows, and the estimate still converges as the data grows.
     moved = _onto(sources, lines)
-    if moved.misfit() > math.hypot(sources.misfit(), 2 * sampling_error(white)):
-        return sources
+    if moved.misfit() > math.hypot(sources.misfit(), 2 * sources.sampling_error()):
+        return None
     run.stages.append(stage)
     return moved
 
 
-def keeping_lines(
-    sources: Directions, white: Rows, max_iter: int, tol: float, run: Fitting
-) -> Directions:
+def keeping_lines(sources: Directions, max_iter: int, tol: float, run: Fitting) -> Directions:
     """Refit given directions that are known to be lines, even if these rows leave them wide."""
-    assert sources.given is not None
-    units = _loud_units(sources, white, run, least_kurtosis=-math.inf)
-    if units is None:
-        return sources
+    units = _loud_units(sources, run, least_kurtosis=-math.inf)
+    assert sources.given is not None and units is not None
     lines, stage = _settled(_wide(sources.given), units, max_iter, tol)
     run.stages.append(stage)
     return _onto(sources, lines)
@@ -100,10 +93,10 @@ def _onto(sources: Directions, lines: Lines) -> Directions:
     return sources._replace(vectors=lines.directions, on_lines=True, evidence=evidence)
 
 
-def count_lines(sources: Directions, white: Rows, run: Fitting) -> int:
+def count_lines(sources: Directions, run: Fitting) -> int:
     """Return how many tight lines the rows show. The `sources` tell whether they are sparse."""
     count = 0
-    if (units := _loud_units(sources, white, run)) is not None:
+    if (units := _loud_units(sources, run)) is not None:
         for lines in _growing(units, run):
             if _are_sources(lines, units) and lines.shares.min() > _EVEN * np.median(lines.shares):
                 count = len(lines.widths)
@@ -113,12 +106,12 @@ def count_lines(sources: Directions, white: Rows, run: Fitting) -> int:
 
 
 def _loud_units(
-    sources: Directions, white: Rows, run: Fitting, least_kurtosis: float = _SPARSE
+    sources: Directions, run: Fitting, least_kurtosis: float = _SPARSE
 ) -> HostArray | None:
     """Return the directions of rows that are drawn by their energy, if the sources are sparse."""
     size, k = sources.vectors.shape
-    sample = to_host(white.sample(_ROWS, run.rng)).astype(float)
-    energy = np.einsum("ij,ij->i", sample, sample)
+    sample = to_host(sources.rows.sample(_ROWS, run.rng)).astype(float)
+    energy = energies(sample)
     # The typical kurtosis of k sources of equal strength that would give this fourth moment.
     kurtosis = (np.mean(energy**2) - size * (size + 2)) * k / size**2
     if size == 1 or kurtosis < least_kurtosis:

@@ -21,7 +21,13 @@ from polyad.data.samples import Samples
 from polyad.data.table import COUNTING_BLOCK
 from polyad.latent.base import Fitted, Fitting, Method
 from polyad.latent.checks import MATTERS
-from polyad.latent.sources.directions import FORMED, Directions, arrangement, count_directions
+from polyad.latent.sources.directions import (
+    FORMED,
+    Directions,
+    arranged,
+    count_directions,
+    energies,
+)
 from polyad.latent.sources.model import Sources
 from polyad.latent.sources.outliers import without_outliers
 from polyad.latent.spectral.batches import SampleSums
@@ -38,7 +44,6 @@ from polyad.trust.study import Check
 
 _ALL_DIRECTIONS, _SPARE = 32, 8
 """Of more columns than the first, only k principal directions and the second are kept."""
-_CHOICE_ROWS = 1_000_000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -47,11 +52,9 @@ class SourcesMethod(Method):
 
     held_out_measure = "relative error of the cumulant"
 
-    def refined(
-        self, data: Samples, columns: Columns, directions: Directions, run: Fitting
-    ) -> Directions:
-        """Improve the cumulant's directions on the data."""
-        return directions
+    def refined(self, found: Directions, run: Fitting) -> Directions:
+        """Improve the cumulant's directions on the rows."""
+        return found
 
     @abstractmethod
     def model(
@@ -74,9 +77,8 @@ class SourcesMethod(Method):
 
     def refit(self, data: Samples, start: Sources, run: Fitting) -> Fitted:
         data = without_outliers(data, start.n_components)
-        return self._fit(
-            data, data.columns(kept=start.kept), start.n_components, run, start.mixing.T, False
-        )
+        columns = data.columns(kept=start.kept)
+        return self._fit(data, columns, start.n_components, run, start.mixing.T, False)
 
     def with_tolerance(self, nats: float, count: float) -> Self:
         return self
@@ -84,7 +86,7 @@ class SourcesMethod(Method):
     def choose(self, data: Samples, run: Fitting) -> tuple[int, list[dict[str, Any]]]:
         columns = (data := without_outliers(data)).columns()
         white = white_rows(data, columns, whitening(columns.inner, FORMED)[0])
-        return count_directions(white.sample(_CHOICE_ROWS, run.rng))
+        return count_directions(white, run.rng)
 
     def add_batch(self, sums: SampleSums | None, data: Samples, k: int, run: Fitting) -> SampleSums:
         size = k + _SPARE
@@ -99,30 +101,31 @@ class SourcesMethod(Method):
     def fit_sums(self, sums: SampleSums, k: int, run: Fitting) -> Fitted:
         columns = sums.columns()
         if (frame := sums.frame(columns)) is None:
-            forward, backward = _white_frame(columns, k)
+            forward, backward = whitening(columns.inner, _frame_size(columns, k))
         else:
             forward = frame @ whitening(frame.T @ columns.inner @ frame)[0]
             backward = forward.T @ columns.inner
         cumulant = DenseTensor(cumulant_tensor(sums.along(columns, forward)))
-        blank = Directions(np.empty(0), cumulant, forward, backward, sums.count)
+        blank = Directions(cumulant, forward, backward, sums.count)
         found = _decomposed(blank, columns, k, run, self.init, searching=True)
         return run.fitted(self.model(found, _fields(found, columns, self.init), columns, None, run))
 
     def held_out_score(self, model: Sources, data: Samples) -> float:
-        found = _in_cumulant(model, without_outliers(data, model.n_components))
+        found = _in_cumulant(model, data)
         return float(found.misfit() / (found.cumulant.norm or 1.0)) if found else np.nan
 
     def influence(self, model: Sources, data: Samples) -> tuple[HostArray, HostArray, HostArray]:
         """The loss is the log of the loudness. The leverage is the share of the fourth moment."""
-        energy = _energies(model, data)
+        columns = data.columns(kept=model.kept)
+        white = white_rows(data, columns, whitening(columns.inner, model.dimension)[0])
+        energy = white.collect(energies, COUNTING_BLOCK)
         return np.log1p(energy), np.ones(len(energy)), energy**2 / (energy @ energy + 1e-300)
 
     def checks(self, model: Sources, data: Samples, rng: np.random.Generator) -> Iterable[Check]:
-        data = without_outliers(data, model.n_components)
         if not (found := _in_cumulant(model, data)):
             return
-        noise = np.mean(_energies(model, data) ** 4) / data.count  # a bound on the sampling error
-        left = float(np.sqrt(max(found.misfit() ** 2 - noise, 0)) / (found.cumulant.norm or 1.0))
+        beyond_noise = max(found.misfit() ** 2 - found.sampling_error() ** 2, 0)
+        left = beyond_noise**0.5 / (found.cumulant.norm or 1.0)
         meaning = (
             "The share of the fourth cumulant that the sources leave, beyond its sampling error. "
             "If it is large, there are more sources, or they are not independent."
@@ -133,9 +136,9 @@ class SourcesMethod(Method):
         self, data: Samples, columns: Columns, k: int, run: Fitting, start: Any, searching: bool
     ) -> Fitted:
         run.say("summing the cumulant")
-        blank = white_cumulant(data, columns, *_white_frame(columns, k))[0]
+        blank = white_cumulant(data, columns, _frame_size(columns, k))
         found = _decomposed(blank, columns, k, run, start, searching)
-        found = self.refined(data, columns, found, run) if self.refine else found
+        found = self.refined(found, run) if self.refine else found
         return run.fitted(self.model(found, _fields(found, columns, start), columns, data, run))
 
 
@@ -144,37 +147,26 @@ def white_rows(data: Samples, columns: Columns, forward: HostArray) -> Rows:
     return in_single_precision(standardized(data.rows, columns.mean, columns.kept, forward))
 
 
-def white_cumulant(
-    data: Samples, columns: Columns, forward: HostArray, backward: HostArray
-) -> tuple[Directions, Rows]:
-    """Return the cumulant in a white frame, with no directions yet, and the white rows."""
+def white_cumulant(data: Samples, columns: Columns, size: int) -> Directions:
+    """Return the cumulant in up to `size` leading white coordinates, with no directions yet."""
+    forward, backward = whitening(columns.inner, size)
     rows = white_rows(data, columns, forward)
     implicit = Cumulant(rows)
     tensor = DenseTensor(to_host(implicit.formed())) if forward.shape[1] <= FORMED else implicit
-    return Directions(np.empty(0), tensor, forward, backward, data.count), rows
+    return Directions(tensor, forward, backward, data.count, rows)
 
 
 def _in_cumulant(model: Sources, data: Samples) -> Directions | None:
     """Return the model's directions with the cumulant of some data, unless that is too large."""
     if model.dimension > FORMED:
         return None
-    columns = data.columns(kept=model.kept)
-    blank = white_cumulant(data, columns, *whitening(columns.inner, model.dimension))[0]
+    columns = (data := without_outliers(data, model.n_components)).columns(kept=model.kept)
+    blank = white_cumulant(data, columns, model.dimension)
     return blank._replace(vectors=unit_columns(blank.forward.T @ model.mixing[model.kept])[0])
 
 
-def _energies(model: Sources, data: Samples) -> HostArray:
-    """Return each row's squared length, in the leading white coordinates of the data."""
-    columns = data.columns(kept=model.kept)
-    rows = white_rows(data, columns, whitening(columns.inner, model.dimension)[0])
-    return np.asarray(
-        rows.collect(lambda x: np.square(to_host(x), dtype=float).sum(1), COUNTING_BLOCK)
-    )
-
-
-def _white_frame(columns: Columns, k: int) -> tuple[HostArray, HostArray]:
-    size = len(columns.kept)
-    return whitening(columns.inner, size if size <= _ALL_DIRECTIONS else k + _SPARE)
+def _frame_size(columns: Columns, k: int) -> int:
+    return len(columns.kept) if len(columns.kept) <= _ALL_DIRECTIONS else k + _SPARE
 
 
 def _labelled_directions(data: Samples, columns: Columns, k: int) -> HostArray:
@@ -188,12 +180,7 @@ def _labelled_directions(data: Samples, columns: Columns, k: int) -> HostArray:
 
 
 def _decomposed(
-    blank: Directions,
-    columns: Columns,
-    k: int,
-    run: Fitting,
-    start: Any,
-    searching: bool,
+    blank: Directions, columns: Columns, k: int, run: Fitting, start: Any, searching: bool
 ) -> Directions:
     tensor, begin = blank.cumulant, None
     if start is not None:
@@ -217,17 +204,15 @@ def _fields(found: Directions, columns: Columns, start: Any) -> dict[str, Any]:
     """Return the fields of `Sources`: by falling variance, or in the order of `start`."""
     weights, (variances, noise) = found.weights(), found.variances()
     mixing, lengths = unit_columns(columns.extended(found.vectors.T @ found.backward).T)
-    order, signs = arrangement(
-        mixing, variances * lengths**2, start, columns.padded(found.forward.T).T
-    )
-    return {
-        "mixing": mixing[:, order] * signs,
-        "variances": (variances * lengths**2)[order],
-        "kurtosis": (weights / variances**2)[order],
+    fields = {
+        "mixing": mixing,
+        "variances": variances * lengths**2,
+        "kurtosis": weights / variances**2,
         "noise": noise,
         "mean": columns.mean,
         "kept": columns.kept,
         "dimension": len(found.vectors),
-        "significance": found.significance(weights)[order],
+        "significance": found.significance(weights),
         "count": found.count,
     }
+    return arranged(fields, start, columns.padded(found.forward.T).T)

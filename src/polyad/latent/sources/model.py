@@ -128,9 +128,8 @@ class Sources(Model):
                 f"{monomial_count(size, 4) // size}, or more columns."
             )
         weak = np.flatnonzero(self.significance < 1).tolist()
-        if self.rests_on_cumulant and len(weak) > (
-            1 < k <= size
-        ):  # whitening fixes the last direction of a square mixture
+        # Whitening fixes the last direction of a square mixture.
+        if self.rests_on_cumulant and len(weak) > (1 < k <= size):
             yield Fault(
                 f"The sources of {name_components(weak)} cannot be told from Gaussian ones, so "
                 "they cannot be identified. Use fewer components, or more samples.",

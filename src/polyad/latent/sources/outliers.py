@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from polyad.algebra.namespace import Array, HostArray, like, namespace, to_host
+from polyad.algebra.products import column_norms
 from polyad.data.columns import standardized, whitening
 from polyad.data.samples import Samples
 from polyad.data.table import COUNTING_BLOCK
@@ -35,11 +36,11 @@ def without_outliers(data: Samples, k: int = 0) -> Samples:
 
 def _replaced(data: Samples) -> Rows | None:
     columns, count = data.columns(), data.rows.count
-    forward, most = whitening(columns.inner)[0], math.isqrt(count) // 4 + 1
+    most, forward = math.isqrt(count) // 4 + 1, whitening(columns.inner)[0]
+    whitened = standardized(data.rows, columns.mean, columns.kept, forward).transforms[-1]
 
     def lengths(block: Array) -> Array:
-        white = standardized(Rows(block), columns.mean, columns.kept, forward).transforms[0](block)
-        return namespace(white).vecdot(white, white) ** 0.5
+        return column_norms(whitened(block).T)
 
     def longest(block: Array) -> HostArray:
         return np.sort(to_host(lengths(block)))[-8 * most :]

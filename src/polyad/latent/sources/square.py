@@ -5,13 +5,17 @@ import math
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from polyad.algebra.namespace import Array, HostArray, like, namespace, to_host
+from polyad.algebra.namespace import HostArray, like, to_host
 from polyad.algebra.products import unit_columns
 from polyad.latent.base import Fitting
-from polyad.latent.sources.directions import FORMED, Directions, by_chance, sampling_error
+from polyad.latent.sources.directions import (
+    FORMED,
+    GAUSSIAN_VARIANCE,
+    Directions,
+    by_chance,
+    mean_squares,
+)
 from polyad.latent.sources.scores import Refined, solve_scores, unmixing_of
-from polyad.moments.base import block_rows
-from polyad.runtime.blocks import Rows
 
 _POWER_STEPS, _SHIFT = 60, 0.3
 """Power steps on the cumulant, shifted by this share of each weight so that they cannot cycle."""
@@ -29,22 +33,18 @@ _DEPENDENT = 0.05
 """The correlation of two sources' powers, beyond its sampling error, that biases the cumulant."""
 
 
-def refine_square(
-    found: Directions, rows: Rows, max_iter: int, tol: float, run: Fitting
-) -> Directions:
+def refine_square(found: Directions, max_iter: int, tol: float, run: Fitting) -> Directions:
     """Return the directions that the scores give on white rows, unless the cumulant's are surer."""
-    refined = by_scores(found, rows, max_iter, tol, run)
-    if _cumulant_is_better(found, refined, rows):
+    refined = by_scores(found, max_iter, tol, run)
+    if _cumulant_is_better(found, refined):
         return found
     run.stages.append(refined.stage)
     moved = found._replace(vectors=refined.vectors, correlated=refined.assumes_no_noise)
-    evidence = np.maximum(refined.significance / _OVERFIT, moved.significance(moved.weights()))
+    evidence = np.maximum(refined.significance / _OVERFIT, moved.significance())
     return moved._replace(evidence=evidence)
 
 
-def without_surplus(
-    found: Directions, rows: Rows, max_iter: int, tol: float, run: Fitting
-) -> Directions:
+def without_surplus(found: Directions, max_iter: int, tol: float, run: Fitting) -> Directions:
     """Refine as many directions as there are sensors, if the data shows no more sources.
 
     Surplus terms would fit the dependence of real sources, and pull the others off. They are left
@@ -56,27 +56,27 @@ def without_surplus(
     square = found._replace(
         vectors=_orthogonal_fit(found, np.eye(size), np.eye(size))[0], given=None
     )
-    strengths = np.sort(square.significance(square.weights()))
+    strengths = np.sort(square.significance())
     is_partly_noise = np.any((strengths[:-1] < _NOISE) & (strengths[1:] > _GAP * _NOISE))
     left = square.misfit_of_pairs(found.cumulant)
     is_dependent = _PAIRS * left < square.misfit()
-    if not (is_partly_noise or is_dependent) or left > _NOISE * sampling_error(rows):
+    if not (is_partly_noise or is_dependent) or left > _NOISE * found.sampling_error():
         return found
-    square = refine_square(square, rows, max_iter, tol, run)
+    square = refine_square(square, max_iter, tol, run)
     spare = unit_columns(run.rng.standard_normal((size, k - size)))[0]
     vectors = np.c_[square.vectors, spare]
-    evidence = np.r_[square.significance(square.weights()), np.zeros(k - size)]
+    evidence = np.r_[square.significance(), np.zeros(k - size)]
     order = linear_sum_assignment(np.abs(found.vectors.T @ vectors), maximize=True)[1]
     return found._replace(vectors=vectors[:, order], evidence=evidence[order])
 
 
-def by_scores(found: Directions, rows: Rows, max_iter: int, tol: float, run: Fitting) -> Refined:
+def by_scores(found: Directions, max_iter: int, tol: float, run: Fitting) -> Refined:
     """Solve the score equations under noise or, where the sources are correlated, without."""
     start = _start(found) if found.given is None else found.given
-    refined = solve_scores(rows, start, found.forward.T @ found.forward, max_iter, tol, run)
-    if refined.scores.exceeds_noise(rows.count):
+    refined = solve_scores(found.rows, start, found.round_noise, max_iter, tol, run)
+    if refined.scores.exceeds_noise(found.rows.count):
         # Taking that correlation for noise would bend the directions to increase it.
-        return solve_scores(rows, start, None, max_iter, tol, run)
+        return solve_scores(found.rows, start, None, max_iter, tol, run)
     return refined
 
 
@@ -89,9 +89,9 @@ def _start(found: Directions) -> HostArray:
     free, weights = _orthogonal_fit(found, found.vectors, np.eye(size))
     if k == size:
         return free
-    principal = np.linalg.eigh(found.forward.T @ found.forward)[1][:, :k]
+    principal = np.linalg.eigh(found.round_noise)[1][:, :k]
     inside, own = _orthogonal_fit(found, free, principal)
-    chance = 24 / found.count * by_chance(size) ** 2
+    chance = GAUSSIAN_VARIANCE / found.count * by_chance(size) ** 2
     return inside if own @ own + k * chance >= weights @ weights else free
 
 
@@ -112,14 +112,16 @@ def _orthogonal_fit(
     return orthogonal, weights
 
 
-def _cumulant_is_better(found: Directions, refined: Refined, rows: Rows) -> bool:
+def _cumulant_is_better(found: Directions, refined: Refined) -> bool:
     """Compare the two estimates' errors.
 
     To unmix two sources that lie close together is to amplify the noise, and the cumulant does not
     unmix. But its errors mean nothing unless independent sources explain it.
     """
     weights, k = found.weights(), len(refined.errors)
-    variances = _gradient_variances(found, rows)
+    # The sampling variance of the cumulant's pull on each direction.
+    variances = mean_squares(found.rows, found.vectors, lambda y: y * (y * y - 3))
+    variances *= (len(found.vectors) - 1) / found.count
     crowding = np.diag(np.linalg.inv((found.vectors.T @ found.vectors) ** 3 + 1e-9 * np.eye(k)))
     is_surer = np.sum(variances * crowding / (weights**2 + 1e-100)) < refined.errors.sum()
     # Against exact directions, the cumulant's own would gain four times those variances.
@@ -127,8 +129,8 @@ def _cumulant_is_better(found: Directions, refined: Refined, rows: Rows) -> bool
     is_faint = refined.significance.min() < min(_FAINT, found.significance(weights).min())
     if not is_surer and not (is_faint and gain > _CLEAR * 4 * variances.sum()):
         return False
-    fits = found.explains_covariance() and found.misfit() < sampling_error(rows)
-    return fits and _dependence(found, refined) < _DEPENDENT + 4 / math.sqrt(rows.count)
+    fits = found.explains_covariance() and found.misfit() < found.sampling_error()
+    return fits and _dependence(found, refined) < _DEPENDENT + 4 / math.sqrt(found.count)
 
 
 def _dependence(found: Directions, refined: Refined) -> float:
@@ -144,15 +146,3 @@ def _dependence(found: Directions, refined: Refined) -> float:
     correlations = np.abs(cumulants / np.sqrt(np.outer(variances, variances)))
     # One pair is not enough: it may be two independent sources that were unmixed badly.
     return float(np.sort(correlations[np.triu_indices(k, 1)])[-3:].mean())
-
-
-def _gradient_variances(found: Directions, rows: Rows) -> HostArray:
-    """Return the sampling variance of the cumulant's pull on each direction."""
-    size = len(found.vectors)
-
-    def on_block(block: Array) -> HostArray:
-        y = block @ like(found.vectors, block)
-        hermite = y * (y * y - 3)
-        return to_host(namespace(y).vecdot(hermite, hermite, axis=-2)).astype(float)
-
-    return np.asarray(rows.total(on_block, block_rows(size)) * (size - 1) / rows.count / rows.count)
