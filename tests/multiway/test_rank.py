@@ -140,7 +140,7 @@ def two_peaks(apart, waver, seed):
     return tensor + rng.normal(0, 5e-4, tensor.shape)
 
 
-@pytest.mark.parametrize("waver", [0.005, 0.02])
+@pytest.mark.parametrize("waver", [0.005, 0.02, 0.05])
 def test_peaks_that_waver_are_not_split_into_twins(waver):
     choice = select_rank(two_peaks(2, waver, 0), sample_mode=0, nonnegative=True, random_state=0)
     assert choice.rank == 2

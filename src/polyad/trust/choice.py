@@ -46,12 +46,21 @@ def _by_drop(scan: Scan[Any]) -> tuple[int | None, str]:
     steep = [r for r in scan.ranks if scan.drop(r) > (_STEEP_DROP if r > 1 else _STEEP_FIRST_DROP)]
     if not (drops := [best] * ends_in_noise + steep[::-1]):
         return None, ""
-    # Small effects, such as peaks that waver, end in a drop too. They give twins that fail a check.
-    rank = next((r for r in drops if not (scan.has_twins(r) and _doubt(scan, r))), drops[0])
+    rank = next((r for r in drops if not _is_split(scan, r, drops)), drops[0])
     if rank == best and ends_in_noise:
         return rank, f"Rank {rank}: its terms stand out, and further terms fit only noise."
     reason = f"its last term explains {scan.drop(rank):.0f} times more than any further one"
     return rank, f"Rank {rank}: {reason}."
+
+
+def _is_split(scan: Scan[Any], rank: int, drops: list[int]) -> bool:
+    """Whether a rank only has several terms for the components at a lower drop.
+
+    Small effects, such as peaks that waver, end in a drop too. Weak components differ from them in
+    that they are unlike the strong ones.
+    """
+    is_doubled = any(scan.doubles(rank, lower) for lower in drops if lower < rank)
+    return bool(_doubt(scan, rank) if is_doubled else scan.why_mixed(rank))
 
 
 def _doubt(scan: Scan[Any], rank: int) -> str:

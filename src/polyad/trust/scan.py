@@ -196,6 +196,11 @@ class Scan(Generic[T]):
         """Whether two terms are as alike as those of two fits that count as the same."""
         return any(likeness(self.study, self.trials[rank].fit) >= self.study.same_component)
 
+    def doubles(self, rank: int, lower: int) -> bool:
+        """Whether two terms at a rank each count as the same component of a lower rank's fit."""
+        table = self.study.congruences(self.trials[lower].fit, self.trials[rank].fit)
+        return bool(np.sum(table >= self.study.same_component, axis=1).max() > 1)
+
     def is_unsound(self, rank: int) -> bool:
         """Whether a rank was fitted, and has a term that means nothing."""
         return rank in self.trials and bool(self.study.unsound(self.trials[rank].fit))
