@@ -42,25 +42,18 @@ def choose_rank(scan: Scan[Any], ranks: Sequence[int] | None, run: Run) -> Choic
 def _by_drop(scan: Scan[Any]) -> tuple[int | None, str]:
     if not (best := scan.best):
         return 0, "There is no structure: no rank fits better than noise would."
-    ends_in_noise = scan.drop(best) > CLEAR_DROP or best < scan.offered[0]
-    steep = [r for r in scan.ranks if scan.drop(r) > (_STEEP_DROP if r > 1 else _STEEP_FIRST_DROP)]
-    if not (drops := [best] * ends_in_noise + steep[::-1]):
+    if scan.drop(best) > CLEAR_DROP or best < scan.offered[0]:
+        return best, f"Rank {best}: its terms stand out, and further terms fit only noise."
+    if not (steep := _steep_drops(scan)):
         return None, ""
-    rank = next((r for r in drops if not _is_split(scan, r, drops)), drops[0])
-    if rank == best and ends_in_noise:
-        return rank, f"Rank {rank}: its terms stand out, and further terms fit only noise."
-    reason = f"its last term explains {scan.drop(rank):.0f} times more than any further one"
-    return rank, f"Rank {rank}: {reason}."
+    reason = f"its last term explains {scan.drop(steep[0]):.0f} times more than any further one"
+    return steep[0], f"Rank {steep[0]}: {reason}."
 
 
-def _is_split(scan: Scan[Any], rank: int, drops: list[int]) -> bool:
-    """Whether a rank only has several terms for the components at a lower drop.
-
-    Small effects, such as peaks that waver, end in a drop too. Weak components differ from them in
-    that they are unlike the strong ones.
-    """
-    is_doubled = any(scan.doubles(rank, lower) for lower in drops if lower < rank)
-    return bool(_doubt(scan, rank) if is_doubled else scan.why_mixed(rank))
+def _steep_drops(scan: Scan[Any]) -> list[int]:
+    """Return the ranks at which the error drops steeply, the highest first."""
+    ranks = reversed(scan.ranks)
+    return [r for r in ranks if scan.drop(r) > (_STEEP_DROP if r > 1 else _STEEP_FIRST_DROP)]
 
 
 def _doubt(scan: Scan[Any], rank: int) -> str:
@@ -81,6 +74,11 @@ def _confirmed(scan: Scan[Any], rank: int) -> tuple[int, str]:
     if not (doubt := _doubt(scan, rank)):
         return rank, ""
     doubt = f"the error drops at {rank}, but {doubt}."
+    # Small effects, such as peaks that waver, end in a drop too. Their terms predict well, and
+    # differ from weak components in that they are like the strong ones.
+    for lower in (other for other in _steep_drops(scan) if other < rank):
+        if (scan.why_mixed(rank) or scan.doubles(rank, lower)) and scan.replicates(lower):
+            return lower, f"{doubt} Two halves agree at {lower}, where it drops steeply too."
     below = [other for other in scan.ranks if other < rank and not scan.why_mixed(other)]
     if not (passed := _replicating_ranks(scan, below)):
         return rank, doubt
