@@ -102,7 +102,8 @@ def hermite_tensor(sums: Sums, covariance: HostArray, order: int) -> HostArray:
 
 def cumulant_tensor(sums: Sums) -> HostArray:
     """Return the fourth cumulant from sums of order 4."""
-    return hermite_tensor(sums.about(sums.means), sums.covariance, 4)
+    centred = sums.about(sums.means)
+    return hermite_tensor(centred, centred.moment(0, 1), 4)
 
 
 def mean_and_covariance(rows: Rows) -> tuple[Array, Array]:

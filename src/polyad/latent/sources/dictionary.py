@@ -30,7 +30,7 @@ from polyad.latent.sources.method import SourcesMethod, white_rows
 from polyad.latent.sources.model import Sources
 from polyad.latent.sources.noise import in_quiet_rows, left_by_codes, most_left, threshold_of
 from polyad.latent.sources.outliers import without_outliers
-from polyad.latent.sources.pursuit import ATOM_ERROR, Codes, sparse_codes
+from polyad.latent.sources.pursuit import Codes, sparse_codes
 from polyad.runtime.blocks import Rows
 
 _BLOCK = 2048
@@ -42,8 +42,6 @@ _ATOM_ERROR = 3
 """Over the rows, this much of the data's variance is the noise that the atoms' error makes."""
 _SHORT_CODE = 16
 """While atoms are learned, a code may have this many, or half as many as there are columns."""
-_STRIDE = 1.6
-"""In texture each pass moves the atoms the same way as the last, so longer steps save passes."""
 _REFIT_TOLERANCE, _REFIT_PASSES = 1e-8, 6
 """A refit that stopped early would understate errors. In texture the atoms drift for ever."""
 _TOLERATED_ROWS = 100_000
@@ -199,11 +197,10 @@ class DictionaryMethod(SourcesMethod):
         """Pass over all rows until the atoms hardly move, or their move hardly cuts the cost."""
         steps, converged = 0, False
         least_move = self.tol * min(_TOLERATED_ROWS / rows.count, 1)
-        stride = _STRIDE if atoms.relative > ATOM_ERROR else 1.0
         while steps < self.max_iter and not converged:
             gram, pull, cost, left = rows.total(partial(_pass_sums, atoms, coder), _BLOCK)
             step = least_squares_step(gram, pull)
-            before, moved = atoms, unit_rows(atoms.vectors + stride * step)
+            before, moved = atoms, unit_rows(atoms.vectors + step)
             atoms = Atoms(moved, coder.level(left, atoms.level), atoms.relative)
             move = float(np.sum((atoms.vectors - before.vectors) ** 2) / len(step))
             run.say(f"refining: the atoms moved by {move**0.5:.2g}")
