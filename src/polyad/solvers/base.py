@@ -117,7 +117,8 @@ class Constraint:
 
     def project(self, cp: CP) -> CP:
         """Return a feasible model near a NumPy one that has unit columns."""
-        return cp
+        pairs = enumerate(cp.factors)
+        return CP(cp.weights, [self.project_factor(f) if j in self.modes else f for j, f in pairs])
 
     def tangent(self, layout: Layout, point: Array, descent: Array) -> Operator:
         """Return the projection on the moves that stay feasible, to first order."""
@@ -133,7 +134,7 @@ class Constraint:
 
     def project_factor(self, factor: Array) -> Array:
         """Return the feasible `(n, R)` factor nearest to the given one."""
-        raise NotImplementedError
+        return factor
 
     def refit_factor(self, normal: Array, product: Array, start: Array) -> Array:
         """Return a feasible factor that solves `rows · normal = product` better than `start`."""

@@ -97,12 +97,6 @@ class Unimodal(Constraint):
     alternates = True
     has_tangent = False
 
-    def project(self, cp: CP) -> CP:
-        factors = [
-            self.project_factor(f) if j in self.modes else f for j, f in enumerate(cp.factors)
-        ]
-        return CP(cp.weights, factors)
-
     def project_factor(self, factor: Array) -> Array:
         return self.refit_factor(np.eye(factor.shape[1]), factor, factor, passes=1)
 
@@ -170,9 +164,6 @@ class Fixed(Constraint):
             weights = weights * layout.xp.vecdot(held, factors[mode], axis=-2)
             factors[mode] = held
         return CP(weights, factors)
-
-    def project_factor(self, factor: Array) -> Array:
-        return factor
 
     def refit_factor(self, normal: Array, product: Array, start: Array) -> Array:
         return start

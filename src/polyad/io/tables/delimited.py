@@ -16,8 +16,8 @@ from polyad.io.files import HEAD, PLAIN_TEXT, PathLike
 from polyad.io.numerals import NUMBER, find_decimal, is_number, is_padded
 from polyad.io.tables.columns import is_named
 from polyad.io.tables.evidence import Row, UnsureHeaderError
-from polyad.io.tables.layout import Layout, find_layout, ragged_layout
-from polyad.io.tables.tidying import Source, empty_rows, tidied
+from polyad.io.tables.layout import TableLayout, find_layout, ragged_layout
+from polyad.io.tables.tidying import TableSource, empty_rows, tidied
 
 SUFFIXES = (".csv", ".tsv", ".tab", *PLAIN_TEXT)
 
@@ -33,7 +33,7 @@ class UnevenRowsError(ValueError):
 
 def read_delimited(
     path: PathLike, numeric: bool, index: str | None, ragged: bool, transposed: bool, **options: Any
-) -> Source:
+) -> TableSource:
     """Read a text file. A `ragged` one has rows of any length."""
     served = ("header", "separator", "decimal", "encoding")
     header, separator, decimal, encoding = files.only_options(options, "a text file", *served)
@@ -121,7 +121,7 @@ def _find_separator(lines: list[str], path: PathLike, decimal: str | None, ragge
 
 
 def _spelled_columns(
-    body: Sequence[Row], layout: Layout, numeric: bool, index: str | None, mark: str | None
+    body: Sequence[Row], layout: TableLayout, numeric: bool, index: str | None, mark: str | None
 ) -> set[int]:
     """Return the columns whose spelling may matter. pandas reads the others as numbers, quickly.
 
@@ -138,7 +138,7 @@ def _spelled_columns(
     return spelled
 
 
-def _parse(path: PathLike, layout: Layout, spelled: set[int], **options: Any) -> pd.DataFrame:
+def _parse(path: PathLike, layout: TableLayout, spelled: set[int], **options: Any) -> pd.DataFrame:
     parse = functools.partial(
         pd.read_csv,
         Path(path).absolute(),  # given a path and not a file, pandas may read on several threads

@@ -20,7 +20,7 @@ _LONGEST_NAME = 20
 """A lone cell that is longer is a sequence, and not the name of their column."""
 
 
-class Layout(NamedTuple):
+class TableLayout(NamedTuple):
     """The number of rows above the data, the columns' names if any, and the number of columns.
 
     `notes` are the rows above the data that are left out, by their number from 1.
@@ -32,7 +32,7 @@ class Layout(NamedTuple):
     notes: dict[int, Row]
 
 
-def find_layout(rows: Sequence[Row], header: bool | None) -> Layout:
+def find_layout(rows: Sequence[Row], header: bool | None) -> TableLayout:
     """Return the layout of a table. A row that could be a record is never left out."""
     used, columns = _used(rows), ColumnSigns(rows)
     lengths = Counter(len(rows[i]) for i in used)
@@ -50,7 +50,7 @@ def find_layout(rows: Sequence[Row], header: bool | None) -> Layout:
             width = max(width, len(rows[first]))
             # An empty row may be a record.
             skip = first if any(any(row) or len(row) > width for row in rows[:first]) else 0
-            return Layout(skip, None, width, _notes(rows, range(first)))
+            return TableLayout(skip, None, width, _notes(rows, range(first)))
     names, extra, unused = survey_header(rows[first], rows[first + 1 :], columns)
     skip = first + 1 + extra
     body = [row for row in rows[skip:] if any(row)]
@@ -61,10 +61,10 @@ def find_layout(rows: Sequence[Row], header: bool | None) -> Layout:
     # pandas would cut a first row of data that is longer than the others, and only warn.
     width = max([len(names), *map(len, body[:1]), *([width] if body[1:] else [])])
     notes = _notes(rows, [*range(first), *range(skip - unused, skip)])
-    return Layout(skip, names + [""] * (width - len(names)), width, notes)
+    return TableLayout(skip, names + [""] * (width - len(names)), width, notes)
 
 
-def ragged_layout(rows: Sequence[Row], header: bool | None) -> Layout:
+def ragged_layout(rows: Sequence[Row], header: bool | None) -> TableLayout:
     """Return the layout of rows of any length, each of which is a sequence."""
     used = _used(rows)
     words = Counter(cell for i in used for cell in rows[i] if not NUMBER.fullmatch(cell))
@@ -83,7 +83,7 @@ def ragged_layout(rows: Sequence[Row], header: bool | None) -> Layout:
         is_steps |= len(cells) == 1 and len(cells[0]) > _LONGEST_NAME
         header = not is_steps and ColumnSigns(rows[first:]).is_header(row)
     names = [row[0], *((j < len(row) and row[j]) or f"column {j + 1}" for j in range(1, width))]
-    return Layout(first + header, names if header else None, width, notes)
+    return TableLayout(first + header, names if header else None, width, notes)
 
 
 def _used(rows: Sequence[Row]) -> list[int]:

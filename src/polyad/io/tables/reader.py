@@ -19,7 +19,7 @@ from polyad.io.tables.bookkeeping import bookkeeping_columns, without_columns
 from polyad.io.tables.columns import chosen_columns, find_column, find_columns
 from polyad.io.tables.gaps import ColumnCodes, codes_by_column, mark_gaps, warn_of_codes
 from polyad.io.tables.spreadsheets import read_sheet
-from polyad.io.tables.tidying import Source, check_first_record, without_empty_rows
+from polyad.io.tables.tidying import TableSource, check_first_record, without_empty_rows
 
 SUFFIXES = (*delimited.SUFFIXES, ".parquet", ".xlsx", *statistical.SUFFIXES, *named.SUFFIXES)
 
@@ -173,7 +173,7 @@ def load_table(
 
 def read_source(
     path: PathLike, numeric: bool, index: str | None, transpose: bool, **options: Any
-) -> Source:
+) -> TableSource:
     """Return every column of a file, with a row for each sample."""
     suffix = files.suffix_of(path)
     keep_empty, ragged = options.pop("keep_empty", False), options.pop("ragged", False)
@@ -186,12 +186,12 @@ def read_source(
     elif suffix in statistical.SUFFIXES:
         source = statistical.read_coded(path, *served("encoding"))
     elif suffix in named.SUFFIXES:
-        source = Source(_read_matrix(path, *served("key")))
+        source = TableSource(_read_matrix(path, *served("key")))
     elif suffix == ".parquet":
         served()
         files.optional_module("pyarrow", "formats", "a Parquet file")
         with files.parsing("Parquet file"):
-            source = Source(pd.read_parquet(path).rename(columns=str))
+            source = TableSource(pd.read_parquet(path).rename(columns=str))
     else:
         raise ValueError(f"a table must be in a file that ends in one of {' '.join(SUFFIXES)}")
     table = source.table
@@ -212,7 +212,7 @@ def column_names(path: PathLike, options: Mapping[str, Any]) -> list[Any]:
 
 
 def _typed(
-    table: pd.DataFrame, source: Source, gaps: ColumnCodes, case: str | None, as_text: bool
+    table: pd.DataFrame, source: TableSource, gaps: ColumnCodes, case: str | None, as_text: bool
 ) -> pd.DataFrame:
     """Return the table with the gaps and the numbers that its text stands for."""
 

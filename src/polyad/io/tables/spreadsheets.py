@@ -6,10 +6,12 @@ from polyad.io import files
 from polyad.io.files import HEAD, PathLike
 from polyad.io.numerals import find_decimal
 from polyad.io.tables.layout import find_layout
-from polyad.io.tables.tidying import Source, text_rows, tidied
+from polyad.io.tables.tidying import TableSource, text_rows, tidied
 
 
-def read_sheet(path: PathLike, key: str | None, header: bool | None, decimal: str | None) -> Source:
+def read_sheet(
+    path: PathLike, key: str | None, header: bool | None, decimal: str | None
+) -> TableSource:
     """Read the table on the sheet that `key` names, or on the only one that holds data."""
     sheet = sheet_cells(path, key)
     layout = find_layout(text_rows(sheet[:HEAD]), header)

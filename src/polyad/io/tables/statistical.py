@@ -8,19 +8,19 @@ import pandas as pd
 
 from polyad.io.cells import as_text
 from polyad.io.files import PathLike, optional_module, parsing, suffix_of
-from polyad.io.tables.tidying import Source, stripped
+from polyad.io.tables.tidying import TableSource, stripped
 
 SUFFIXES = (".dta", ".sav", ".zsav")
 
 
-def read_coded(path: PathLike, encoding: str | None) -> Source:
+def read_coded(path: PathLike, encoding: str | None) -> TableSource:
     """Return the codes and their labels. Values that the file declares missing are gaps."""
     stata = suffix_of(path) == ".dta"
     pyreadstat = optional_module("pyreadstat", "formats", "a Stata or SPSS file")
     read = pyreadstat.read_dta if stata else pyreadstat.read_sav
     with parsing("Stata file" if stata else "SPSS file"):
         table, metadata = read(os.fspath(path), encoding=encoding)
-    return Source(stripped(table.infer_objects()), value_labels=metadata.variable_value_labels)
+    return TableSource(stripped(table.infer_objects()), value_labels=metadata.variable_value_labels)
 
 
 def with_labels(table: pd.DataFrame, value_labels: Mapping[Any, Any], gaps: Any) -> pd.DataFrame:

@@ -15,12 +15,12 @@ from polyad.io.cells import as_text, text_columns
 from polyad.io.files import HEAD, PathLike, listing, warn_about, warn_of_lines
 from polyad.io.numerals import DecimalMark, is_number
 from polyad.io.tables.evidence import ColumnSigns, Sign
-from polyad.io.tables.layout import Layout
+from polyad.io.tables.layout import TableLayout
 
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum|mean|average", re.IGNORECASE)
 
 
-class Source(NamedTuple):
+class TableSource(NamedTuple):
     """A table as its file holds it.
 
     `decimal` is None where the file types its own cells. `doubts` has what speaks against using
@@ -35,13 +35,15 @@ class Source(NamedTuple):
     quotes_settle: Callable[[str], bool] = lambda word: False
 
 
-def tidied(path: PathLike, cells: pd.DataFrame, layout: Layout, decimal: DecimalMark) -> Source:
+def tidied(
+    path: PathLike, cells: pd.DataFrame, layout: TableLayout, decimal: DecimalMark
+) -> TableSource:
     """Name the columns and strip text. Refuse rows that are not data."""
     warn_of_lines(path, layout.notes)
     table, doubts = _named(stripped(cells), layout.names)
     _check_no_second_header(table, layout.names)
     _check_no_notes(table[~empty] if (empty := empty_rows(table)).any() else table)
-    return Source(table.reset_index(drop=True), decimal, doubts)
+    return TableSource(table.reset_index(drop=True), decimal, doubts)
 
 
 def empty_rows(table: pd.DataFrame) -> Any:

@@ -11,7 +11,6 @@ import numpy as np
 from scipy.interpolate import BSpline
 from scipy.optimize import nnls
 
-from polyad.algebra.cp import CP
 from polyad.algebra.namespace import Array, HostArray, like, to_host
 from polyad.solvers.base import Constraint
 
@@ -78,12 +77,6 @@ class Columnwise(Constraint):
     alternates = True
     has_tangent = False
     projections: tuple[Projection, ...] = ()
-
-    def project(self, cp: CP) -> CP:
-        factors = [
-            self.project_factor(f) if j in self.modes else f for j, f in enumerate(cp.factors)
-        ]
-        return CP(cp.weights, factors)
 
     def project_factor(self, factor: Array) -> Array:
         return self._improved(np.eye(factor.shape[1]), factor, factor, 1)
