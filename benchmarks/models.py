@@ -47,7 +47,7 @@ ROUND = Kind(
     "means_",
     0.3,
     "euclidean",
-    ("mixture.spherical._moments_are_worthwhile", _never),
+    ("mixture.round_moments.are_worthwhile", _never),
 )
 TILTED = Kind(
     polyad.GaussianMixture,

@@ -45,8 +45,8 @@ def test_only_the_choice_and_its_neighbours_are_confirmed(peak):
 
 @pytest.mark.parametrize(("size", "searches"), [("auto", 0), (2, 1)])
 def test_the_bars_reuse_the_comparison_with_one_component_fewer(monkeypatch, size, searches):
-    calls, compare = [], Bootstrap._over_fewer
-    monkeypatch.setattr(Bootstrap, "_over_fewer", lambda self: calls.append(1) or compare(self))
+    calls, compare = [], Bootstrap._with_one_fewer
+    monkeypatch.setattr(Bootstrap, "_with_one_fewer", lambda self: calls.append(1) or compare(self))
     X = np.random.default_rng(0).standard_normal((300, 2)) + np.repeat([[0, 0], [3.5, 0]], 150, 0)
     model = polyad.GaussianMixture(size, random_state=0).fit(X)
     assert model.certificate_.interpretable_components == (0, 1)

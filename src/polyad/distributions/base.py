@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from polyad.algebra.namespace import Array, HostArray, cast, like, namespace, to_host
+from polyad.distributions.collapse import Ties
 from polyad.runtime.blocks import Rows
 
 TINY = 1e-30
@@ -102,6 +103,9 @@ class Family(ABC):
     expands: ClassVar[bool] = False
     """Whether a row has far more features than columns, so that blocks should be short."""
 
+    ties: Ties | None = None
+    """The data's tied values, if a component could shrink onto some."""
+
     def prepared(self, rows: Rows) -> Rows:
         """Return observations in the working coordinates, in which the other methods take them."""
         return rows
@@ -156,16 +160,6 @@ class Family(ABC):
     def collapsed(self, stats: HostArray) -> HostArray:
         """Flag the `(..., k)` components that have shrunk onto a few points or tied values."""
         return np.zeros(stats.shape[:-1], dtype=bool)
-
-    @property
-    def has_ties(self) -> bool:
-        """Whether the data has tied values that a component could shrink onto."""
-        return False
-
-    @property
-    def is_blurred(self) -> bool:
-        """Whether nearly constant columns are kept from drawing components."""
-        return False
 
     def on(self, rows: Rows, weights: HostArray | None) -> Self:
         """Return the family for a subsample of the prepared rows, if it depends on them."""

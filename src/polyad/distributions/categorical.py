@@ -87,9 +87,10 @@ class ItemsFamily(Family):
 
 @dataclass(frozen=True, eq=False)
 class Symbols(Distribution):
-    """`(k, symbols)` probabilities. A block is `(n,)` codes, and every state gives a gap alike."""
+    """`(k, m)` probabilities of m `symbols`. A block is `(n,)` codes; a gap favours no state."""
 
     probabilities: HostArray
+    symbols: HostArray
 
     @property
     def means(self) -> HostArray:
@@ -147,7 +148,7 @@ class SymbolsFamily(Family):
         return _LookUp(self, _with_gap(self.probabilities(stats)), 0 * stats[..., 0] + offsets)
 
     def distribution(self, stats: HostArray) -> Symbols:
-        return Symbols(self.probabilities(stats))
+        return Symbols(self.probabilities(stats), self.symbols)
 
     def expected_features(self, distribution: Symbols) -> HostArray:
         return distribution.probabilities

@@ -39,7 +39,7 @@ def few_points_floor(pooled: HostArray, counts: HostArray, needed: int) -> Any:
 
 
 class Ties(NamedTuple):
-    """The commonest values of each column. Every field has the shape `(ties, d)`.
+    """The commonest values of each column. The first four fields have the shape `(ties, d)`.
 
     Attributes
     ----------
@@ -49,8 +49,8 @@ class Ties(NamedTuple):
         The spacing of the distinct values, to which the tied one may have been rounded.
     radii
         The distance within which there are half as many other values as tied ones.
-    harmless
-        1 where sitting on the value is no collapse.
+    harmless : array of shape (d,)
+        Flags the columns in which sitting on a value is no collapse.
     """
 
     values: HostArray
@@ -78,7 +78,7 @@ class Ties(NamedTuple):
         covered = (means[..., None, :] - self.values) ** 2 <= spread
         dominant = self.shares > _DOMINANT * weights[..., None, None]
         narrow = spread < _UNIFORM_VARIANCE * self.radii**2
-        return np.asarray((covered & dominant & narrow & (self.harmless == 0)).any(axis=(-2, -1)))
+        return np.asarray((covered & dominant & narrow & ~self.harmless).any(axis=(-2, -1)))
 
 
 def blur(sample: HostArray) -> HostArray:
@@ -107,7 +107,7 @@ def spread_sample(rows: Rows, kept: HostArray) -> HostArray:
     return to_host(rows.select(np.linspace(0, rows.count - 1, size).astype(int)))[:, kept]
 
 
-def find_ties(sample: HostArray, blurs: HostArray, are_clusters: bool) -> Ties:
+def find_ties(sample: HostArray, blurs: HostArray, are_clusters: bool) -> Ties | None:
     """Return the ties of `(n, d)` rows that may have gaps, with the `blurs` of some columns.
 
     If they `are_clusters`, components may sit on any of them.
@@ -116,15 +116,14 @@ def find_ties(sample: HostArray, blurs: HostArray, are_clusters: bool) -> Ties:
     ordered = np.sort(np.nan_to_num(sample, nan=np.inf), axis=0)
     repeats = ordered[_FEWEST_TIED - 1 :] == ordered[: max(count - _FEWEST_TIED + 1, 0)]
     tied = np.flatnonzero((repeats & np.isfinite(ordered[_FEWEST_TIED - 1 :])).any(axis=0))
-    fields = np.zeros((len(Ties._fields), _MOST_TIES if len(tied) else 0, width))
+    if not len(tied):
+        return None
+    values, shares, resolutions, radii = fields = np.zeros((4, _MOST_TIES, width))
     for j in tied:
         found = _column_ties(ordered[np.isfinite(ordered[:, j]), j])
-        fields[:-1, : found.shape[1], j] = found
-    ties = Ties(*fields)
-    ties.harmless[:] = are_clusters | (blurs > 0)
-    # The commonest value comes first.
-    ties.resolutions[:1] = np.maximum(ties.resolutions[:1], np.sqrt(blurs / _UNIFORM_VARIANCE))
-    return ties
+        fields[:, : found.shape[1], j] = found
+    resolutions[0] = np.maximum(resolutions[0], np.sqrt(blurs / _UNIFORM_VARIANCE))  # the commonest
+    return Ties(values, shares, resolutions, radii, are_clusters | (blurs > 0))
 
 
 def _column_ties(ordered: HostArray) -> HostArray:

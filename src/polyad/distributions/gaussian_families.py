@@ -56,8 +56,8 @@ class GaussianFamily(Family):
     columns: Columns
     scale: HostArray
     count: float
-    ties: Ties
     has_gaps: bool
+    ties: Ties | None = None
     as_matrices: bool = False
 
     @property
@@ -86,19 +86,11 @@ class GaussianFamily(Family):
 
     def collapsed(self, stats: HostArray) -> HostArray:
         means, covariances, floored = self.moments(stats, harmful=True)
-        if not self.has_ties:
+        if not self.ties:
             return floored
         if covariances.ndim > means.ndim:
             covariances = np.diagonal(covariances, axis1=-2, axis2=-1)
         return np.asarray(floored | self.ties.hold(means, covariances, shares(stats)))
-
-    @property
-    def has_ties(self) -> bool:
-        return bool(self.ties.values.size)
-
-    @property
-    def is_blurred(self) -> bool:
-        return bool(self.ties.harmless.any())
 
     def _floor(
         self, stats: HostArray, means: HostArray, variances: HostArray, needed: int, harmful: bool
@@ -109,7 +101,7 @@ class GaussianFamily(Family):
         counts = self.count * (1 + 0 * weights if self.kind == "tied" else weights)
         floor = few_points_floor(pooled, counts[..., None], needed)
         floor = floor + ROUNDING_FLOOR * (1 + means**2)
-        if not self.has_ties:
+        if not self.ties:
             return floor
         rounding, harmless = self.ties.floor(means, variances, weights)
         return floor + rounding - 2 * harmful * harmless

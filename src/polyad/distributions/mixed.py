@@ -11,6 +11,7 @@ from polyad.data.answers import as_floats, codes_of, one_hot
 from polyad.data.columns import without_covariance
 from polyad.distributions.base import Family, kept_if_small
 from polyad.distributions.categorical import Items, ItemsFamily, draw_categories
+from polyad.distributions.collapse import Ties
 from polyad.distributions.gaussian import Gaussians
 from polyad.distributions.gaussian_families import GaussianFamily, gaussian_family
 from polyad.runtime.blocks import Rows
@@ -71,6 +72,7 @@ class MixedFamily(Family):
 
     items: ItemsFamily
     gaussians: GaussianFamily
+    ties: Ties | None
 
     positive = True
 
@@ -79,9 +81,8 @@ class MixedFamily(Family):
         """Return the family for rows that have `size` measurements after their codes."""
         measured = rows.map(lambda block: block[:, len(levels) :][:, :size])
         columns = without_covariance(measured)._replace(kept=np.arange(size))
-        return cls(
-            ItemsFamily(levels), gaussian_family("diag", measured, columns, count, True, on_ties)
-        )
+        gaussians = gaussian_family("diag", measured, columns, count, True, on_ties)
+        return cls(ItemsFamily(levels), gaussians, gaussians.ties)
 
     def prepared(self, rows: Rows) -> Rows:
         width = sum(self.items.levels) + 4 * self.gaussians.size
@@ -122,14 +123,6 @@ class MixedFamily(Family):
 
     def collapsed(self, stats: HostArray) -> HostArray:
         return self.gaussians.collapsed(self._parts(stats)[1])
-
-    @property
-    def has_ties(self) -> bool:
-        return self.gaussians.has_ties
-
-    @property
-    def is_blurred(self) -> bool:
-        return self.gaussians.is_blurred
 
     def on(self, rows: Rows, weights: HostArray | None) -> Self:
         return replace(self, gaussians=self.gaussians.on(rows, weights))

@@ -27,6 +27,11 @@ class Poissons(Distribution):
         return self.rates
 
     @property
+    def kept(self) -> HostArray:
+        """The positions of all columns, since a silent one has a rate of zero."""
+        return np.arange(self.rates.shape[1])
+
+    @property
     def n_parameters(self) -> int:
         return self.rates.size
 

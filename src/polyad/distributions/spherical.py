@@ -7,10 +7,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from polyad.algebra.namespace import Array, HostArray, namespace
-from polyad.data.columns import standardized, whitening
+from polyad.data.columns import Columns, standardized, whitening
 from polyad.distributions.base import mean_features, shares, statistics
 from polyad.distributions.gaussian import Gaussians
-from polyad.distributions.gaussian_families import GaussianFamily
+from polyad.distributions.gaussian_families import GaussianFamily, gaussian_family
 from polyad.runtime.blocks import Rows
 
 
@@ -68,6 +68,13 @@ class SphericalFamily(GaussianFamily):
             known=known,
             variance=variance,
         )
+
+    @classmethod
+    def plain(
+        cls, columns: Columns, count: float, is_shared: bool = False, known: HostArray | None = None
+    ) -> Self:
+        """Return the family for `count` rows in which tied values are not looked for."""
+        return cls.of(gaussian_family("spherical", None, columns, count, False), is_shared, known)
 
     def standard_rows(self, rows: Rows) -> Rows:
         """Return the rows in the working coordinates, without their squares."""

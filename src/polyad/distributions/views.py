@@ -1,20 +1,21 @@
 """Gaussians with one covariance matrix for each view. Without gaps they work on any device."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import scipy.linalg
 
-from polyad.algebra.caching import cached_property
-from polyad.algebra.namespace import Array, HostArray, like, to_host
+from polyad.algebra.namespace import HostArray, like, to_host
 from polyad.data.columns import Columns, standardized
-from polyad.distributions.base import Distribution, Family, mean_features, shares
-from polyad.distributions.collapse import blur, find_ties, spread_sample
+from polyad.distributions.base import Family, mean_features, shares
+from polyad.distributions.collapse import blur, spread_sample
 from polyad.distributions.gaussian import Gaussians
 from polyad.distributions.gaussian_families import FullFamily, above
 from polyad.moments.base import block_rows
+from polyad.moments.sums import column_slices
 from polyad.runtime.blocks import Rows
 
 _LEAST_NOISE = 1e-9
@@ -22,52 +23,38 @@ _LEAST_NOISE = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
-class GaussianViews(Distribution):
-    """Each view's `(k, d_j)` means and `(d_j, d_j)` noise. Densities are of the `kept` columns."""
+class GaussianViews(Gaussians):
+    """Tied Gaussians whose matrix has a block for each of the `views`, and zeros elsewhere."""
 
-    means: list[HostArray]
-    covariances: list[HostArray]
-    kept: HostArray
+    views: Sequence[slice]
 
-    @cached_property
-    def gaussians(self) -> Gaussians:
-        """The same law in the general form."""
-        noise = scipy.linalg.block_diag(*self.covariances)
-        return Gaussians(np.hstack(self.means), noise, "tied", self.kept)
-
-    @property
-    def kept_sizes(self) -> list[int]:
-        """How many columns of each view are kept."""
-        ends = np.cumsum([len(matrix) for matrix in self.covariances])
-        return list(np.diff(np.searchsorted(self.kept, ends), prepend=0).tolist())
+    @classmethod
+    def of(cls, means: list[HostArray], noise: list[HostArray], kept: HostArray) -> Self:
+        """Join each view's `(k, d_j)` means and `(d_j, d_j)` noise."""
+        views = column_slices([len(matrix) for matrix in noise])
+        return cls(np.hstack(means), scipy.linalg.block_diag(*noise), "tied", kept, views)
 
     @property
     def n_parameters(self) -> int:
-        noise = sum(n * (n + 1) // 2 for n in self.kept_sizes)
-        return len(self.means[0]) * len(self.kept) + noise
+        noise = sum(n * (n + 1) // 2 for n in kept_sizes(self.kept, self.views))
+        return len(self.means) * len(self.kept) + noise
 
     def parameters(self) -> dict[str, Any]:
-        return {"means": self.means, "covariances": self.covariances}
-
-    @property
-    def shared(self) -> tuple[str, ...]:
-        return ("covariances",)
+        return {
+            "means": [self.means[:, view] for view in self.views],
+            "covariances": [self.covariances[view, view] for view in self.views],
+        }
 
     def coordinates(self, other: Self) -> HostArray:
-        return self.gaussians.white_means(other.gaussians)
-
-    def log_densities(self, block: Array) -> Array:
-        return self.gaussians.log_densities(block)
-
-    def residuals(self, block: HostArray, labels: HostArray) -> HostArray:
-        return self.gaussians.residuals(block, labels)
+        return self.white_means(other)
 
     def sample(self, labels: HostArray, rng: np.random.Generator) -> HostArray:
+        """A view that was set by hand may have no noise."""
         noise = [
             rng.multivariate_normal(0 * matrix[0], matrix, len(labels), check_valid="ignore")
-            for matrix in self.covariances
+            for matrix in self.parameters()["covariances"]
         ]
-        return np.asarray(np.hstack(self.means)[labels] + np.hstack(noise))
+        return np.asarray(self.means[labels] + np.hstack(noise))
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,12 +116,10 @@ class ViewsFamily(Family):
         columns, views, scale = self.columns, self.views, self.scale
         means = columns.mean + columns.extended(mean_features(stats) * scale, views)
         noise = columns.extended_matrix(self.noise(stats) * scale * scale[:, None], views)
-        return GaussianViews(
-            [means[:, v] for v in views], [noise[v, v] for v in views], columns.kept
-        )
+        return GaussianViews(means, noise, "tied", columns.kept, views)
 
     def expected_features(self, distribution: GaussianViews) -> HostArray:
-        return self.standard_means(np.hstack(distribution.means))
+        return self.standard_means(distribution.means)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -148,13 +133,11 @@ class GappyViewsFamily(FullFamily):
     def of(cls, columns: Columns, views: list[slice], rows: Rows, count: float) -> Self:
         """Return the family for `count` of these rows."""
         scale, blurs = _scale_and_blur(columns, rows)
-        no_ties = find_ties(np.empty((0, len(scale))), blurs, False)
         return cls(
             kind="tied",
             columns=columns,
             scale=scale,
             count=count,
-            ties=no_ties,
             has_gaps=True,
             views=views,
             blur=blurs,
@@ -168,13 +151,13 @@ class GappyViewsFamily(FullFamily):
         noise = above(noise, np.broadcast_to(self.blur + _LEAST_NOISE, noise.shape[:-1]))[0]
         return means, np.broadcast_to(noise, matrices.shape), np.zeros(means.shape[:-1], bool)
 
-    def distribution(self, stats: HostArray) -> GaussianViews:  # type: ignore[override]
-        whole = super().distribution(stats)
-        noise = [whole.covariances[view, view] for view in self.views]
-        return GaussianViews([whole.means[:, view] for view in self.views], noise, whole.kept)
+    def distribution(self, stats: HostArray) -> GaussianViews:
+        return GaussianViews(**vars(super().distribution(stats)), views=self.views)
 
-    def expected_features(self, distribution: GaussianViews) -> HostArray:  # type: ignore[override]
-        return super().expected_features(distribution.gaussians)
+
+def kept_sizes(kept: HostArray, views: Sequence[slice]) -> list[int]:
+    """Return how many columns of each view are kept."""
+    return list(np.diff(np.searchsorted(kept, [view.stop for view in views]), prepend=0).tolist())
 
 
 def _scale_and_blur(columns: Columns, rows: Rows | None) -> tuple[HostArray, HostArray]:

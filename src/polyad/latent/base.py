@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -17,9 +17,6 @@ from polyad.algebra.products import unit_columns
 from polyad.data.table import COUNTING_BLOCK, Data, amounts
 from polyad.runtime.limits import MAX_RANK
 from polyad.trust.study import Check
-
-RIVALS = 2
-"""The other optima that a fit keeps for the certificate, each of which costs it a refit."""
 
 _SAMPLES_A_COMPONENT = 50
 _FEWEST_SAMPLES = 20_000
@@ -37,6 +34,8 @@ class Effort(IntEnum):
     TRIAL = 1
     """To be compared with others. It may well have too many components."""
     FULL = 2
+    TABULATED = 3
+    """For a table that users asked for and will read row by row, which may take longer."""
 
 
 class Fault(str):
@@ -85,9 +84,9 @@ class Model(ABC):
         raise NotImplementedError
 
     @property
-    def n_measured(self) -> int:
-        """How many of them have enough samples behind them to gain from noise."""
-        return self.n_parameters
+    def n_unmeasured(self) -> int:
+        """How many of the last component's have too few samples behind them to gain from noise."""
+        return 0
 
     @property
     def sizes(self) -> HostArray:
@@ -221,12 +220,11 @@ class Fitted:
         Standard errors by parameter, where a formula gives them.
     sample : Data or None
         Some of the data, in memory, for the refits that give error bars.
-    needs_ties : bool
-        Whether the fit might do better with components on the data's tied values.
-    is_blurred : bool
-        Whether nearly constant columns were kept from drawing components.
-    over_fewer : tuple of float, or None
-        The nats and the parameters that it has over one component fewer, if that was fitted.
+    need_of_ties : {"none", "possible", "clear"}
+        Whether it might do better with components on the data's tied values. That is clear if one
+        has collapsed or is spare, and possible if nearly constant columns could draw none.
+    selection : sequence of dict
+        A row of criteria for each number of components that was tried, if it was chosen.
     """
 
     model: Any
@@ -237,9 +235,8 @@ class Fitted:
     errors: dict[str, Any] | None = None
     sample: Data | None = None
     starts: tuple[int, int] = (1, 1)
-    needs_ties: bool = False
-    is_blurred: bool = False
-    over_fewer: tuple[float, float] | None = None
+    need_of_ties: Literal["none", "possible", "clear"] = "none"
+    selection: Sequence[dict[str, Any]] = ()
 
     @property
     def last_stage(self) -> FitStage:
@@ -318,10 +315,6 @@ class Method(ABC):
         """Return the method whose `fit` gives the same estimate as `fit_sums`."""
         return replace(self, refine=False)
 
-    def for_comparison(self) -> Self:
-        """Return the method for a table that users asked for, which may take longer."""
-        return self
-
     def with_tolerance(self, nats: float, count: float) -> Self:
         """Return the method that goes on until a step gains under `nats`, on `count` samples."""
         return replace(self, tol=nats / count, effort=min(self.effort, Effort.TRIAL))
@@ -346,14 +339,7 @@ class Method(ABC):
 
     def criteria(self, fitted: Fitted, data: Any) -> dict[str, Any]:
         """Return a fit's row in the table of the choice of k."""
-        likelihood, parameters = fitted.model.log_likelihood(data), fitted.model.n_parameters
-        return {
-            "n_components": fitted.model.n_components,
-            "log_likelihood": likelihood,
-            "n_parameters": parameters,
-            "aic": 2 * parameters - 2 * likelihood,
-            "bic": math.log(data.count) * parameters - 2 * likelihood,
-        }
+        return criteria(fitted.model, data)
 
     def errors(self, model: Any, data: Any) -> dict[str, Any] | None:
         """Return the standard errors by parameter, if a formula gives them cheaply."""
@@ -361,10 +347,6 @@ class Method(ABC):
 
     def doubts(self, fitted: Fitted, data: Any, run: Fitting) -> Iterable[str]:
         """Yield warnings that the model does not suit the data."""
-        return ()
-
-    def doubts_of_choice(self, fitted: Fitted, data: Any, run: Fitting) -> Iterable[str]:
-        """Yield warnings about a model whose number of components was chosen."""
         return ()
 
     def held_out_score(self, model: Any, data: Any) -> float:
@@ -388,6 +370,18 @@ class Method(ABC):
         """Yield what keeps this method from identifying the model."""
         faults: Iterable[str] = model.faults()
         return faults
+
+
+def criteria(model: Model, data: Data) -> dict[str, Any]:
+    """Return the likelihood of some data, and the information criteria that follow from it."""
+    likelihood, parameters = model.log_likelihood(data), model.n_parameters
+    return {
+        "n_components": model.n_components,
+        "log_likelihood": likelihood,
+        "n_parameters": parameters,
+        "aic": 2 * parameters - 2 * likelihood,
+        "bic": math.log(max(data.count, 1)) * parameters - 2 * likelihood,
+    }
 
 
 def cosines(first: HostArray, second: HostArray) -> HostArray:

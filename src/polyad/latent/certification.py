@@ -1,13 +1,12 @@
 """The certificate of a latent-variable model."""
 
 from dataclasses import replace
-from typing import Any
 
 from polyad.certificates.assessment import assess
 from polyad.certificates.certificate import INDEPENDENT_NOISE, SAMPLES, Certificate, with_unstable
 from polyad.certificates.evidence import Verdict
 from polyad.latent.base import Fitted, Method, Model
-from polyad.latent.resampling import REFITS, ModelSpread, longer
+from polyad.latent.resampling import REFITS, ModelSpread, each_array, longer
 
 NORMAL_QUANTILE = 1.96
 """The half-width of a 95% interval, in standard errors."""
@@ -34,7 +33,8 @@ def certify_model(method: Method, fitted: Fitted, spread: ModelSpread | None) ->
     bars, is_robust = spread.bars, not spread.is_simulated
     source = f"{REFITS} refits to {'resamples of the data' if is_robust else 'simulated data'}"
     if fitted.errors:
-        bars = longer(fitted.model.widened(_scaled(fitted.errors)), bars)
+        by_formula = each_array(lambda error: NORMAL_QUANTILE * error, fitted.errors)
+        bars = longer(fitted.model.widened(by_formula), bars)
         source = f"the fit's standard errors, or {source} where those vary more"
     return replace(
         certificate,
@@ -84,9 +84,3 @@ def _verdict(method: Method, model: Model, has_faults: bool) -> Certificate:
     if gap:
         reason += f", but {gap}" * (certificate.verdict == Verdict.UNIQUE)
     return replace(unproved if gap else certificate, reason=reason)
-
-
-def _scaled(errors: Any) -> Any:
-    if isinstance(errors, dict):
-        return {name: _scaled(part) for name, part in errors.items()}
-    return [*map(_scaled, errors)] if isinstance(errors, list) else NORMAL_QUANTILE * errors

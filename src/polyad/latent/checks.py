@@ -28,17 +28,25 @@ MATTERS = {
     "dwell times": 0.1,
     "repeated words": 0.2,
     "cumulant": 0.2,
+    "bivariate residuals": 0.05,  # Cramér's V
+    "mixed residuals": 0.05,
+    "direct effects": 0.05,
     "shared errors": 0.02,  # the fit absorbs most: guessing on a third of the tasks leaves 0.04
 }
 """The least departure that matters, in the units of each check."""
+
+
+def bonferroni(name: str, effects: HostArray, p_values: HostArray) -> tuple[HostArray, HostArray]:
+    """Return the p-values of several tests at once, and flags for the departures that fail."""
+    p_values = np.minimum(p_values * p_values.size, 1)
+    return p_values, (p_values < LEVEL) & (np.abs(effects) > MATTERS[name])
 
 
 def worst(name: str, departures: list[tuple[Any, Any]], meaning: str) -> Check:
     """Test departures from 0, each paired with its standard error, by Bonferroni's rule."""
     effects, errors = map(np.hstack, zip(*departures, strict=True))
     effects, errors = np.nan_to_num(effects), np.nan_to_num(errors, nan=np.inf)
-    p_values = np.minimum(2 * ndtr(-np.abs(effects) / (errors + 1e-300)) * len(effects), 1)
-    fails = (p_values < LEVEL) & (np.abs(effects) > MATTERS[name])
+    p_values, fails = bonferroni(name, effects, 2 * ndtr(-np.abs(effects) / (errors + 1e-300)))
     worst = np.abs(effects * fails).argmax() if fails.any() else p_values.argmin()
     return Check(name, float(effects[worst]), float(p_values[worst]), not fails.any(), meaning)
 

@@ -1,4 +1,4 @@
-"""What mixtures and chains both do with an EM step: climb, race starts, and merge components."""
+"""What mixtures and chains both do with an EM step: climb, race, and merge or split components."""
 
 import math
 from abc import ABC, abstractmethod
@@ -12,7 +12,7 @@ from polyad.algebra.caching import cached_property
 from polyad.algebra.namespace import HostArray
 from polyad.distributions.base import Densities, Family
 from polyad.latent.acceleration import Ascents, Climb
-from polyad.latent.merging import collapse_penalty, merge_groups
+from polyad.latent.merging import collapse_penalty, has_spare, merge_groups
 from polyad.runtime.blocks import Rows
 from polyad.runtime.threads import serial_blas
 
@@ -21,13 +21,27 @@ CACHED_FEATURES = 2**21
 
 
 class Climber(ABC):
-    """Accelerated EM from several starts at once. A state has a row for each component."""
+    """Accelerated EM from several starts at once. A state has a row for each component.
+
+    Attributes
+    ----------
+    rows, count : Rows and float
+        The prepared observations, and their total weight.
+    """
 
     family: Family
+    rows: Rows
+    count: float
 
     @abstractmethod
     def step(self, states: HostArray) -> tuple[HostArray, HostArray]:
         """Return each start's next state, and its own mean log-likelihood."""
+
+    @abstractmethod
+    def seeds(
+        self, state: HostArray, count: int, rng: np.random.Generator
+    ) -> tuple[HostArray, HostArray]:
+        """Return the features of rows at which to try new components, and those that hold them."""
 
     def emissions(self, states: HostArray) -> HostArray:
         """Return the columns that are the family's statistics."""
@@ -38,15 +52,36 @@ class Climber(ABC):
         return int(states.shape[-1]) if self.family.positive else 0
 
     def regrouped(self, state: HostArray, groups: HostArray) -> HostArray:
-        """Return a component for each row of `groups`, which flags those that are joined in it."""
+        """Return a component for each row of `groups`, which says how much of each it takes."""
         return np.asarray(groups @ state)
 
     def merged(self, state: HostArray, k: int) -> HostArray:
         """Join the components that cost the least likelihood, until k are left."""
         return self.regrouped(state, merge_groups(self.family, self.emissions(state), k))
 
-    def reader(self, rows: Rows, densities: Densities, width: int) -> Callable[[slice, Any], Any]:
+    def split(self, state: HostArray, owners: HostArray) -> HostArray:
+        """Append a twin of each of the `owners`. Twins share their weight equally."""
+        members = np.eye(len(state))[np.r_[: len(state), owners]]
+        return self.regrouped(state, members / members.sum(axis=0))
+
+    def seeded(self, state: HostArray, seeds: HostArray, owners: HostArray) -> HostArray:
+        """Append components, each halfway between some `(m, f)` features and their owner."""
+        wider = self.split(state, owners)
+        twins = self.emissions(wider)[len(state) :]
+        twins[:, 1:] = (twins[:, 1:] + twins[:, :1] * seeds) / 2
+        return wider
+
+    def has_spare(self, state: HostArray, apart: float = 0) -> bool:
+        """Whether two components could be merged at little cost, as `merging.has_spare` says."""
+        return has_spare(self.family, self.emissions(state), self.count, apart)
+
+    def has_collapsed(self, state: HostArray) -> bool:
+        """Whether a component has shrunk onto a few points or tied values."""
+        return bool(self.family.collapsed(self.emissions(state)).any())
+
+    def reader(self, densities: Densities, width: int) -> Callable[[slice, Any], Any]:
         """Return the map from a block to its features. Those of few, tall rows are kept."""
+        rows = self.rows
         is_array = isinstance(rows.source, np.ndarray) and not rows.transforms
         is_small = is_array and width < rows.count < CACHED_FEATURES / width
         if not is_small or densities.slopes is None:

@@ -59,8 +59,9 @@ def has_spare(family: Family, stats: HostArray, count: float, apart: float = 0) 
 def findings(family: Family, stats: HostArray, count: float) -> dict[str, Any]:
     """Return the fields of `Fitted` that say how a fit to `count` rows has met tied values."""
     unstable = collapsed_components(family, stats)
-    needs_ties = family.has_ties and bool(unstable or has_spare(family, stats, count))
-    return {"unstable": unstable, "needs_ties": needs_ties, "is_blurred": family.is_blurred}
+    need = "possible" if family.ties and family.ties.harmless.any() else "none"
+    is_clear = family.ties and (unstable or has_spare(family, stats, count))
+    return {"unstable": unstable, "need_of_ties": "clear" if is_clear else need}
 
 
 def collapse_penalty(family: Family, stats: HostArray) -> HostArray:

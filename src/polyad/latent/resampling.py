@@ -13,7 +13,7 @@ from polyad.algebra.cp import CP
 from polyad.algebra.namespace import HostArray
 from polyad.algebra.products import unit_columns
 from polyad.certificates.robustness import UNCOVERED, uncovered_components
-from polyad.latent.base import Fitted, Fitting, Method, Model, closest_pair
+from polyad.latent.base import Fitted, Fitting, Method, Model, closest_pair, criteria
 from polyad.latent.selection import for_trials
 from polyad.latent.study import LatentStudy
 from polyad.solvers.base import Run
@@ -82,11 +82,11 @@ class Bootstrap:
     def spread(self) -> ModelSpread:
         """Return the bars, and the first reason to doubt each component that has one."""
         model, unstable = self.fitted.model, dict(self.fitted.unstable)
-        bars = _each(self._half_width, *(other.parameters() for other in self.replicates))
+        bars = each_array(self._half_width, *(other.parameters() for other in self.replicates))
         if self.fitted.sample and self.sample.count == model.count:
             # The refits vary about the optimum, of which the fit may have stopped short.
             ends = model.parameters(), self.centre.parameters()
-            bars = _each(lambda bar, fit, optimum: bar + np.abs(fit - optimum), bars, *ends)
+            bars = each_array(lambda bar, fit, optimum: bar + np.abs(fit - optimum), bars, *ends)
         for wider in self._across_optima():
             bars = longer(wider, bars)
         for components, reason in self._doubts():
@@ -161,14 +161,14 @@ class Bootstrap:
         """Yield bars that reach the other optima, of the whole sample and of its parts."""
         matched, own = self.centre.matched, self.centre.matched(self.centre)
         for other in self.optima.optima:
-            yield _each(lambda a, b: np.abs(a - b), own, matched(other))
+            yield each_array(lambda a, b: np.abs(a - b), own, matched(other))
         pairs = [
             (matched(warm), matched(rival.fit if rival else warm)) for warm, rival in self.parts
         ]
         if any(part.rival for part in self.parts):
             for pair in pairs:
-                yield _each(lambda a, b: self.scale * np.abs(a - b), *pair)
-            yield _each(self._spread_of_parts, own, *(best for _, best in pairs))
+                yield each_array(lambda a, b: self.scale * np.abs(a - b), *pair)
+            yield each_array(self._spread_of_parts, own, *(best for _, best in pairs))
 
     def _radii(self, lengths: Any) -> HostArray:
         radii = np.mean(lengths, axis=0) + _LENGTH_DEVIATIONS * np.std(lengths, axis=0, ddof=1)
@@ -221,30 +221,37 @@ class Bootstrap:
         is_labelled = getattr(self.sample, "labels", None) is not None
         if is_labelled or not (self.centre.has_likelihood and self.centre.has_free_size):
             return False
-        gain, extra = self.fitted.over_fewer or self._over_fewer()
+        k, rows = self.centre.n_components, self.fitted.selection if self.method.refine else ()
+        pair = [row for row in rows if row["n_components"] in (k - 1, k) and "bic" in row]
+        is_known = len(pair) == 2  # from the choice of k, on all the data
+        fewer, more = pair if is_known else self._with_one_fewer()
+        gain = more["log_likelihood"] - fewer["log_likelihood"]
+        extra = max(more["n_parameters"] - fewer["n_parameters"] - self.centre.n_unmeasured, 1)
         # Data drawn from the fit has what the fit made of the noise, and noise of its own too.
-        by_chance = _NOISE_GAIN * extra * (1 + (self.fitted.sample is None))
+        by_chance = _NOISE_GAIN * extra * (1 if is_known or self.fitted.sample else 2)
         return bool(gain / self.sample.design_effect <= by_chance + 3 * math.sqrt(extra))
 
-    def _over_fewer(self) -> tuple[float, float]:
+    def _with_one_fewer(self) -> list[dict[str, Any]]:
+        """Return the rows that a choice between k - 1 and k would have on the sample."""
         self.run.say("error bars: trying one component fewer")
         trials, run = for_trials(self.study.method, self.sample.count), Fitting(self.run.rng)
         method = replace(trials, refine=True, init=None)
-        more = method.refit(self.sample, self.centre, run).model
-        fewer = method.fit(self.sample, more.n_components - 1, run).model
-        gain = more.log_likelihood(self.sample) - fewer.log_likelihood(self.sample)
-        return gain, max(more.n_measured - fewer.n_measured, 1)
+        more = method.refit(self.sample, self.centre, run)
+        fewer = method.fit(self.sample, self.centre.n_components - 1, run)
+        return [criteria(fit.model, self.sample) for fit in (fewer, more)]
 
 
 def longer(some: dict[str, Any], bars: dict[str, Any]) -> dict[str, Any]:
     """Return `bars`, or the bars of `some` of the parameters wherever those are longer."""
-    return {name: _each(np.maximum, some.get(name, own), own) for name, own in bars.items()}
+    return {name: each_array(np.maximum, some.get(name, own), own) for name, own in bars.items()}
 
 
-def _each(function: Callable[..., Any], first: Any, *others: Any) -> Any:
+def each_array(function: Callable[..., Any], first: Any, *others: Any) -> Any:
     """Apply a function to the arrays that have the same place in some sets of parameters."""
     if isinstance(first, dict):
-        return {name: _each(function, *(one[name] for one in (first, *others))) for name in first}
+        return {
+            name: each_array(function, *(one[name] for one in (first, *others))) for name in first
+        }
     if isinstance(first, list):
-        return [_each(function, *arrays) for arrays in zip(first, *others, strict=True)]
+        return [each_array(function, *arrays) for arrays in zip(first, *others, strict=True)]
     return function(first, *others)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from polyad.data.table import Data
-from polyad.latent.base import Fitted, Fitting, Method, Model
+from polyad.latent.base import Effort, Fitted, Fitting, Method, Model, criteria
 from polyad.trust.sizes import Criterion, choose_size
 
 _TRIAL_GAIN = 0.01
@@ -29,31 +29,18 @@ class Candidates(NamedTuple):
     n_bootstrap: int = 0
 
 
-class Selection(NamedTuple):
-    """A fit, and a row of criteria for each number of components tried."""
-
-    fitted: Fitted
-    rows: list[dict[str, Any]]
-
-
-def learn(method: Method, data: Data, k: int | Candidates | None, run: Fitting) -> Selection:
+def learn(method: Method, data: Data, k: int | Candidates | None, run: Fitting) -> Fitted:
     """Fit k components, or choose their number. Keep what the certificate will need of the data."""
     if isinstance(k, Candidates):
-        fitted, rows = compare(method, data, k, run)
-    elif k is None:
-        fitted, rows = _choose(method, data, run)
+        fitted = _compare(method, data, k, run)
     else:
-        fitted, rows = _fit_given(method, data, k, run), []
-    doubts = [*method.doubts(fitted, data, run)]
-    if rows and not doubts:
-        doubts += method.doubts_of_choice(fitted, data, run)
-    fitted = replace(
+        fitted = _choose(method, data, run) if k is None else _fit_given(method, data, k, run)
+    return replace(
         fitted,
-        doubts=(*fitted.doubts, *doubts),
+        doubts=(*fitted.doubts, *method.doubts(fitted, data, run)),
         errors=method.errors(fitted.model, data),
         sample=data.subsample(fitted.model.replicate_size, run.rng),
     )
-    return Selection(fitted, rows)
 
 
 def _fit_given(method: Method, data: Data, k: int, run: Fitting) -> Fitted:
@@ -61,22 +48,21 @@ def _fit_given(method: Method, data: Data, k: int, run: Fitting) -> Fitted:
     if k == 1:
         return replace(method, on_ties=True).fit(data, k, run)
     fitted = method.fit(data, k, run)
-
-    def has_spare() -> bool:
-        fewer = for_trials(replace(method, init=None), data.count).fit(data, k - 1, run.inner())
-        return bool(method.criteria(fewer, data)["aic"] < method.criteria(fitted, data)["aic"])
-
     is_free = method.refine and getattr(data, "labels", None) is None
-    if not (is_free and (fitted.needs_ties or (fitted.is_blurred and has_spare()))):
+    if not is_free or fitted.need_of_ties == "none":
         return fitted
+    if fitted.need_of_ties == "possible":
+        fewer = for_trials(replace(method, init=None), data.count).fit(data, k - 1, run.inner())
+        if criteria(fitted.model, data)["aic"] <= criteria(fewer.model, data)["aic"]:
+            return fitted
     tied = replace(method, on_ties=True).fit(data, k, run.inner())
     gain = tied.model.log_likelihood(data) - fitted.model.log_likelihood(data)
-    if tied.needs_ties or gain < tied.model.n_parameters:
+    if tied.need_of_ties == "clear" or gain < tied.model.n_parameters:
         return fitted
     return replace(tied, doubts=(*tied.doubts, _ON_TIES))
 
 
-def _choose(method: Method, data: Data, run: Fitting) -> Selection:
+def _choose(method: Method, data: Data, run: Fitting) -> Fitted:
     seed = int(run.rng.integers(2**63))
     chosen = method.choose(data, run)
     most = min(max(int(data.count) // 2, 1), method.most_components(data))
@@ -84,28 +70,23 @@ def _choose(method: Method, data: Data, run: Fitting) -> Selection:
     fitted = method.fit(data, k, run.inner([seed, k]))  # the trial again, taken to its end
     if not chosen:  # so that the table shows the fit that is published
         rows = [method.criteria(fitted, data) if row["n_components"] == k else row for row in rows]
-        last = [row for row in rows if row["n_components"] in (k - 1, k)]
-        if method.refine and k > 1:
-            gain, extra = (
-                last[1][key] - last[0][key] for key in ("log_likelihood", "n_parameters")
-            )
-            fitted = replace(fitted, over_fewer=(gain, max(extra, 1)))
-    return Selection(fitted, rows)
+    return replace(fitted, selection=rows)
 
 
-def compare(method: Method, data: Data, candidates: Candidates, run: Fitting) -> Selection:
-    """Return the criteria of a whole fit at each number of components, and the best of the fits."""
+def _compare(method: Method, data: Data, candidates: Candidates, run: Fitting) -> Fitted:
+    """Return the best of the whole fits at some numbers of components, with their criteria."""
     seed, counts = int(run.rng.integers(2**63)), candidates.counts
     if chosen := method.choose_among(data, counts, run):
         if candidates.n_bootstrap:
             raise ValueError("this model is not chosen by its likelihood, so it has no such test")
-        return Selection(method.fit(data, chosen[0], run.inner([seed, chosen[0]])), chosen[1])
+        k, table = chosen
+        return replace(method.fit(data, k, run.inner([seed, k])), selection=table)
     fits: dict[int, Fitted] = {}
 
     def fit(k: int) -> Fitted:
         if k not in fits:
             run.say(f"fitting {k} components")
-            fits[k] = method.for_comparison().fit(data, k, run.inner([seed, k]))
+            fits[k] = replace(method, effort=Effort.TABULATED).fit(data, k, run.inner([seed, k]))
         return fits[k]
 
     rows = {k: method.criteria(fit(k), data) for k in counts}
@@ -121,7 +102,7 @@ def compare(method: Method, data: Data, candidates: Candidates, run: Fitting) ->
         listed = ", ".join(map(str, others))
         doubt = f"The fits of {listed} components had not converged. Raise max_iter or `tol`."
         best = replace(best, doubts=(*best.doubts, doubt))
-    return Selection(best, list(rows.values()))
+    return replace(best, selection=list(rows.values()))
 
 
 def likelihood_ratio_test(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from polyad.algebra.namespace import HostArray
-from polyad.latent.base import Fitted, Method
+from polyad.latent.base import Fitted, Method, criteria
 from polyad.latent.resampling import Optima
 from polyad.models.base import LatentModel
 from polyad.runtime.summaries import Summary
@@ -70,11 +70,9 @@ def likelihood_facts(estimator: LatentModel, X: Any, **arguments: Any) -> dict[s
     if not hasattr(estimator, "score"):
         return {}
     arguments.pop("labels", None)
-    method, fitted, data = inside(estimator, X, **arguments)
-    criteria = method.criteria(fitted, data)
-    return {
-        name: criteria[name] for name in ("log_likelihood", "bic")[: 1 + hasattr(estimator, "bic")]
-    }
+    found = criteria(estimator._current(), estimator._data(X, **arguments))
+    names = ("log_likelihood", "bic") if hasattr(estimator, "bic") else ("log_likelihood",)
+    return {name: found[name] for name in names}
 
 
 def measure_errors(estimator: Any) -> bool:

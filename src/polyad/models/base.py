@@ -15,12 +15,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from polyad.algebra.namespace import HostArray
 from polyad.certificates.certificate import Certificate
-from polyad.latent.base import Fitted, Fitting, Method
+from polyad.latent.base import Fitted, Fitting, Method, criteria
 from polyad.latent.certification import certify_model
 from polyad.latent.resampling import Bootstrap
 from polyad.latent.selection import Candidates, learn
 from polyad.models.reading import ONE_AT_A_TIME
-from polyad.models.state import ABSENT, declared, saved
+from polyad.models.state import ABSENT, all_or_nothing, declared, saved
 from polyad.runtime.arguments import (
     check_count,
     check_flag,
@@ -29,13 +29,12 @@ from polyad.runtime.arguments import (
     make_generator,
 )
 from polyad.runtime.progress import reporter
-from polyad.runtime.summaries import Summary, by_reason
+from polyad.runtime.summaries import Summary, by_reason, first_few
 from polyad.runtime.warnings import PolyadWarning, warn
 from polyad.solvers.base import Run
 from polyad.trust.runs import start_run
 
-_NAMED_COLUMNS = 10
-_FINDINGS = ("_certificate", "_spread", "_errors", "_rivals", "_optima", "_over_fewer")
+_FINDINGS = ("_certificate", "_spread", "_errors", "_rivals", "_optima")
 """What was found about the parameters, and no longer holds once one of them is assigned."""
 
 
@@ -64,6 +63,8 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
     _per_component: ClassVar[Mapping[str, str]] = {}
     _per_feature: ClassVar[Mapping[str, str]] = {}
     """The titles of the attributes of shape `(k,)`, and of those of shape `(k, d)`, in tables."""
+    _takes: ClassVar[tuple[str, ...]] = ()
+    """scikit-learn's input tags that hold."""
 
     _sums = saved("_sums")
     _kept = saved("_kept")
@@ -77,7 +78,6 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
     _sample: Any = None
     _rivals: Any = ()
     _optima: Any = None
-    _over_fewer: Any = None
     _certificate: Certificate | None = None
     _candidates: Candidates | None = None
     """The numbers of components that "auto" is held to, during `select_components`."""
@@ -161,6 +161,11 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
         """
         return self._tables(self._by_attribute(self._current().parameters()))
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags = replace(tags.input_tags, **dict.fromkeys(self._takes, True))
+        return tags
+
     def __sklearn_is_fitted__(self) -> bool:
         return all(name in vars(self) for name in self._parameters)
 
@@ -187,15 +192,19 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
     def _fitted(self) -> Fitted:
         model = self._current()
         found = self._doubts, self._unstable, self._rivals, self._errors, self._sample
-        return Fitted(model, (), *found, over_fewer=self._over_fewer)
+        table = vars(self).get("selection_")
+        rows = () if table is None else table.reset_index().to_dict("records")
+        return Fitted(model, (), *found, selection=rows)
 
     def _refitting_method(self) -> Method:
         """Return the method whose errors are those of the estimate at hand."""
         return self._method() if self._sums is None else self._method().for_batches()
 
-    @property
-    def _count(self) -> float:
-        return float(vars(self).get("n_samples_", math.inf))
+    def _design(self) -> dict[str, Any]:
+        """Return the model's fields that tell of its data, from the attributes that save them."""
+        places = {name: kept.place or "" for name, kept in declared(type(self)).items()}
+        own = {place: getattr(self, name) for name, place in places.items() if place.isidentifier()}
+        return own | {"count": float(vars(self).get("n_samples_", math.inf))}
 
     @property
     def _columns(self) -> HostArray:
@@ -206,6 +215,9 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
         """Return checked data for a model that `_current` has returned."""
         with ONE_AT_A_TIME:
             return self._read(X, False, **arguments)
+
+    def _criterion(self, name: str, X: Any, **arguments: Any) -> float:
+        return float(criteria(self._current(), self._data(X, **arguments))[name])
 
     def _options(self) -> dict[str, Any]:
         """Return the checked fields of every `Method`."""
@@ -222,27 +234,25 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
         automatic = isinstance(self.n_components, str) and self.n_components == "auto"
         return None if automatic else check_count(self.n_components, "n_components")
 
-    def _begin(self, X: Any, **arguments: Any) -> tuple[Method, Any]:
-        """Forget any earlier fit, and return the method and the data of a new one."""
+    @all_or_nothing
+    def _fit(self, X: Any, **arguments: Any) -> Self:
+        k = self._size()
         self._forget()
         with ONE_AT_A_TIME:
             data = self._read(X, True, **arguments)
-        return self._method(), data
-
-    def _fit(self, X: Any, **arguments: Any) -> Self:
-        k = self._size()
-        method, data = self._begin(X, **arguments)
+        method = self._method()
         k = k or (None if method.init is None else len(method.init))
         most = max(self._candidates.counts) if self._candidates else k or 1
         if data.count < most:
             cause = "" if data.count else ", since no row holds a value"
             raise ValueError(f"n_samples={data.count:g} is fewer than n_components={most}{cause}")
         with reporter(self.progress, type(self).__name__) as report:
-            fitted, rows = learn(method, data, self._candidates or k, self._run(report))
-        if rows:
-            self.selection_ = pd.DataFrame(rows).set_index("n_components")
+            fitted = learn(method, data, self._candidates or k, self._run(report))
+        if fitted.selection:
+            self.selection_ = pd.DataFrame(fitted.selection).set_index("n_components")
         return self._publish(method, fitted)
 
+    @all_or_nothing
     def _fit_batch(self, X: Any, **arguments: Any) -> Self:
         if (k := self._size()) is None:
             raise ValueError("partial_fit needs a number for n_components, not 'auto'")
@@ -277,16 +287,8 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
             setattr(self, name, value)
         self.n_components_, self.n_samples_ = model.n_components, model.count
         self.n_iter_, self.converged_ = stage.steps, bool(stage.converged)
-        self._doubts, self._unstable, self._errors = (
-            fitted.doubts,
-            dict(fitted.unstable),
-            fitted.errors,
-        )
-        self._rivals, self._sample, self._over_fewer = (
-            fitted.rivals,
-            fitted.sample,
-            fitted.over_fewer,
-        )
+        self._doubts, self._unstable = fitted.doubts, dict(fitted.unstable)
+        self._errors, self._rivals, self._sample = fitted.errors, fitted.rivals, fitted.sample
         if not stage.converged:
             unfinished = f"The fit was still improving after max_iter={self.max_iter} steps."
             warn(stage.trouble or f"{unfinished} Raise max_iter or `tol`.", ModelConvergenceWarning)
@@ -298,19 +300,17 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _warn_of_columns(self) -> None:
         if self._kept is not None and len(self._kept) < self.n_features_in_:
-            names = self._features().delete(self._kept).tolist()
-            listed = ", ".join(map(repr, names[:_NAMED_COLUMNS])) + ", ..." * (
-                len(names) > _NAMED_COLUMNS
-            )
+            listed = first_few(map(repr, self._features().delete(self._kept).tolist()))
             warn(f"Columns that are constant or follow from earlier ones were set aside: {listed}.")
 
     def _by_attribute(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
         return {self._renamed.get(name, f"{name}_"): value for name, value in parameters.items()}
 
-    def _sampler(self, n_samples: Any, random_state: Any) -> tuple[int, np.random.Generator]:
-        """Check the arguments of `sample`. The seed is the model's own unless one is given."""
-        seed = self.random_state if random_state is None else random_state
-        return check_whole(n_samples, "n_samples"), make_generator(seed)
+    def _draw(self, n_samples: Any, random_state: Any) -> tuple[Any, HostArray]:
+        """Do `sample`. The seed is the model's own unless one is given."""
+        model, seed = self._current(), self.random_state if random_state is None else random_state
+        samples, hidden = model.sample(check_whole(n_samples, "n_samples"), make_generator(seed))
+        return samples, hidden
 
     def _array(self, name: str, *shape: int | None) -> HostArray:
         """Return a parameter, which may have been assigned, with a row for each component."""
@@ -323,12 +323,10 @@ class LatentModel(BaseEstimator, ABC):  # type: ignore[misc]
 def checked_array(value: Any, name: str, shape: tuple[int | None, ...]) -> HostArray:
     """Return a finite array of a shape in which None is any length."""
     array = np.asarray(value, dtype=float)
-    if array.ndim != len(shape) or any(
-        n not in (None, m) for n, m in zip(shape, array.shape, strict=True)
-    ):
-        raise ValueError(
-            f"{name} must have the shape {shape}, not {array.shape}".replace("None", "any")
-        )
+    fits = all(n in (None, m) for n, m in zip(shape, array.shape, strict=False))
+    if array.ndim != len(shape) or not fits:
+        wanted = str(shape).replace("None", "any")
+        raise ValueError(f"{name} must have the shape {wanted}, not {array.shape}")
     if not np.isfinite(array).all():
         raise ValueError(f"{name} must be finite")
     return array

@@ -61,7 +61,8 @@ class CategoricalHMM(HiddenMarkovModel):
     """
 
     _parameters = ("startprob_", "transmat_", "emissionprob_")
-    _derived: ClassVar = {"symbols_": "symbols"}
+    _takes = ("allow_nan", "one_d_array", "categorical")
+    _derived: ClassVar = {"symbols_": "emission.symbols"}
 
     def __init__(
         self,
@@ -80,15 +81,6 @@ class CategoricalHMM(HiddenMarkovModel):
         self.handle_unknown = handle_unknown
         self.refine, self.max_iter, self.tol = refine, max_iter, tol
         self.random_state, self.progress = random_state, progress
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.one_d_array = tags.input_tags.categorical = True
-        return tags
-
-    def predict_next(self, X: Any, lengths: Any = None) -> HostArray:
-        """Return `(steps, symbols)`: after each step, the distribution of the next symbol."""
-        return np.asarray(self.filter_proba(X, lengths) @ self.transmat_ @ self.emissionprob_)
 
     def sample(
         self, n_samples: int = 1, *, random_state: Any = None
@@ -127,15 +119,12 @@ class CategoricalHMM(HiddenMarkovModel):
         return SymbolsMethod(**self._options())
 
     def _model(self) -> SymbolChain:
-        emission = Symbols(self._probabilities("emissionprob_", len(self._symbols)))
-        return SymbolChain(**self._fields(), emission=emission, symbols=self._symbols)
+        table = self._probabilities("emissionprob_", len(self._symbols))
+        return SymbolChain(**self._fields(), emission=Symbols(table, self._symbols))
 
     def _width(self) -> None:
         return None
 
     def _emission_tables(self, values: Mapping[str, Any]) -> dict[str, pd.DataFrame]:
-        return {
-            "emissions": self._table(
-                values["emissionprob_"], pd.Index(self._symbols, name="symbol")
-            )
-        }
+        symbols = pd.Index(self._symbols, name="symbol")
+        return {"emissions": self._table(values["emissionprob_"], symbols)}

@@ -20,13 +20,9 @@ def odds_ratio_table(
 ) -> pd.DataFrame:
     """Take `(k, terms)` coefficients, and the errors of their differences from the reference's."""
     others = np.delete(np.arange(len(coefficients)), reference)
-    values, errors = (
-        (coefficients - coefficients[reference])[others].ravel(),
-        errors[others].ravel(),
-    )
-    with np.errstate(
-        over="ignore", divide="ignore", invalid="ignore"
-    ):  # where a class is ruled out
+    values = (coefficients - coefficients[reference])[others].ravel()
+    errors = errors[others].ravel()
+    with np.errstate(all="ignore"):  # where a class is ruled out
         columns = {
             "coefficient": values,
             "standard_error": errors,

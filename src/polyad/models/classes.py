@@ -16,19 +16,20 @@ from polyad.latent.certification import NORMAL_QUANTILE
 from polyad.latent.mixture.class_method import ClassesMethod
 from polyad.latent.mixture.classes import Classes
 from polyad.latent.mixture.regression import Regression
+from polyad.latent.resampling import each_array
 from polyad.models.base import checked_array, checked_probabilities
 from polyad.models.class_input import read_form, read_people
 from polyad.models.class_tables import odds_ratio_table, outcome_table
-from polyad.models.mixture_base import WeightedMixtureModel
+from polyad.models.mixture_base import MixtureModel
 from polyad.models.reading import read_cells
-from polyad.models.state import all_or_nothing, saved
+from polyad.models.state import saved
 from polyad.models.weights import read_weights
 
 _OPTIONAL = ("means_", "variances_", "coefficients_")
 """The parameters that only a model with continuous items, or with covariates, has."""
 
 
-class LatentClassModel(WeightedMixtureModel):
+class LatentClassModel(MixtureModel):
     """Classes within which the answers to the items are independent.
 
     Answers may be numbers, text or pandas categories. NaN and None are gaps, and a row with gaps
@@ -88,6 +89,7 @@ class LatentClassModel(WeightedMixtureModel):
     (3, (3, 2))
     """
 
+    _takes = ("categorical", "allow_nan", "string")
     _derived: ClassVar = {
         "categories_": "categories",
         "n_parameters_": "n_parameters",
@@ -119,12 +121,6 @@ class LatentClassModel(WeightedMixtureModel):
         self.refine, self.max_iter, self.tol = refine, max_iter, tol
         self.random_state, self.progress = random_state, progress
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.categorical = tags.input_tags.allow_nan = tags.input_tags.string = True
-        return tags
-
-    @all_or_nothing
     def fit(
         self,
         X: Any,
@@ -153,7 +149,6 @@ class LatentClassModel(WeightedMixtureModel):
         weights = {"sample_weight": sample_weight, "survey_weight": survey_weight}
         return self._fit(X, **weights, covariates=covariates, labels=labels)
 
-    @all_or_nothing
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add a batch to the tally of distinct rows, and fit that. The result is that of `fit`."""
         return self._fit_batch(X, sample_weight=sample_weight)
@@ -185,7 +180,7 @@ class LatentClassModel(WeightedMixtureModel):
     ) -> float:
         """Return the mean log-likelihood of a row. One that lacks a covariate is left out."""
         weights = {"sample_weight": sample_weight, "survey_weight": survey_weight}
-        return self._criterion("score", X, **weights, covariates=covariates)
+        return self._score(X, **weights, covariates=covariates)
 
     def bic(
         self,
@@ -299,11 +294,7 @@ class LatentClassModel(WeightedMixtureModel):
         bars = self.certificate_.error_bars
         if bars is None:
             raise AttributeError("parameters that were set by hand have no standard errors")
-        tables = [bar / NORMAL_QUANTILE for bar in bars["probabilities_"]]
-        return {
-            name: tables if name == "probabilities_" else bar / NORMAL_QUANTILE
-            for name, bar in bars.items()
-        }
+        return {name: each_array(lambda bar: bar / NORMAL_QUANTILE, bars[name]) for name in bars}
 
     @property
     def _parameters(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -352,23 +343,16 @@ class LatentClassModel(WeightedMixtureModel):
         return ClassesMethod(**self._options(), names=self._form.names, terms=self._terms)
 
     def _model(self) -> Classes:
-        size, regression = self.n_features_in_, self._regression
-        gaps = self._answered, self._together
+        size, fields = self.n_features_in_, self._design()
         if self._together is None:
-            gaps = np.ones(size), np.ones((size, size), dtype=bool)
-        if regression:
+            fields |= {"answered": np.ones(size), "together": np.ones((size, size), dtype=bool)}
+        if self._regression:
             coefficients = self._array("coefficients_", len(self.coefficient_names_))
-            regression = Regression(coefficients - coefficients[0], *regression[1:])
+            fields["regression"] = Regression(coefficients - coefficients[0], *self._regression[1:])
         elif "coefficients_" in vars(self):
             raise ValueError("coefficients_ can be set only in a model fitted with covariates")
-        design = self._categories, self._form.names, *gaps, regression, self._terms
-        return Classes(
-            self._probabilities("weights_"),
-            self._emission(),
-            *design,
-            self._has_labels,
-            count=self._count,
-        )
+        fields |= {"categories": self._categories, "names": self._form.names, "terms": self._terms}
+        return Classes(self._probabilities("weights_"), self._emission(), **fields)
 
     def _emission(self) -> Items:
         name, size = "each of probabilities_", len(self._form.continuous)

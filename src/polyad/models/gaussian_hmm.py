@@ -6,9 +6,9 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 import pandas as pd
 
-from polyad.algebra.namespace import HostArray
 from polyad.distributions.gaussian import Gaussians
-from polyad.latent.markov.gaussian import GaussianChain, GaussianChainMethod
+from polyad.latent.markov.gaussian import GaussianChainMethod
+from polyad.latent.markov.vectors import VectorChain
 from polyad.models.hmm_base import HiddenMarkovModel
 from polyad.models.state import saved
 
@@ -77,10 +77,6 @@ class GaussianHMM(HiddenMarkovModel):
         self.refine, self.max_iter, self.tol = refine, max_iter, tol
         self.random_state, self.progress = random_state, progress
 
-    def predict_next(self, X: Any, lengths: Any = None) -> HostArray:
-        """Return `(steps, d)`: after each step, the expected next observation."""
-        return np.asarray(self.filter_proba(X, lengths) @ self.transmat_ @ self.means_)
-
     def to_hmmlearn(self) -> Any:
         """Return the model as hmmlearn's.
 
@@ -111,14 +107,14 @@ class GaussianHMM(HiddenMarkovModel):
     def _method(self) -> GaussianChainMethod:
         return GaussianChainMethod(**self._options(), kind=self._kind)
 
-    def _model(self) -> GaussianChain:
+    def _model(self) -> VectorChain:
         width = self.n_features_in_
         if np.ndim(self.covars_) == 2 and self._kind == "diag":  # as hmmlearn takes them
             matrices = self._array("covars_", width)[..., None] * np.eye(width)
         else:
             matrices = self._array("covars_", width, width)
         emission = Gaussians(self._array("means_", width), matrices, self._kind, self._columns)
-        return GaussianChain(**self._fields(), emission=emission.checked("covars_"))
+        return VectorChain(**self._fields(), emission=emission.checked("covars_"))
 
     def _emission_tables(self, values: Mapping[str, Any]) -> dict[str, pd.DataFrame]:
         return {"variances": self._table(np.einsum("kii->ki", values["covars_"]))}

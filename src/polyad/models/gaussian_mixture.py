@@ -12,13 +12,13 @@ from polyad.data.samples import Samples
 from polyad.distributions.gaussian import COVARIANCE_TYPES, CovarianceType, Gaussians
 from polyad.latent.mixture.gaussian import GaussianClusters, GaussianMethod
 from polyad.models.base import checked_array
-from polyad.models.mixture_base import WeightedMixtureModel
+from polyad.models.mixture_base import MixtureModel
 from polyad.models.reading import read_init, read_samples
-from polyad.models.state import all_or_nothing, saved
+from polyad.models.state import saved
 from polyad.models.weights import read_weights
 
 
-class GaussianMixture(WeightedMixtureModel):
+class GaussianMixture(MixtureModel):
     """A mixture of Gaussians, with scikit-learn's names and shapes.
 
     NaN is a gap, and a row counts for the values that it has. No option depends on the units of
@@ -60,6 +60,7 @@ class GaussianMixture(WeightedMixtureModel):
     """
 
     _parameters = ("weights_", "means_", "covariances_")
+    _takes = ("allow_nan",)
     _derived: ClassVar = {"covariance_type_": "emission.kind"}
     _per_component: ClassVar = {"weights_": "weight"}
     _per_feature: ClassVar = {"means_": "means"}
@@ -83,12 +84,6 @@ class GaussianMixture(WeightedMixtureModel):
         self.max_iter, self.tol = max_iter, tol
         self.random_state, self.progress = random_state, progress
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
-
-    @all_or_nothing
     def fit(
         self,
         X: Any,
@@ -105,10 +100,23 @@ class GaussianMixture(WeightedMixtureModel):
         """
         return self._fit(X, sample_weight=sample_weight, survey_weight=survey_weight, labels=labels)
 
-    @all_or_nothing
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add a batch, by incremental EM. The model keeps a sample of up to 20,000 of the rows."""
         return self._fit_batch(X)
+
+    def score(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, survey_weight: Any = None
+    ) -> float:
+        """Return the mean log-likelihood of a row."""
+        return self._score(X, sample_weight=sample_weight, survey_weight=survey_weight)
+
+    def bic(self, X: Any, *, sample_weight: Any = None, survey_weight: Any = None) -> float:
+        """Return the Bayesian information criterion. Lower is better."""
+        return self._criterion("bic", X, sample_weight=sample_weight, survey_weight=survey_weight)
+
+    def aic(self, X: Any, *, sample_weight: Any = None, survey_weight: Any = None) -> float:
+        """Return Akaike's information criterion. Lower is better."""
+        return self._criterion("aic", X, sample_weight=sample_weight, survey_weight=survey_weight)
 
     @property
     def precisions_cholesky_(self) -> HostArray:
@@ -140,12 +148,8 @@ class GaussianMixture(WeightedMixtureModel):
         shape = {"full": (k, width, width), "tied": (width, width), "diag": (k, width)}
         covariances = checked_array(self.covariances_, "covariances_", shape.get(kind, (k,)))
         emission = Gaussians(self._array("means_", width), covariances, kind, self._columns)
-        return GaussianClusters(
-            self._probabilities("weights_"),
-            emission.checked("covariances_"),
-            self._complete,
-            count=self._count,
-        )
+        weights = self._probabilities("weights_")
+        return GaussianClusters(weights, emission.checked("covariances_"), **self._design())
 
     def _tables(self, values: Mapping[str, Any]) -> dict[str, pd.DataFrame]:
         laid_out = Gaussians(values["means_"], values["covariances_"], self._kind, self._columns)

@@ -8,11 +8,10 @@ import numpy as np
 from polyad.algebra.namespace import HostArray
 from polyad.data.samples import Samples
 from polyad.distributions.gaussian import Gaussians
-from polyad.latent.mixture.roundness import CheckedSphericalMethod
-from polyad.latent.mixture.spherical import SphericalMixture
+from polyad.latent.mixture.spherical import SphericalMethod, SphericalMixture
 from polyad.models.mixture_base import MixtureModel
 from polyad.models.reading import read_init, read_samples
-from polyad.models.state import all_or_nothing, saved
+from polyad.models.state import saved
 from polyad.moments.hermite import MAX_ORDER, check_covariance
 
 
@@ -84,12 +83,10 @@ class SphericalGaussianMixture(MixtureModel):
         self.refine, self.max_iter, self.tol = refine, max_iter, tol
         self.random_state, self.progress = random_state, progress
 
-    @all_or_nothing
     def fit(self, X: Any, y: Any = None, *, labels: Any = None) -> Self:
         """Fit `(n, d)` samples. With `labels` (-1 for none), component j is that of label j."""
         return self._fit(X, labels=labels)
 
-    @all_or_nothing
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add a batch to the moments. The result is the moment estimate of all batches so far."""
         return self._fit_batch(X)
@@ -97,14 +94,14 @@ class SphericalGaussianMixture(MixtureModel):
     def _read(self, X: Any, reset: bool, **arguments: Any) -> Samples:
         return read_samples(self, X, reset, **arguments)
 
-    def _method(self) -> CheckedSphericalMethod:
+    def _method(self) -> SphericalMethod:
         order, known = self.order, self._known()
         if order is not None and not (isinstance(order, Integral) and 3 <= order <= MAX_ORDER):
             raise ValueError(
                 f"order must be None or a whole number from 3 to {MAX_ORDER}, not {order!r}"
             )
         kind = self.covariance if known is None else "shared"
-        return CheckedSphericalMethod(
+        return SphericalMethod(
             **self._options(), init=read_init(self), covariance=kind, known=known, order=order
         )
 
@@ -113,10 +110,8 @@ class SphericalGaussianMixture(MixtureModel):
         emission = Gaussians(means, variances, "spherical", self._columns)
         if (known := self._known()) is not None and known.ndim:
             emission = Gaussians(means, known, "tied", self._columns)
-        noise = self._is_shared, known is not None
-        return SphericalMixture(
-            self._probabilities("weights_"), emission, self.order, *noise, count=self._count
-        )
+        weights, is_known = self._probabilities("weights_"), known is not None
+        return SphericalMixture(weights, emission, self.order, is_known=is_known, **self._design())
 
     def _known(self) -> HostArray | None:
         if not isinstance(self.covariance, str):

@@ -1,6 +1,5 @@
 """The methods that every hidden Markov model offers, under hmmlearn's names."""
 
-import math
 from collections.abc import Mapping
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -14,10 +13,10 @@ from polyad.data.sequences import LONGEST_RUN, Sequences
 from polyad.latent.markov.method import SequenceBatch
 from polyad.models.base import LatentModel
 from polyad.models.reading import read_samples
-from polyad.models.state import all_or_nothing, saved
+from polyad.models.state import saved
 from polyad.runtime.arguments import check_channels_in_columns, check_flag
 
-_LONGEST_WINDOW = 41
+_WINDOWS = range(3, 42, 2)
 _GIVEN_LENGTH = 1000
 """A chain that was set by hand is certified for sequences this long."""
 
@@ -31,21 +30,15 @@ class HiddenMarkovModel(LatentModel):
     window: int | None
     startprob_: HostArray
     transmat_: HostArray
+    _takes: ClassVar[tuple[str, ...]] = ("allow_nan",)
     _per_component: ClassVar = {"startprob_": "start_probability"}
     _lengths = saved("_lengths", "lengths", np.array([_GIVEN_LENGTH]))
     _longest_run = saved("_longest_run", "run", LONGEST_RUN)
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
-
-    @all_or_nothing
     def fit(self, X: Any, y: Any = None, *, lengths: Any = None) -> Self:
         """Fit one sequence, a list of them, or `X` with `lengths`."""
         return self._fit(X, lengths=checked_lengths(X, y, lengths))
 
-    @all_or_nothing
     def partial_fit(
         self, X: Any, y: Any = None, *, lengths: Any = None, continues: bool = False
     ) -> Self:
@@ -57,20 +50,15 @@ class HiddenMarkovModel(LatentModel):
 
     def score(self, X: Any, y: Any = None, *, lengths: Any = None) -> float:
         """Return the total log-likelihood, as hmmlearn does."""
-        return float(
-            self._current().log_likelihood(self._data(X, lengths=checked_lengths(X, y, lengths)))
-        )
+        return self._criterion("log_likelihood", X, lengths=checked_lengths(X, y, lengths))
 
     def bic(self, X: Any, lengths: Any = None) -> float:
         """Return the Bayesian information criterion. Lower is better."""
-        model, data = self._current(), self._data(X, lengths=lengths)
-        return float(
-            model.n_parameters * math.log(max(data.count, 1)) - 2 * model.log_likelihood(data)
-        )
+        return self._criterion("bic", X, lengths=lengths)
 
     def aic(self, X: Any, lengths: Any = None) -> float:
         """Return Akaike's information criterion. Lower is better."""
-        return float(2 * self._current().n_parameters - 2 * self.score(X, lengths=lengths))
+        return self._criterion("aic", X, lengths=lengths)
 
     def decode(self, X: Any, lengths: Any = None) -> tuple[float, HostArray]:
         """Return the log-probability of the likeliest path of states (Viterbi's), and the path."""
@@ -87,9 +75,16 @@ class HiddenMarkovModel(LatentModel):
 
     def filter_proba(self, X: Any, lengths: Any = None) -> HostArray:
         """Return the `(steps, k)` probabilities of the states, given no later step."""
-        return np.asarray(
-            self._current().state_probabilities(self._data(X, lengths=lengths), False)
-        )
+        model = self._current()
+        return np.asarray(model.state_probabilities(self._data(X, lengths=lengths), False))
+
+    def predict_next(self, X: Any, lengths: Any = None) -> HostArray:
+        """Return `(steps, d)`: after each step, the expected next observation.
+
+        For symbols, that is the `(steps, symbols)` distribution of the next one.
+        """
+        model = self._current()
+        return np.asarray(self.filter_proba(X, lengths) @ model.transmat @ model.emission.means)
 
     def sample(
         self, n_samples: int = 1, *, random_state: Any = None
@@ -98,9 +93,7 @@ class HiddenMarkovModel(LatentModel):
 
         The seed is the model's own unless `random_state` is given.
         """
-        count, rng = self._sampler(n_samples, random_state)
-        observations, states = self._current().sample(np.arange(count) == 0, rng)
-        return observations, states
+        return self._draw(n_samples, random_state)
 
     def _read(self, X: Any, reset: bool, **arguments: Any) -> Sequences:
         """Read sequences of vectors."""
@@ -116,27 +109,21 @@ class HiddenMarkovModel(LatentModel):
         return SequenceBatch(self._read(X, reset, **arguments), check_flag(continues, "continues"))
 
     def _options(self) -> dict[str, Any]:
-        odd = (
-            isinstance(self.window, Integral)
-            and self.window % 2
-            and 3 <= self.window <= _LONGEST_WINDOW
-        )
-        if self.window is not None and not odd:
+        is_valid = isinstance(self.window, Integral) and self.window in _WINDOWS
+        if self.window is not None and not is_valid:
             raise ValueError(
-                f"window must be None or an odd number from 3 to {_LONGEST_WINDOW}, not "
+                f"window must be None or an odd number from 3 to {_WINDOWS[-1]}, not "
                 f"{self.window!r}"
             )
         return super()._options() | {"window": self.window}
 
     def _fields(self) -> dict[str, Any]:
         """Return the fields of `Chain` but its emissions."""
-        return {
+        return self._design() | {
             "startprob": self._probabilities("startprob_"),
             "transmat": self._probabilities("transmat_", self.n_components_),
-            "lengths": self._lengths,
             "run": min(self._longest_run, LONGEST_RUN),
             "window": self.window,
-            "count": self._count,
         }
 
     def _tables(self, values: Mapping[str, Any]) -> dict[str, pd.DataFrame]:
@@ -151,10 +138,7 @@ class HiddenMarkovModel(LatentModel):
     def _filled(self, peer: Any, **emissions: HostArray) -> Any:
         """Return one of hmmlearn's models with copies of these parameters."""
         chain = self._current()
-        for name, value in {
-            "startprob_": chain.startprob,
-            "transmat_": chain.transmat,
-            **emissions,
-        }.items():
+        values = {"startprob_": chain.startprob, "transmat_": chain.transmat, **emissions}
+        for name, value in values.items():
             setattr(peer, name, value.copy())
         return peer

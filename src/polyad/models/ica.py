@@ -105,17 +105,11 @@ class OvercompleteICA(SourceModel):
         )
 
     def _model(self) -> IndependentSources:
-        fields, whitener = self._fields(self.mixing_, "mixing_"), self._whitener
-        if whitener is None:
+        fields = self._fields(self.mixing_, "mixing_")
+        if self._whitener is None:
             signal = (fields["mixing"] * fields["variances"]) @ fields["mixing"].T
-            whitener = whitening(signal + fields["noise"] * np.eye(len(signal)))[0]
-        return IndependentSources(
-            **fields,
-            whitener=whitener,
-            sparse=self._is_sparse,
-            noisy=self._noisy,
-            on_lines=self._on_lines,
-        )
+            fields["whitener"] = whitening(signal + fields["noise"] * np.eye(len(signal)))[0]
+        return IndependentSources(**fields, sparse=self._is_sparse)
 
     def _width(self) -> int:
         return len(self.mixing_)

@@ -99,8 +99,7 @@ class LatentDirichletAllocation(TopicBase):
 
         The seed is the model's own unless `random_state` is given.
         """
-        counts, shares = self._current().sample(*self._sampler(n_samples, random_state))
-        return counts, shares
+        return self._draw(n_samples, random_state)
 
     def _method(self) -> DirichletMethod:
         return DirichletMethod(**self._options(), alpha0=self._given_alpha0())
@@ -117,11 +116,4 @@ class LatentDirichletAllocation(TopicBase):
         return float(self.alpha0)
 
     def _model(self) -> DirichletTopics:
-        return DirichletTopics(
-            self._array("alpha_"),
-            self._words(),
-            self._clear_directions,
-            self._is_refined,
-            self._is_alpha0_given,
-            count=self._count,
-        )
+        return DirichletTopics(self._array("alpha_"), self._words(), **self._design())

@@ -1,6 +1,5 @@
 """The methods that every mixture model offers."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -33,7 +32,7 @@ class MixtureModel(DensityMixin, LatentModel):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any = None) -> float:
         """Return the mean log-likelihood of a sample."""
-        return self._criterion("score", X)
+        return self._score(X)
 
     def bic(self, X: Any) -> float:
         """Return the Bayesian information criterion. Lower is better."""
@@ -48,35 +47,12 @@ class MixtureModel(DensityMixin, LatentModel):  # type: ignore[misc]
 
         The seed is the model's own unless `random_state` is given.
         """
-        samples, labels = self._current().sample(*self._sampler(n_samples, random_state))
-        return samples, labels
+        return self._draw(n_samples, random_state)
 
     def _apply(self, X: Any, pick: Callable[[Array, Array], Array], **arguments: Any) -> Array:
         return self._current().apply(self._data(X, **arguments).rows, pick)
 
-    def _criterion(self, name: str, X: Any, **arguments: Any) -> float:
+    def _score(self, X: Any, **arguments: Any) -> float:
         model, data = self._current(), self._data(X, **arguments)
-        total = float(model.log_likelihood(data))
-        if name == "score":
-            return total / float(data.rows.count if data.weights is None else data.weights.sum())
-        # A row in which nothing was observed is no sample.
-        penalty = 2 if name == "aic" else math.log(max(data.count, 1))
-        return float(penalty * model.n_parameters - 2 * total)
-
-
-class WeightedMixtureModel(MixtureModel):
-    """A mixture whose rows may each stand for several samples."""
-
-    def score(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, survey_weight: Any = None
-    ) -> float:
-        """Return the mean log-likelihood of a row."""
-        return self._criterion("score", X, sample_weight=sample_weight, survey_weight=survey_weight)
-
-    def bic(self, X: Any, *, sample_weight: Any = None, survey_weight: Any = None) -> float:
-        """Return the Bayesian information criterion. Lower is better."""
-        return self._criterion("bic", X, sample_weight=sample_weight, survey_weight=survey_weight)
-
-    def aic(self, X: Any, *, sample_weight: Any = None, survey_weight: Any = None) -> float:
-        """Return Akaike's information criterion. Lower is better."""
-        return self._criterion("aic", X, sample_weight=sample_weight, survey_weight=survey_weight)
+        rows = data.rows.count if data.weights is None else data.weights.sum()
+        return float(model.log_likelihood(data) / rows)

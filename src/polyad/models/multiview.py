@@ -14,7 +14,7 @@ from polyad.latent.mixture.multiview import ViewsMethod, ViewsMixture
 from polyad.models.base import checked_array
 from polyad.models.mixture_base import MixtureModel
 from polyad.models.reading import read_init, read_samples
-from polyad.models.state import all_or_nothing, saved
+from polyad.models.state import saved
 from polyad.runtime.blocks import is_dask
 
 
@@ -91,12 +91,10 @@ class MultiViewMixture(MixtureModel):
         tags.input_tags.allow_nan = bool(self.refine)
         return tags
 
-    @all_or_nothing
     def fit(self, X: Any, y: Any = None, *, labels: Any = None) -> Self:
         """Fit the views side by side. With `labels` (-1 for none), component j is label j."""
         return self._fit(X, labels=labels)
 
-    @all_or_nothing
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add a batch to the moments. The result is the moment estimate of all batches so far."""
         return self._fit_batch(X)
@@ -129,10 +127,8 @@ class MultiViewMixture(MixtureModel):
             checked_array(matrix, "each of covariances_", view.shape[1:] * 2)
             for matrix, view in zip(self.covariances_, means, strict=True)
         ]
-        emission = GaussianViews(means, noise, self._columns)
-        return ViewsMixture(
-            self._probabilities("weights_"), emission, self._complete, count=self._count
-        )
+        emission = GaussianViews.of(means, noise, self._columns)
+        return ViewsMixture(self._probabilities("weights_"), emission, **self._design())
 
     def _width(self) -> int:
         return int(np.hstack(self.means_).shape[1])

@@ -2,9 +2,6 @@
 
 from typing import Any, ClassVar
 
-import numpy as np
-
-from polyad.algebra.namespace import HostArray
 from polyad.data.sequences import Sequences
 from polyad.data.table import COUNTING_BLOCK
 from polyad.distributions.poisson import Poissons, require_counts
@@ -53,6 +50,7 @@ class PoissonHMM(HiddenMarkovModel):
     """
 
     _parameters = ("startprob_", "transmat_", "lambdas_")
+    _takes = ("allow_nan", "positive_only", "categorical")  # the last means whole numbers
     _per_feature: ClassVar = {"lambdas_": "rates"}
 
     def __init__(
@@ -70,15 +68,6 @@ class PoissonHMM(HiddenMarkovModel):
         self.window = window
         self.refine, self.max_iter, self.tol = refine, max_iter, tol
         self.random_state, self.progress = random_state, progress
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.positive_only = tags.input_tags.categorical = True  # whole numbers
-        return tags
-
-    def predict_next(self, X: Any, lengths: Any = None) -> HostArray:
-        """Return `(steps, d)`: after each step, the expected next counts."""
-        return np.asarray(self.filter_proba(X, lengths) @ self.transmat_ @ self.lambdas_)
 
     def to_hmmlearn(self) -> Any:
         """Return the model as hmmlearn's."""

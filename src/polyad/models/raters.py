@@ -199,16 +199,12 @@ class DawidSkene(LatentModel):
         confusion = checked_array(self.confusion_, "confusion_", (None, k, k))
         self.__dict__.setdefault("classes_", np.arange(k))  # for parameters that were set by hand
         self.__dict__.setdefault("workers_", np.arange(len(confusion)))
-        return Raters(
-            self._probabilities("weights_"),
-            checked_probabilities(confusion, "confusion_"),
-            np.ones(len(confusion)) if self._answers is None else self._answers,
-            self._triple,
-            self._unlinked,
-            self._has_labels,
-            Pooling(*self._pooling),
-            count=self._count,
-        )
+        fields = self._design()
+        fields["pooling"] = Pooling(*self._pooling)
+        if self._answers is None:
+            fields["answers"] = np.ones(len(confusion))
+        weights = self._probabilities("weights_")
+        return Raters(weights, checked_probabilities(confusion, "confusion_"), **fields)
 
     def _tables(self, values: Mapping[str, Any]) -> dict[str, pd.DataFrame]:
         index = pd.MultiIndex.from_product(

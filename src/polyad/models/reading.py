@@ -101,11 +101,9 @@ def read_init(model: Any, by_column: bool = False) -> HostArray | None:
         return None
     given = to_host(unmasked(model.init)).astype(float)
     rough = given.T if by_column else given
-    k = (
-        (len(rough) if rough.ndim else 1)
-        if isinstance(model.n_components, str)
-        else model.n_components
-    )
+    k = model.n_components
+    if isinstance(k, str):
+        k = len(rough) if rough.ndim else 1
     shape = (k, model.n_features_in_)
     if rough.shape != shape or not np.isfinite(rough).all():
         raise ValueError(

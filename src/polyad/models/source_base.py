@@ -11,7 +11,7 @@ from polyad.algebra.namespace import Array, HostArray, cast, like, namespace, wr
 from polyad.data.signals import Signals
 from polyad.models.base import LatentModel, checked_array
 from polyad.models.reading import ONE_AT_A_TIME, read_samples
-from polyad.models.state import all_or_nothing, saved
+from polyad.models.state import saved
 from polyad.runtime.arguments import check_channels_in_columns
 from polyad.runtime.blocks import is_dask
 
@@ -24,13 +24,11 @@ class SourceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel
     _dimension = saved("_dimension", "dimension")
     _significance = saved("_strengths", "significance")
 
-    @all_or_nothing
     def fit(self, X: Any, y: Any = None, *, labels: Any = None) -> Self:
         """Fit `(n, d)` samples. Label j (-1 for none) marks samples that source j dominates."""
         check_channels_in_columns(X)
         return self._fit(X, labels=labels)
 
-    @all_or_nothing
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add a batch to the cumulant. The result is the moment estimate of all batches so far."""
         return self._fit_batch(X)
@@ -38,11 +36,8 @@ class SourceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel
     def inverse_transform(self, X: Any) -> Array:
         """Return the `(n, d)` samples that `(n, k)` coefficients give, on their device."""
         model, sources = self._current(), writable_kind(X)
-        if (
-            on_device := is_array_api_obj(sources)
-            and not is_numpy_array(sources)
-            and not is_dask(X)
-        ):
+        is_array = is_array_api_obj(sources) and not is_dask(X)
+        if on_device := is_array and not is_numpy_array(sources):
             sources = cast(sources, namespace(sources).float64)
         else:
             with ONE_AT_A_TIME:
@@ -62,8 +57,7 @@ class SourceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel
 
         The seed is the model's own unless `random_state` is given.
         """
-        samples, sources = self._current().sample(*self._sampler(n_samples, random_state))
-        return samples, sources
+        return self._draw(n_samples, random_state)
 
     @property
     def _n_features_out(self) -> int:
@@ -76,7 +70,8 @@ class SourceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel
     def _fields(self, mixing: Any, name: str) -> dict[str, Any]:
         """Return the fields of `Sources`, for the `(d, k)` directions of the attribute `name`."""
         k, width = self.n_components_, self.n_features_in_
-        return {
+        significance = np.full(k, np.inf) if self._significance is None else self._significance
+        return self._design() | {
             "mixing": checked_array(mixing, name, (width, k)),
             "variances": self._array("variances_"),
             "kurtosis": self._array("kurtosis_"),
@@ -84,10 +79,7 @@ class SourceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel
             "mean": checked_array(self.mean_, "mean_", (width,)),
             "kept": self._columns,
             "dimension": self._dimension or width,
-            "significance": np.full(k, np.inf)
-            if self._significance is None
-            else self._significance,
-            "count": self._count,
+            "significance": significance,
         }
 
     def _warn_of_columns(self) -> None:

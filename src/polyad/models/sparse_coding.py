@@ -128,9 +128,5 @@ class SparseCoding(SourceModel):
         # Both arguments also hold when they are set after the fit.
         method = self._method()
         fields |= {} if method.noise is None else {"noise": method.noise}
-        return Dictionary(
-            **fields,
-            activity=self._array("activity_"),
-            most=method.most or self._most,
-            bounded=self._bounded,
-        )
+        fields["most"] = method.most or self._most
+        return Dictionary(**fields, activity=self._array("activity_"))

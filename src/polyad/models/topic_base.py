@@ -13,7 +13,7 @@ from polyad.distributions.words import Words
 from polyad.latent.topic_quality import coherence, stability
 from polyad.models.base import LatentModel
 from polyad.models.reading import read_counts
-from polyad.models.state import all_or_nothing, saved
+from polyad.models.state import saved
 from polyad.runtime.arguments import check_whole
 from polyad.runtime.progress import reporter
 from polyad.runtime.summaries import Summary
@@ -28,20 +28,14 @@ class TopicBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LatentModel):
     """A model of word counts, whose components are distributions over the words."""
 
     components_: HostArray
+    _takes = ("sparse", "positive_only")
     _per_feature: ClassVar = {"components_": "topics"}
     _lengths = saved("_lengths", "words.lengths", np.array([_GIVEN_LENGTH]))
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.positive_only = True
-        return tags
-
-    @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit `(documents, words)` counts, dense or sparse."""
         return self._fit(X)
 
-    @all_or_nothing
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add a batch to the moments. The result is the moment estimate of all batches so far."""
         return self._fit_batch(X)

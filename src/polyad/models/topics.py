@@ -77,4 +77,4 @@ class TopicModel(TopicBase, MixtureModel):
         return TopicsMethod(**self._options())
 
     def _model(self) -> TopicMixture:
-        return TopicMixture(self._probabilities("weights_"), self._words(), count=self._count)
+        return TopicMixture(self._probabilities("weights_"), self._words(), **self._design())

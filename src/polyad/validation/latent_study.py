@@ -37,7 +37,8 @@ def opened(
     if optima := known_optima(estimator):
         certificate = estimator.certificate_
     else:  # as after loading: its certificate may not have seen the data
-        bootstrap = Bootstrap(method, refitted := replace(fitted, model=model, sample=sample), run)
+        refitted = replace(fitted, model=model, sample=sample, selection=())
+        bootstrap = Bootstrap(method, refitted, run)
         certificate, optima = certify_model(method, refitted, bootstrap.spread()), bootstrap.optima
     names = sample_names(estimator, X)
     names = names if isinstance(names, pd.Index) and len(names) == data.rows.count else None

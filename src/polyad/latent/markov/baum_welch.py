@@ -11,10 +11,12 @@ import numpy as np
 
 from polyad.algebra.namespace import HostArray
 from polyad.data.sequences import CHUNK, Sequences
+from polyad.data.table import Table
 from polyad.distributions.base import Family, shares, statistics
 from polyad.latent.climbing import Climber
 from polyad.latent.markov import kernels
 from polyad.latent.markov.smoothing import smooth
+from polyad.latent.mixture.em import EM
 from polyad.latent.quasi_newton import Point, maximize
 from polyad.runtime.threads import map_threads, serial_blas
 
@@ -26,6 +28,8 @@ _COSTLY_PASS, _FIRST_LOOK = 3e8, 5
 """From this many multiplications a pass on, a race keeps two starts after so many steps. With so
 many states, random starts never catch up with those from moments or clusters."""
 
+_REOPENED = 0.1
+"""The share of the changes of state that a split adds, at random."""
 _NUDGE = 1e-4
 """The share of a move of EM over which a derivative is taken."""
 _OVERTAKING = [(3, 1)] + [(9, 1)] * 5
@@ -47,7 +51,7 @@ def chain_statistics(
 
 
 def regrouped(stats: HostArray, groups: HostArray) -> HostArray:
-    """Return a state for each row of `groups`, which has a 1 for each state that it stands for."""
+    """Return a state for each row of `groups`, which has the share of each that it takes."""
     starts, moves, emissions = parts(stats)
     return np.asarray(groups @ np.column_stack([starts, moves @ groups.T, emissions]))
 
@@ -77,10 +81,11 @@ def stationary(transitions: HostArray) -> HostArray:
 
 
 class BaumWelch(Climber):
-    """EM on prepared sequences."""
+    """EM on prepared sequences. `unordered` is that of a mixture on the same steps."""
 
     def __init__(self, family: Family, data: Sequences) -> None:
-        self.family, self.data = family, data
+        self.family, self.data, self.rows, self.count = family, data, data.rows, data.steps
+        self.unordered = EM(family, Table(data.rows))
 
     def emissions(self, states: HostArray) -> HostArray:
         return parts(states)[2]
@@ -91,6 +96,24 @@ class BaumWelch(Climber):
     def regrouped(self, state: HostArray, groups: HostArray) -> HostArray:
         return regrouped(state, groups)
 
+    def split(self, state: HostArray, owners: HostArray) -> HostArray:
+        """Twins lead to each other no more often than their owner was left.
+
+        Every transition is opened again, since EM is slow to raise one from near zero.
+        """
+        wider, origins = super().split(state, owners), np.r_[: len(state), owners]
+        moves, staying = parts(wider)[1], np.diag(transition_matrix(state))[origins]
+        stays = moves * (origins == origins[:, None]) * staying[:, None]
+        moves += np.diag(stays.sum(axis=1)) - stays
+        mass = moves.sum(axis=1)
+        moves += _REOPENED * (mass @ (1 - staying)) * np.outer(mass, mass)
+        return wider
+
+    def seeds(
+        self, state: HostArray, count: int, rng: np.random.Generator
+    ) -> tuple[HostArray, HostArray]:
+        return self.unordered.seeds(self.emissions(state), count, rng)
+
     def maximize(self, stats: HostArray, max_iter: int, tol: float) -> tuple[HostArray, int, bool]:
         """Return a chain at its maximum, the number of passes, and whether it converged."""
         with serial_blas():
@@ -99,32 +122,30 @@ class BaumWelch(Climber):
 
     def affordable(self, rounds: list[tuple[int, int]], k: int) -> list[tuple[int, int]]:
         """Return the rounds of a race among chains of k states, or fewer if a pass is costly."""
-        is_costly = self.data.steps * k**2 > _COSTLY_PASS
+        is_costly = self.count * k**2 > _COSTLY_PASS
         return [(_FIRST_LOOK, 2), (rounds[1][0], 2)] if is_costly else rounds
 
     def nats(self, stats: HostArray) -> float:
         """Return the total score of one chain."""
-        return float(self.climb(stats[None], 1, 0).scores[0] * self.data.steps)
+        return float(self.climb(stats[None], 1, 0).scores[0] * self.count)
 
     def overtaking(self, starts: HostArray, target: float) -> HostArray | None:
         """Race chains while there is hope of passing `target` nats. Return the one that has."""
-        steps = self.data.steps
+        steps = self.count
         result = self.race(starts, _OVERTAKING, 0.1 / steps, 0, target / steps)
         return result.states[0] if result.scores[0] * steps > target else None
 
     def step(self, states: HostArray) -> tuple[HostArray, HostArray]:
-        together = max(_CACHED_VALUES // (self.data.steps * states.shape[1]), 1)
+        together = max(_CACHED_VALUES // (self.rows.count * states.shape[1]), 1)
         groups = [states[i : i + together] for i in range(0, len(states), together)]
-        found = (
-            map_threads(self._pass, groups) if self.data.rows.in_memory else map(self._pass, groups)
-        )
+        found = map_threads(self._pass, groups) if self.rows.in_memory else map(self._pass, groups)
         following, scores = map(np.concatenate, [*zip(*found, strict=True)][:2])
-        return following / self.data.steps, scores / self.data.steps
+        return following / self.count, scores / self.count
 
     def path(self, stats: HostArray) -> HostArray:
         """Return the likeliest states of steps that are in memory."""
-        densities, steps = self.family.densities(parts(stats[None])[2]), self.data.steps
-        logs = self.data.rows.collect(lambda x: densities.logs(densities.read(x))[0].T, CHUNK)
+        densities, steps = self.family.densities(parts(stats[None])[2]), self.rows.count
+        logs = self.rows.collect(lambda x: densities.logs(densities.read(x))[0].T, CHUNK)
         index, first = np.arange(steps, dtype=np.int32), self.data.boundaries.first(slice(0, steps))
         start, path = np.log(start_probabilities(stats, steps)), np.empty(steps, np.int64)
         moves = np.log(transition_matrix(stats))
@@ -170,8 +191,8 @@ class BaumWelch(Climber):
         """Return the sums, the scores, and what `watch` makes of the steps' log-likelihoods."""
         emissions, bounds = parts(stats)[2], self.data.boundaries
         densities, matrices = self.family.densities(emissions), transition_matrix(stats)
-        starts, resumes = start_probabilities(stats, self.data.steps), shares(emissions)
-        read = self.reader(self.data.rows, densities, emissions.shape[-1])
+        starts, resumes = start_probabilities(stats, self.count), shares(emissions)
+        read = self.reader(densities, emissions.shape[-1])
 
         def on_block(place: slice, block: HostArray) -> tuple[Any, ...]:
             features, first = read(place, block), bounds.first(place)
@@ -185,7 +206,7 @@ class BaumWelch(Climber):
             seen = watch and watch(place, block, logs[0])
             return np.concatenate(sums, axis=-1), logs.sum(axis=1), [ends], seen
 
-        sums, scores, ends, seen = self.data.rows.total_by_place(on_block, CHUNK)
+        sums, scores, ends, seen = self.rows.total_by_place(on_block, CHUNK)
         # Blocks run side by side, each from the states' shares. Here they are joined again.
         for (_, _, last), (begins, evidence, _) in itertools.pairwise(ends):
             if not begins:

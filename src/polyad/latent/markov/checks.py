@@ -74,7 +74,7 @@ def expected_stays(model: Chain, data: Sequences, rng: np.random.Generator) -> l
     These are not geometric, since decoding passes over brief stays and a sequence's end cuts one.
     """
     steps = data.rows.source
-    drawn = model.sample(data.boundaries.first(slice(0, data.steps)), rng)[0]
+    drawn = model.sample(data.steps, rng, data.bounds)[0]
     if steps.ndim == 1:
         drawn = np.where(steps < 0, steps, drawn)
     else:

@@ -12,12 +12,10 @@ from polyad.data.columns import Columns, from_variances
 from polyad.data.samples import Samples
 from polyad.data.sequences import Sequences
 from polyad.distributions.base import Family
-from polyad.distributions.gaussian import CovarianceType, Gaussians
+from polyad.distributions.gaussian import CovarianceType
 from polyad.distributions.gaussian_families import GaussianFamily, gaussian_family
 from polyad.distributions.spherical import SphericalFamily, with_squares
 from polyad.latent.checks import gaussian_checks
-from polyad.latent.markov.baum_welch import parts
-from polyad.latent.markov.method import Extent, probabilities
 from polyad.latent.markov.vectors import VectorChain, VectorsMethod
 from polyad.runtime.blocks import Rows
 from polyad.trust.study import Check
@@ -28,22 +26,13 @@ _ROUGH_VARIANCE, _LEAST_VARIANCE = 0.05, 1e-4
 """Of the data's variance: the least that a start has, and the least that moments can measure."""
 
 
-@dataclass(frozen=True, eq=False)
-class GaussianChain(VectorChain):
-    """Its covariances are `(k, d, d)` matrices, also where they are diagonal."""
-
-    emission: Gaussians
-
-    @property
-    def size(self) -> int:
-        return len(self.emission.kept)
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GaussianChainMethod(VectorsMethod):
-    """`kind` is "diag" or "full"."""
+    """`kind` is "diag" or "full". The covariances are `(k, d, d)` matrices for either."""
 
     kind: CovarianceType
+
+    model = VectorChain
 
     def columns(self, data: Sequences, like: Any = None) -> Columns:
         return Samples(data.rows, has_gaps=data.has_gaps).columns(kept=like and like.kept)
@@ -54,14 +43,6 @@ class GaussianChainMethod(VectorsMethod):
         rows, has_gaps = (data.rows, data.has_gaps) if data else (None, False)
         family = gaussian_family(self.kind, rows, columns, count, has_gaps, self.on_ties)
         return replace(family, as_matrices=True)
-
-    def chain(
-        self, family: GaussianFamily, stats: HostArray, steps: float, extent: Extent
-    ) -> GaussianChain:
-        emission = family.distribution(parts(stats)[2])
-        return GaussianChain(
-            *probabilities(stats, steps), emission, *extent[:2], self.window, count=extent.count
-        )
 
     def checks(self, model: Any, data: Any, rng: np.random.Generator) -> Iterable[Check]:
         return *super().checks(model, data, rng), *gaussian_checks(model, data, rng)
@@ -86,5 +67,4 @@ class GaussianChainMethod(VectorsMethod):
         if excerpt.has_gaps or steps.shape[1] == 1:
             return family, excerpt.rows
         standard = from_variances(np.zeros(steps.shape[1]), np.ones(steps.shape[1]))
-        general = gaussian_family("spherical", None, standard, len(steps), False)
-        return SphericalFamily.of(general), Rows(with_squares(steps))
+        return SphericalFamily.plain(standard, len(steps)), Rows(with_squares(steps))

@@ -3,15 +3,14 @@
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from polyad.algebra.namespace import HostArray
 from polyad.data.sequences import Sequences
 from polyad.distributions.base import Family, shares
-from polyad.latent.base import RIVALS, FitStage, Fitted, Fitting, Method, enough_support
-from polyad.latent.climbing import distinct_optima
+from polyad.latent.base import FitStage, Fitted, Fitting, Method, enough_support
 from polyad.latent.markov.baum_welch import (
     BaumWelch,
     chain_statistics,
@@ -22,9 +21,9 @@ from polyad.latent.markov.baum_welch import (
 )
 from polyad.latent.markov.checks import autocorrelation, dwell_times
 from polyad.latent.markov.model import Chain
-from polyad.latent.markov.moves import with_missed_state
-from polyad.latent.markov.regimes import slow_chain, with_split_state
-from polyad.latent.merging import collapsed_components, findings, has_spare
+from polyad.latent.markov.regimes import slow_chain, with_missed_state, with_split_state
+from polyad.latent.merging import collapsed_components, findings
+from polyad.latent.search import Search
 from polyad.runtime.threads import serial_blas
 from polyad.trust.study import Check
 
@@ -34,8 +33,6 @@ the half nat a parameter by which that exceeds the truth, however long the data 
 _COMPARED_STEPS = 2**18
 """Of longer data, this many steps decide between chains that the search has not compared."""
 _MOST_STATES = 64
-_DISTINCT_NATS = 0.2
-"""Optima whose log-likelihoods differ by less are taken to be the same."""
 _QUANTILES = np.linspace(0.01, 1, 100)
 
 
@@ -51,14 +48,6 @@ class Extent(NamedTuple):
         """Summarise some sequences."""
         run = np.count_nonzero(data.runs[1:] >= enough_support(data.runs[1]))
         return cls(np.quantile(data.lengths, _QUANTILES, method="higher"), int(run), data.count)
-
-
-class FoundChains(NamedTuple):
-    """The best chains found, the best first, with their mean log-likelihoods on the `excerpt`."""
-
-    chains: HostArray
-    scores: HostArray
-    excerpt: Sequences
 
 
 class SequenceBatch(NamedTuple):
@@ -80,24 +69,22 @@ class ChainSums(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ChainMethod(Method):
-    """A subclass names the family, and gives its moment estimate and its search."""
+    """A subclass names the model and the family, and gives its moment estimate and its search."""
 
     window: int | None = None
+
+    model: ClassVar[type[Chain]]
 
     @abstractmethod
     def family(self, data: Sequences, like: Any = None) -> Family:
         """Return the family for some data. A refit passes the emission law that it starts from."""
 
     @abstractmethod
-    def chain(self, family: Any, stats: HostArray, steps: float, extent: Extent) -> Chain:
-        """Return the model of some statistics, which are for each of this many steps."""
-
-    @abstractmethod
     def estimate(self, family: Any, data: Sequences, k: int, run: Fitting, start: Any) -> HostArray:
         """Return the statistics that the moments of prepared sequences give, from a `Chain`."""
 
     @abstractmethod
-    def search(self, family: Any, data: Sequences, k: int, run: Fitting) -> FoundChains:
+    def search(self, family: Any, data: Sequences, k: int, run: Fitting) -> Search[BaumWelch]:
         """Find the basin of the best chain, for prepared sequences."""
 
     def fit(self, data: Sequences, k: int, run: Fitting) -> Fitted:
@@ -107,14 +94,9 @@ class ChainMethod(Method):
         if not self.refine:
             return self.fitted(family, self.estimate(family, data, k, run, None), 1, extent, run)
         search = self.search(family, data, k, run)
-        fitted = self.fitted(
-            family, self.finish(family, data, search, run), data.steps, extent, run
-        )
-        distinct = distinct_optima(search.scores * search.excerpt.steps, _DISTINCT_NATS)
-        others = search.chains[distinct[1 : 1 + RIVALS]]
-        return replace(
-            fitted, rivals=tuple(self.chain(family, stats, 1, extent) for stats in others)
-        )
+        stats = self.finish(family, data, search, run)
+        rivals = tuple(self.chain(family, other, 1, extent) for other in search.rivals())
+        return replace(self.fitted(family, stats, data.steps, extent, run), rivals=rivals)
 
     def refit(self, data: Sequences, start: Chain, run: Fitting) -> Fitted:
         family = self.family(data, start.emission)
@@ -131,6 +113,12 @@ class ChainMethod(Method):
         unstable = collapsed_components(family, parts(stats)[2])
         return run.fitted(self.chain(family, stats, data.steps, extent), unstable=unstable)
 
+    def chain(self, family: Family, stats: HostArray, steps: float, extent: Extent) -> Chain:
+        """Return the model of some statistics, which are for each of this many steps."""
+        start, emission = start_probabilities(stats, steps), family.distribution(parts(stats)[2])
+        moves = transition_matrix(stats)
+        return self.model(start, moves, emission, window=self.window, **extent._asdict())
+
     def fitted(
         self, family: Family, stats: HostArray, steps: float, extent: Extent, run: Fitting
     ) -> Fitted:
@@ -141,15 +129,15 @@ class ChainMethod(Method):
         return run.fitted(chain, **findings(family, emissions, steps))
 
     def finish(
-        self, family: Family, data: Sequences, search: FoundChains, run: Fitting
+        self, family: Family, data: Sequences, search: Search[BaumWelch], run: Fitting
     ) -> HostArray:
         """Maximise the likelihood of all steps, and look among them for states that were missed."""
-        whole, stats = BaumWelch(family, data), search.chains[0]
+        whole, stats = BaumWelch(family, data), search.best.stats
         if len(stats) == 1:
             return self.maximum(whole, stats, run)
         part = BaumWelch(family, data.excerpt(_COMPARED_STEPS))
         with serial_blas():
-            rivals, is_overfitted = [], has_spare(family, parts(stats)[2], data.steps)
+            rivals, is_overfitted = [], whole.has_spare(stats)
             if (slow := slow_chain(family, data, len(stats), is_overfitted, run.rng)) is not None:
                 stats, *rivals = part.race(np.stack([stats, slow]), [(3, 2)], self.tol).states
             stats = self.maximum(whole, stats, run)
@@ -159,8 +147,8 @@ class ChainMethod(Method):
                     better = whole.overtaking(rivals.pop()[None], whole.nats(stats) + 1)
                 if better is None:
                     better = with_split_state(whole, part, stats)
-                if better is None and search.excerpt.steps < data.steps:
-                    better = with_missed_state(whole, search.excerpt, stats, self.tol)
+                if better is None and search.count < data.steps:
+                    better = with_missed_state(whole, search, stats, self.tol)
                 if better is None:
                     break
                 stats = self.maximum(whole, better, run)
@@ -191,11 +179,6 @@ class ChainMethod(Method):
                 f"window={self.window} was not used, since the sequences hold too few runs of that "
                 "many steps. Shorten it."
             )
-
-
-def probabilities(stats: HostArray, steps: float) -> tuple[HostArray, HostArray]:
-    """Return the first-state and transition probabilities."""
-    return start_probabilities(stats, steps), transition_matrix(stats)
 
 
 def require_transitions(data: Sequences) -> None:

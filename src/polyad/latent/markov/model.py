@@ -11,7 +11,7 @@ from scipy.special import softmax
 from polyad.algebra.cp import CP
 from polyad.algebra.namespace import HostArray
 from polyad.certificates.evidence import has_independent_columns, short_product, shortened
-from polyad.data.sequences import Boundaries, Sequences
+from polyad.data.sequences import Sequences
 from polyad.latent.base import Fault, Model, off_the_boundary
 from polyad.latent.markov import kernels
 from polyad.latent.markov.baum_welch import stationary
@@ -71,9 +71,9 @@ class Chain(Model):
         return len(self.transmat) ** 2 - 1 + int(self.emission.n_parameters)
 
     @property
-    def n_measured(self) -> int:
+    def n_unmeasured(self) -> int:
         """Each sequence has only one first state."""
-        return self.n_parameters - int(max(self.n_components - self.count / self.lengths.mean(), 0))
+        return int(self.n_components - 1 >= self.count / self.lengths.mean())
 
     @property
     def strengths(self) -> HostArray:
@@ -134,8 +134,11 @@ class Chain(Model):
         logs = data.rows.collect(self.emission.log_densities, _BLOCK)
         return np.ascontiguousarray(logs), np.arange(data.steps, dtype=np.int32)
 
-    def sample(self, first: HostArray, rng: np.random.Generator) -> tuple[Any, HostArray]:
-        """Return observations and states. A sequence begins wherever `first` is set."""
+    def sample(
+        self, count: int, rng: np.random.Generator, bounds: HostArray | None = None
+    ) -> tuple[Any, HostArray]:
+        """Return observations and states: of one sequence, or of those with the given `bounds`."""
+        first = np.isin(np.arange(count), 0 if bounds is None else bounds)
         states = draw_states(first, self.startprob, self.transmat, rng)
         return self.emission.sample(states, rng), states
 
@@ -143,9 +146,7 @@ class Chain(Model):
         enough = 2 * int(count / self.lengths.mean()) + len(self.lengths)
         ends = np.cumsum(rng.choice(self.lengths, enough))
         bounds = np.r_[0, ends[ends < count], count]
-        return Sequences(
-            Rows(self.sample(Boundaries(bounds).first(slice(0, count)), rng)[0]), bounds
-        )
+        return Sequences(Rows(self.sample(count, rng, bounds)[0]), bounds)
 
     def moment(self) -> CP:
         return self._window(self._certified_steps)

@@ -11,8 +11,6 @@ from polyad.data.columns import Columns, without_covariance
 from polyad.data.sequences import Sequences
 from polyad.distributions.poisson import PoissonFamily, Poissons
 from polyad.latent.checks import means_and_errors, residuals_by_component, worst
-from polyad.latent.markov.baum_welch import parts
-from polyad.latent.markov.method import Extent, probabilities
 from polyad.latent.markov.vectors import VectorChain, VectorsMethod
 from polyad.trust.study import Check
 
@@ -27,10 +25,6 @@ class PoissonChain(VectorChain):
 
     emission: Poissons
 
-    @property
-    def size(self) -> int:
-        return int(self.emission.rates.shape[1])
-
     def widened(self, bars: dict[str, Any]) -> dict[str, Any]:
         # 3 / n is the 95% bound on a rate that n steps have shown no event of.
         least = 3 / np.maximum(self.sizes[:, None], 1)
@@ -41,6 +35,8 @@ class PoissonChain(VectorChain):
 class PoissonChainMethod(VectorsMethod):
     """No column is set aside: a silent one has a rate of zero."""
 
+    model = PoissonChain
+
     def columns(self, data: Sequences, like: Any = None) -> Columns:
         return without_covariance(data.rows)
 
@@ -48,14 +44,6 @@ class PoissonChainMethod(VectorsMethod):
         self, columns: Columns, count: float, data: Sequences | None = None
     ) -> PoissonFamily:
         return PoissonFamily(len(columns.mean), bool(data and data.has_gaps))
-
-    def chain(
-        self, family: PoissonFamily, stats: HostArray, steps: float, extent: Extent
-    ) -> PoissonChain:
-        emission = family.distribution(parts(stats)[2])
-        return PoissonChain(
-            *probabilities(stats, steps), emission, *extent[:2], self.window, count=extent.count
-        )
 
     def checks(self, model: Any, data: Any, rng: np.random.Generator) -> Iterable[Check]:
         yield from super().checks(model, data, rng)

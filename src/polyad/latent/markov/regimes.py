@@ -13,13 +13,14 @@ import numpy as np
 
 from polyad.algebra.namespace import Array, HostArray
 from polyad.data.sequences import CHUNK, Sequences
-from polyad.distributions.base import Distribution, Family
+from polyad.data.table import Table
+from polyad.distributions.base import Distribution, Family, statistics
 from polyad.latent.kmeans import kmeans
-from polyad.latent.markov.baum_welch import BaumWelch, chain_statistics, parts
-from polyad.latent.markov.moves import cheapest_merges, split
-from polyad.latent.merging import has_spare
-from polyad.latent.mixture.search import with_extras
-from polyad.latent.spectral.decomposing import blended
+from polyad.latent.markov.baum_welch import BaumWelch, parts
+from polyad.latent.markov.vector_search import labelled_chain
+from polyad.latent.merging import merge_costs
+from polyad.latent.mixture.em import EM
+from polyad.latent.search import Search, with_extras
 from polyad.runtime.blocks import Rows
 
 _RUNG = 4
@@ -36,6 +37,12 @@ _SPLITS = 3
 """The states that are tried. Decoding errors also make a state's blocks alike."""
 _MERGES = 6
 """The merges that race after a split. Their cost is that of the emissions alone, so it may err."""
+_STRETCH, _MOST_STRETCHES = 128, 16
+"""The steps over which the fit is averaged, and how many of the worst stretches join the excerpt.
+A regime shows in so many steps, and a lone outlier hardly."""
+_POOR = 4.0
+"""A stretch is poorly fitted if it scores this many robust deviations below the median."""
+_NORMAL_MAD = 0.6745
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +81,8 @@ def slow_chain(
             continue
         blocks = Sequences(Rows(averages), np.array([0, len(averages)]))
         engine, tol = BaumWelch(Averages(family, length), blocks), _SETTLED / len(averages)
-        wide = _clustered(points, averages, with_extras(k), rng)
+        labels = kmeans(points, blocks.row_weights, with_extras(k), rng)
+        wide = labelled_chain(engine.unordered, labels, with_extras(k), stay=0.5)
         starts = [engine.merged(engine.climb(wide[None], _STEPS, tol).states[0], k)]
         if best is not None:
             starts.append(_slowed(best, best_length // length))
@@ -94,15 +102,44 @@ def with_split_state(engine: BaumWelch, part: BaumWelch, stats: HostArray) -> Ho
         settled = engine.climb(wide[None], _STEPS, tol)
         # On noise, a state gains about half a nat for each of its statistics.
         if settled.scores[0] * engine.data.steps > before + stats.shape[1] / 2:
-            merges = np.stack(cheapest_merges(engine.family, settled.states[0], _MERGES))
-            return engine.overtaking(merges, before + 1)
+            return engine.overtaking(_cheapest_merges(engine, settled.states[0]), before + 1)
     return None
+
+
+def with_missed_state(
+    whole: BaumWelch, search: Search[BaumWelch], stats: HostArray, tol: float
+) -> HostArray | None:
+    """Return a better chain, if the worst stretches of all steps repay a state of their own."""
+    family, emissions = whole.family, parts(stats)[2]
+    begins, scores = whole.stretch_scores(stats, _STRETCH).T
+    deviation = np.median(np.abs(scores - np.median(scores))) / _NORMAL_MAD
+    shortfalls = np.maximum(np.median(scores) - _POOR * deviation - scores, 0)
+    if shortfalls.mean() <= merge_costs(family, emissions).min():
+        return None
+    worst = np.argsort(-shortfalls)[: min(_MOST_STRETCHES, np.count_nonzero(shortfalls))]
+    begins = begins[worst].astype(int)
+    poor = whole.data.stretches(begins, np.minimum(begins + _STRETCH, whole.data.steps))
+    first = EM(family, Table(poor.rows).select(np.arange(poor.bounds[1])))
+    seed, owner = first.average[:, 1:], first.likeliest(emissions)[0][:1]
+    joined = Search(BaumWelch(family, search.climber.data.joined(poor)), search.k, search.run)
+    if (found := joined.with_seeds(stats, seed, owner)) is None:
+        return None
+    result = whole.climb(np.stack([stats, found]), 2, tol)
+    return result.states[1] if result.scores[1] > result.scores[0] + tol else None
+
+
+def _cheapest_merges(engine: BaumWelch, stats: HostArray) -> HostArray:
+    """Return chains of one state fewer, in which two that emit nearly alike are joined."""
+    costs, pairs = merge_costs(engine.family, parts(stats)[2]), np.triu_indices(len(stats), 1)
+    units, cheapest = np.eye(len(stats)), np.column_stack(pairs)[np.argsort(costs[pairs])[:_MERGES]]
+    groups = [np.delete(units + np.outer(units[a], units[b]), b, axis=0) for a, b in cheapest]
+    return np.stack([engine.regrouped(stats, joined) for joined in groups])
 
 
 def _splits(engine: BaumWelch, stats: HostArray) -> list[HostArray]:
     """Return a wider chain for each state whose own blocks are alike, the surest first."""
     family, data, path, found = engine.family, engine.data, engine.path(stats), []
-    is_overfitted = has_spare(family, parts(stats)[2], data.steps)
+    is_overfitted = engine.has_spare(stats)
     for state in np.unique(path):
         steps = data.rows.source[path == state]
         own = Sequences(Rows(steps), np.array([0, len(steps)]))
@@ -113,10 +150,11 @@ def _splits(engine: BaumWelch, stats: HostArray) -> list[HostArray]:
         for points, excess, averages in sorted(rungs, key=lambda rung: -rung[1])[:1]:
             if points.size and (is_overfitted or excess > _HIDDEN):
                 # Each block goes by its neighbours, so that its own noise does not choose.
-                halves = np.array_split(
-                    averages[1:-1][np.argsort(points[:-2, 0] + points[2:, 0])], 2
-                )
-                found.append((excess, split(stats, state, np.array([h.mean(0) for h in halves]))))
+                ordered = averages[1:-1][np.argsort(points[:-2, 0] + points[2:, 0])]
+                halves = np.array([half.mean(axis=0) for half in np.array_split(ordered, 2)])
+                emissions = parts(wide := engine.split(stats, state[None]))[2]
+                emissions[[state, -1]] = statistics(emissions[[state, -1], 0], halves)
+                found.append((excess, wide))
     return [wide for _, wide in sorted(found, key=lambda pair: -pair[0])]
 
 
@@ -158,17 +196,6 @@ def _slow_coordinates(averages: HostArray, k: int, any_likeness: bool) -> tuple[
     # In these units the noise is the same in every direction.
     points = white @ directions[:, slow] * np.sqrt(correlations[slow] / (1 - correlations[slow]))
     return points, float((correlations.max(initial=0) - by_chance) * math.sqrt(count))
-
-
-def _clustered(
-    points: HostArray, averages: HostArray, k: int, rng: np.random.Generator
-) -> HostArray:
-    """Return the chain of the blocks' k-means."""
-    members = np.eye(k)[kmeans(points, np.ones(len(points)), k, rng)]
-    mass, moves = members.sum(axis=0)[:, None] + 0.5, members[:-1].T @ members[1:] + 1 / k
-    features = (members.T @ averages + 0.5 * averages.mean(axis=0)) / mass
-    moves = blended(moves / moves.sum(axis=1, keepdims=True), 0.5, np.eye(k))
-    return chain_statistics(moves, features, mass[:, 0] / mass.sum())
 
 
 def _slowed(stats: HostArray, times: int) -> HostArray:

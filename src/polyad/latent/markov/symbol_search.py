@@ -18,8 +18,8 @@ from polyad.latent.acceleration import Ascents, Climb
 from polyad.latent.base import Fitting
 from polyad.latent.climbing import distinct_optima
 from polyad.latent.markov.baum_welch import BaumWelch, chain_statistics
-from polyad.latent.markov.method import FoundChains
 from polyad.latent.markov.window_likelihood import window_chances, window_step
+from polyad.latent.search import Candidate, Search
 from polyad.latent.spectral.decomposing import blended
 from polyad.latent.spectral.symbols import count_windows, estimate_chain, window_table
 from polyad.runtime.threads import serial_blas
@@ -45,7 +45,7 @@ _DISTINCT = 1e-4
 
 def search_chain(
     family: SymbolsFamily, data: Sequences, k: int, width: int, run: Fitting
-) -> tuple[FoundChains, bool]:
+) -> tuple[Search[BaumWelch], bool]:
     """Return the best chains found, and whether the moment of `width` steps gave a start."""
     size = family.size
     excerpt = data.excerpt(max(_EXCERPT, _EXCERPT_A_PROBABILITY * k * size))
@@ -79,12 +79,13 @@ def search_chain(
             chains, explained = chains[:_WIDE_STARTS], False
     if explained and excerpt.steps == data.steps:  # a wrong chain can explain so few windows too
         chains, explained = [*chains, *randoms[:_SHORT_STARTS]], False
+    search = Search(engine := BaumWelch(family, excerpt), k, run)
     if explained:
-        return FoundChains(np.stack(chains), np.zeros(1), excerpt), has_moment
-    run.say("comparing starts on the sequences")
-    engine = BaumWelch(family, excerpt)
-    result = engine.race(np.stack(chains), engine.affordable(_RACE, k), _RACE_TOLERANCE)
-    return FoundChains(result.states, result.scores, excerpt), has_moment
+        search.found.append(Candidate(chains[0], 0.0))
+    else:
+        run.say("comparing starts on the sequences")
+        search.race(np.stack(chains), engine.affordable(_RACE, k), _RACE_TOLERANCE)
+    return search, has_moment
 
 
 def _climb_windows(

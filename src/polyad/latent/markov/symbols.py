@@ -11,18 +11,17 @@ from polyad.data.categories import MISSING, Tally, decode, distinct, encode, uni
 from polyad.data.sequences import CHUNK, Sequences
 from polyad.distributions.categorical import Symbols, SymbolsFamily
 from polyad.latent.base import Fitted, Fitting, off_the_boundary
-from polyad.latent.markov.baum_welch import chain_statistics, parts
+from polyad.latent.markov.baum_welch import BaumWelch, chain_statistics
 from polyad.latent.markov.method import (
     ChainMethod,
     ChainSums,
     Extent,
-    FoundChains,
     SequenceBatch,
     after_batch,
-    probabilities,
 )
 from polyad.latent.markov.model import Chain
 from polyad.latent.markov.symbol_search import search_chain
+from polyad.latent.search import Search
 from polyad.latent.spectral.batches import Thinned
 from polyad.latent.spectral.symbols import (
     count_windows,
@@ -41,10 +40,9 @@ _LARGE_ALPHABET, _STEPS_A_PROBABILITY = 200, 20
 
 @dataclass(frozen=True, eq=False)
 class SymbolChain(Chain):
-    """`symbols` are what the codes stand for."""
+    """Each state has a probability for each symbol."""
 
     emission: Symbols
-    symbols: HostArray
 
     @property
     def signatures(self) -> HostArray:
@@ -59,7 +57,7 @@ class SymbolChain(Chain):
         return self.emission.log_densities(codes), data.rows.collect(np.asarray, CHUNK)
 
     def simulate(self, count: int, rng: np.random.Generator) -> Sequences:
-        return replace(super().simulate(count, rng), symbols=self.symbols)
+        return replace(super().simulate(count, rng), symbols=self.emission.symbols)
 
     def widened(self, bars: dict[str, Any]) -> dict[str, Any]:
         emissions = off_the_boundary(
@@ -72,24 +70,11 @@ class SymbolChain(Chain):
 class SymbolsMethod(ChainMethod):
     """Moments of the windows, their likelihood, and then Baum-Welch."""
 
+    model = SymbolChain
+
     def family(self, data: Sequences, like: Any = None) -> SymbolsFamily:
         assert data.symbols is not None
         return SymbolsFamily(data.symbols)
-
-    def chain(
-        self, family: SymbolsFamily, stats: HostArray, steps: float, extent: Extent
-    ) -> SymbolChain:
-        emission = family.distribution(parts(stats)[2])
-        lengths, run, count = extent
-        return SymbolChain(
-            *probabilities(stats, steps),
-            emission,
-            lengths,
-            run,
-            self.window,
-            family.symbols,
-            count=count,
-        )
 
     def estimate(
         self, family: SymbolsFamily, data: Sequences, k: int, run: Fitting, start: Any
@@ -98,7 +83,9 @@ class SymbolsMethod(ChainMethod):
         begin = start and window_factors(start.shares, start.transmat, start.signatures, width // 2)
         return _estimate(*count_windows(data, family.size, width), family.size, k, run, begin)
 
-    def search(self, family: SymbolsFamily, data: Sequences, k: int, run: Fitting) -> FoundChains:
+    def search(
+        self, family: SymbolsFamily, data: Sequences, k: int, run: Fitting
+    ) -> Search[BaumWelch]:
         search, used_window = search_chain(family, data, k, self._width(k, family.size), run)
         if k > 1 and not used_window:
             self.unused_window(run)

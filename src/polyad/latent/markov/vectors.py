@@ -12,17 +12,17 @@ from polyad.algebra.namespace import HostArray
 from polyad.data.sequences import Sequences
 from polyad.distributions.base import Family, statistics
 from polyad.latent.base import Effort, Fault, Fitted, Fitting, closest_pair
-from polyad.latent.markov.baum_welch import chain_statistics
+from polyad.latent.markov.baum_welch import BaumWelch, chain_statistics
 from polyad.latent.markov.method import (
     ChainMethod,
     ChainSums,
     Extent,
-    FoundChains,
     SequenceBatch,
     after_batch,
 )
 from polyad.latent.markov.model import Chain
 from polyad.latent.markov.vector_search import search_chain
+from polyad.latent.search import Search
 from polyad.latent.spectral.batches import Framed, add_views, moment_of_views
 from polyad.latent.spectral.decomposing import blended
 from polyad.latent.spectral.symbols import simplex_regression
@@ -42,7 +42,7 @@ _ALIKE = 1e-3
 
 @dataclass(frozen=True, eq=False)
 class VectorChain(Chain):
-    """A chain whose emission law has identifiable mixtures."""
+    """A chain whose emission law has identifiable mixtures, and says which columns are `kept`."""
 
     @property
     def signatures(self) -> HostArray:
@@ -51,13 +51,8 @@ class VectorChain(Chain):
         )
 
     @property
-    @abstractmethod
-    def size(self) -> int:
-        """The number of columns that the likelihood uses."""
-
-    @property
     def half_window(self) -> int:
-        return _half_window(len(self.transmat), self.size)
+        return _half_window(len(self.transmat), len(self.emission.kept))
 
     def theorem(self) -> str | None:
         if self.run < 2 and len(self.transmat) > 1:
@@ -107,7 +102,7 @@ class VectorsMethod(ChainMethod):
     def estimate(self, family: Any, data: Sequences, k: int, run: Fitting, start: Any) -> HostArray:
         return self._estimate(family, self._moment(family, data, k), k, run, False, start)
 
-    def search(self, family: Any, data: Sequences, k: int, run: Fitting) -> FoundChains:
+    def search(self, family: Any, data: Sequences, k: int, run: Fitting) -> Search[BaumWelch]:
         starts, q = [], self._half_window(k, family.size)
         pays = (
             k < data.count / _START_STEPS_A_STATE and _view_sizes(family, q)[1] <= _LARGEST_PRESENT
@@ -152,9 +147,9 @@ class VectorsMethod(ChainMethod):
         return self.fitted(family, stats, 1, Extent(sums.lengths, sums.run, count), run)
 
     def faults(self, model: VectorChain) -> Iterable[str]:
-        k = model.n_components
+        k, size = model.n_components, len(model.emission.kept)
         yield from model.faults()
-        if not self.refine and k > self._half_window(k, model.size) * model.size + 1:
+        if not self.refine and k > self._half_window(k, size) * size + 1:
             yield f"The window is too short for moments to identify {k} states. Use a longer one."
 
     def _half_window(self, k: int, size: int) -> int:

@@ -8,13 +8,11 @@ from scipy.special import chdtrc, ndtr
 from polyad.algebra.namespace import HostArray
 from polyad.data.answers import Answers, codes_of, one_hot
 from polyad.distributions.mixed import MixedItems
-from polyad.latent.checks import LEVEL, drawn_components, gaussian_checks
+from polyad.latent.checks import bonferroni, drawn_components, gaussian_checks
 from polyad.latent.mixture.class_fit import pair_misfits
 from polyad.latent.mixture.classes import Classes
 from polyad.trust.study import Check
 
-_MATTERS = 0.05
-"""The least correlation that matters, or for two categorical items the least Cramér's V."""
 _MOST_PAIRED, _MOST_CATEGORIES = 1500, 400
 """The categories that are tested against each other, and against other columns."""
 
@@ -32,8 +30,7 @@ def class_checks(model: Classes, data: Answers, rng: np.random.Generator) -> Ite
 def _bivariate_residuals(model: Classes, data: Answers, levels: list[int]) -> Check:
     """Compare each two items' table with the one that their classes give, by Pearson's χ²."""
     (chi2, df, effects), pairs = pair_misfits(model, data, levels), np.triu_indices(len(levels), 1)
-    p_values = np.minimum(chdtrc(df, chi2) * len(df), 1)
-    fails = (p_values < LEVEL) & (effects > _MATTERS)
+    p_values, fails = bonferroni(name := "bivariate residuals", effects, chdtrc(df, chi2))
     worst = int((chi2 / df * (fails if fails.any() else 1)).argmax())
     first, second = (model.names[items[worst]] for items in pairs)
     meaning = (
@@ -41,13 +38,7 @@ def _bivariate_residuals(model: Classes, data: Answers, levels: list[int]) -> Ch
         f"{second}. {fails.sum()} of {len(df)} pairs are related within the classes. If any are, "
         "add a class, or join or drop such items."
     )
-    return Check(
-        "bivariate residuals",
-        float((chi2 / df)[worst]),
-        float(p_values[worst]),
-        not fails.any(),
-        meaning,
-    )
+    return Check(name, float((chi2 / df)[worst]), float(p_values[worst]), not fails.any(), meaning)
 
 
 def _dependence_checks(model: Classes, data: Answers, rng: np.random.Generator) -> Iterator[Check]:
@@ -57,10 +48,9 @@ def _dependence_checks(model: Classes, data: Answers, rng: np.random.Generator) 
     block, emission, levels = data.rows.source, model.emission, data.levels
     classes, codes = drawn_components(model, data, rng), codes_of(block, len(levels))
     item = np.repeat(np.arange(len(levels)), levels)[:_MOST_CATEGORIES]
-    given = one_hot(codes[:, : item.max(initial=-1) + 1], levels[: item.max(initial=-1) + 1])
-    residuals = (given[:, : len(item)] - emission.chances[classes, : len(item)]) * (
-        codes[:, item] >= 0
-    )
+    items = item.max(initial=-1) + 1
+    given = one_hot(codes[:, :items], levels[:items])[:, : len(item)]
+    residuals = (given - emission.chances[classes, : len(item)]) * (codes[:, item] >= 0)
     names = [model.names[j] for j in item]
     if isinstance(emission, MixedItems):
         measured = np.nan_to_num(emission.residuals(block, classes))
@@ -91,8 +81,7 @@ def _related(
     # The variance under independence too, since a rare answer understates its own.
     independent = np.outer(weights @ x**2, weights @ y**2) * data.design_effect / weights.sum()
     errors = np.sqrt(np.maximum(variances, independent)) + 1e-300
-    p_values = np.minimum(2 * ndtr(-np.abs(products) / errors) * products.size, 1)
-    fails = (p_values < LEVEL) & (np.abs(effects) > _MATTERS)
+    p_values, fails = bonferroni(name, effects, 2 * ndtr(-np.abs(products) / errors))
     worst = (np.abs(products) / errors * (fails if fails.any() else 1)).argmax()
     i, j = np.unravel_index(worst, products.shape)
     meaning = (

@@ -14,9 +14,8 @@ from polyad.data.table import Table
 from polyad.distributions.base import Family, mean_features, shares, statistics
 from polyad.distributions.categorical import ItemsFamily
 from polyad.distributions.mixed import MixedFamily
-from polyad.latent.base import RIVALS, Effort, Fitted, Fitting, enough_support
+from polyad.latent.base import Effort, Fitted, Fitting, enough_support
 from polyad.latent.certification import certify_model
-from polyad.latent.climbing import distinct_optima
 from polyad.latent.merging import collapsed_components
 from polyad.latent.mixture.class_checks import class_checks
 from polyad.latent.mixture.class_em import ItemsEM
@@ -26,7 +25,7 @@ from polyad.latent.mixture.classes import ITEMS_THAT_COUNT, Classes
 from polyad.latent.mixture.em import EM
 from polyad.latent.mixture.method import MixtureMethod
 from polyad.latent.mixture.regression import Regression, RegressionEM, curvature
-from polyad.latent.mixture.restarts import restarted
+from polyad.latent.search import SAME, Search
 from polyad.latent.spectral.batches import Thinned
 from polyad.latent.spectral.decomposing import blended
 from polyad.latent.spectral.items import estimate_classes
@@ -49,8 +48,14 @@ _SMALL_SURVEY, _ROW_COST = 2e6, 60
 The exponential of a row counts as so many. Moments would then cost as much as the starts."""
 _MOST_STARTS, _FEWEST_STARTS, _STARTS_BUDGET = 240, 8, 1e9
 """While the best fit has not recurred, starts are added up to this many multiplications a step."""
-_SAME_OPTIMUM, _SAME_IN_A_TRIAL = 5e-3, 0.2
+_SAME_OPTIMUM = 5e-3
 """Log-likelihoods within this many nats are one optimum. Tables print two decimals."""
+_ROUND_STEPS, _MOST_ROUNDS, _ARRIVED = 30, 30, 0.04
+"""A random start has arrived when a round gains this share of what tells two optima apart."""
+_LEANING = 0.1, 0.6
+"""The range of the share of a row in a random start."""
+_FEWEST_AT_BEST = 3
+"""Until this many starts reach the best optimum, a better one is likely."""
 
 _BEFORE_RESTARTS = 0.01
 """The search's own fit stops at a gain of so many nats, since it goes on with the random starts."""
@@ -68,13 +73,10 @@ class ClassesMethod(MixtureMethod):
     ----------
     names, terms : sequences of str
         What messages call the items and the covariates.
-    always_restarts : bool
-        Whether large data gets the random starts too.
     """
 
     names: Sequence[str]
     terms: Sequence[str] = ()
-    always_restarts: bool = False
 
     least_effort = Effort.TRIAL  # random starts are cheap here, and users read the whole table
 
@@ -128,7 +130,7 @@ class ClassesMethod(MixtureMethod):
         work = _work(data, k)
         # Random starts go by the likelihood alone, so they could undo what labels have decided.
         may_restart = k > 1 and self.refine and data.labels is None
-        restarts = may_restart and (work < _SMALL_SURVEY or self.always_restarts)
+        restarts = may_restart and (work < _SMALL_SURVEY or self.effort == Effort.TABULATED)
         tol = max(self.tol, _BEFORE_RESTARTS / data.count) if restarts else self.tol
         searching = replace(self, restarts_follow=restarts, tol=tol)
         fitted = MixtureMethod.fit(searching, data.without_covariates().tallied(), k, run)
@@ -144,50 +146,38 @@ class ClassesMethod(MixtureMethod):
         )
 
     def refit(self, data: Answers, start: Classes, run: Fitting) -> Fitted:  # type: ignore[override]
-        start = replace(start, count=round(data.count, _COUNT_DIGITS))
-        if not self.refine:
-            return super().refit(data.tallied(), start, run)
-        return self._maximized(data.tallied(), _with_covariates(start, data), run, is_sorted=False)
-
-    def _maximized(self, data: Answers, start: Classes, run: Fitting, is_sorted: bool) -> Fitted:
-        em = self._em_with_covariates(data, start)
-        state = self._maximum(em, [_state(em, start)], run)
-        state = self.ordered(em.family, state, None) if is_sorted else state
-        unstable = collapsed_components(em.family, em.emissions(state))
-        return run.fitted(_model(em, state, start), unstable=unstable)
+        return super().refit(data.tallied(), _with_covariates(start, data), run)
 
     def _with_restarts(self, fitted: Fitted, data: Answers, most: int, run: Fitting) -> Fitted:
         """Climb from the search's optimum and from random starts, with the covariates if any."""
         run.say("trying random starts")
         fewest = min(_FEWEST_STARTS if self._is_trial else _RANDOM_STARTS, most)
-        same = _SAME_IN_A_TRIAL if self._is_trial else _SAME_OPTIMUM
-        sample = data.subsample(_RANDOM_START_ROWS, run.rng)
-        known = _with_covariates(fitted.model, data)
-        em = self._em_with_covariates(sample, known)
+        same = SAME if self._is_trial else _SAME_OPTIMUM
+        known, k = _with_covariates(fitted.model, data), fitted.model.n_components
+        family, sample = self.family(data, k), data.subsample(_RANDOM_START_ROWS, run.rng)
+        search = Search(self._em(family.on(sample.rows, sample.weights), sample, known), k, run)
         with serial_blas():
-            ends, scores = restarted(em, _state(em, known), fewest, most, same, run.rng)
-        best, *others = distinct_optima(scores, same)
-        is_best = scores > scores[best] - same
-        is_whole = sample.rows.count == data.rows.count
-        # On a subsample another optimum may win by chance, so all rows decide between the two.
-        finalists = [0] * (not is_whole) + [best] * (is_whole or not is_best[0])
-        starts = [_model(em, ends[j], known) if j or is_whole else known for j in finalists]
-        fits = [self._maximized(data, start, run.inner(), data.labels is None) for start in starts]
-        winner = max(fits, key=lambda fit: fit.model.log_likelihood(data)) if fits[1:] else fits[0]
+            _restart(search, start := known.state(family), fewest, most, same)
+        is_best, finalists = search.nats > search.nats.max() - same, [search.best.stats]
+        if sample.rows.count < data.rows.count:  # another optimum may have won by chance
+            finalists = [start] if is_best[0] else [start, *finalists]
+        state = self.maximum(em := self._em(family, data, known), finalists, last := run.inner())
+        state = self.ordered(family, state, None) if data.labels is None else state
         return replace(
             fitted,
-            model=winner.model,
-            stages=winner.stages,
-            unstable=winner.unstable,
-            rivals=tuple(_model(em, ends[other], known) for other in others[:RIVALS]),
-            starts=(int(is_best.sum()), len(scores)),
+            model=known.at(family, state),
+            stages=tuple(last.stages),
+            unstable=collapsed_components(family, em.emissions(state)),
+            rivals=tuple(known.at(family, other) for other in search.rivals(same)),
+            starts=(int(is_best.sum()), len(is_best)),
         )
 
-    def _em_with_covariates(self, data: Answers, like: Classes) -> EM:
-        em = self._em(self.family(data, like.n_components), data)
-        if not like.regression:
-            return self.climber(em.family, em.table, False)
-        return RegressionEM(em, like.regression.design(), data.covariates)
+    def _em(self, family: Family, data: Any, like: Any = None) -> EM:
+        """Optima are told apart to the third decimal, so no pass is in single precision."""
+        table = super()._em(family, data).table
+        if like and like.regression:
+            return RegressionEM(family, table, like.regression.design().rows(data.covariates))
+        return self.climber(family, table, False)
 
     def errors(self, model: Classes, data: Answers) -> dict[str, Any] | None:
         if not self.refine:
@@ -244,15 +234,26 @@ class ClassesMethod(MixtureMethod):
     def for_batches(self) -> Self:
         return self
 
-    def for_comparison(self) -> Self:
-        return replace(self, always_restarts=True)
-
     def most_components(self, data: Answers) -> int:
         """A model with more parameters than the table has cells cannot be identified."""
         if data.n_measurements:
             return MAX_RANK
         levels = data.levels[:ITEMS_THAT_COUNT]
         return max(math.prod(levels) // (sum(levels) - len(levels) + 1), 1)
+
+
+def _restart(search: Search[EM], known: HostArray, fewest: int, most: int, same: float) -> None:
+    """Climb from a known start, and then from random ones, each to its own optimum.
+
+    The random starts are doubled from `fewest` until the best optimum recurs, or there are `most`.
+    Log-likelihoods within `same` nats are one optimum.
+    """
+    tol, count = _ARRIVED * same / _ROUND_STEPS / search.count, fewest
+    search.race(known[None], [(_ROUND_STEPS * _MOST_ROUNDS, 1)], tol)
+    while count > 0 and np.sum(search.nats > search.nats.max() - same) < _FEWEST_AT_BEST:
+        starts = search.climber.random_starts(search.k, count, _LEANING, search.run.rng)
+        search.race(starts, [(_ROUND_STEPS, count)] * _MOST_ROUNDS, tol, same / search.count)
+        count = min(tried := len(search.found) - 1, most - tried)
 
 
 def _work(data: Answers, k: int) -> float:
@@ -270,24 +271,6 @@ def _with_covariates(model: Any, data: Answers) -> Classes:
     if classes.regression:
         regression = regression._replace(coefficients=classes.regression.coefficients)
     return replace(classes, regression=regression)
-
-
-def _state(em: EM, model: Classes) -> HostArray:
-    """Return a model in the form in which `em` climbs."""
-    stats = statistics(model.weights, em.family.expected_features(model.emission))
-    if isinstance(em, RegressionEM) and model.regression:
-        return np.hstack([stats, em.design.whitened(model.regression.coefficients)])
-    return stats
-
-
-def _model(em: EM, state: HostArray, like: Classes) -> Classes:
-    """Undo `_state`."""
-    regression = like.regression
-    if isinstance(em, RegressionEM) and regression:
-        state, white = em.split(state)
-        regression = regression._replace(coefficients=em.design.in_units(white - white[0]))
-    emission: Any = em.family.distribution(state)
-    return replace(like, weights=shares(state), emission=emission, regression=regression)
 
 
 def _gaps(data: Answers) -> tuple[HostArray, HostArray]:

@@ -15,10 +15,10 @@ from polyad.certificates.evidence import has_independent_columns, short_product
 from polyad.certificates.generic import identifiability
 from polyad.data.answers import Answers, as_floats
 from polyad.data.categories import MISSING
+from polyad.distributions.base import Family
 from polyad.distributions.categorical import Items
 from polyad.distributions.mixed import MixedItems
 from polyad.latent.base import closest_pair, off_the_boundary
-from polyad.latent.mixture.em import normalized
 from polyad.latent.mixture.model import Mixture
 from polyad.latent.mixture.regression import Regression
 from polyad.latent.spectral.views import MOST_MODES, three_groups
@@ -96,21 +96,26 @@ class Classes(Mixture):
         extra = {"coefficients": self.regression.coefficients} if self.regression else {}
         return super().parameters() | extra
 
+    def state(self, family: Family) -> HostArray:
+        if not (regression := self.regression):
+            return super().state(family)
+        white = regression.design().whitened(regression.coefficients)
+        return np.hstack([super().state(family), white])
+
+    def at(self, family: Family, state: HostArray) -> Self:
+        if not (regression := self.regression):
+            return super().at(family, state)
+        design = regression.design()
+        stats, white = np.split(state, [-1 - len(design.backward)], axis=1)
+        regression = regression._replace(coefficients=design.in_units(white - white[0]))
+        return replace(super().at(family, stats), regression=regression)
+
     def log_shares(self, block: HostArray) -> HostArray:
-        """Return the logarithms of the shares, `(k, n)` or `(k, 1)`, before the answers are seen.
-
-        A row that lacks a covariate has the mean shares.
-        """
-        mean = np.log(self.weights + 1e-300)[:, None]
+        """A row that lacks a covariate has the mean shares."""
         if not self.regression:
-            return np.asarray(mean)
+            return super().log_shares(block)
         own = self.regression.log_shares(block[:, len(self.names) :])
-        return np.where(own == own, own, mean)
-
-    def evaluate(self, block: HostArray) -> tuple[HostArray, HostArray]:
-        logs = self.emission.log_densities(block).T + self.log_shares(block)
-        odds, total, scores = normalized(logs)
-        return (odds / total).T, scores
+        return np.where(own == own, own, super().log_shares(block))
 
     def simulate(self, count: int, rng: np.random.Generator) -> Answers:
         """Only the mean and covariance of the covariates are known, so they are drawn as normal."""

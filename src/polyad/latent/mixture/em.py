@@ -9,7 +9,7 @@ import numpy as np
 from polyad.algebra.caching import cached_property
 from polyad.algebra.namespace import Array, HostArray, cast, like, namespace, to_host
 from polyad.data.table import Table
-from polyad.distributions.base import Densities, Family, is_sparse, shares, summed
+from polyad.distributions.base import Densities, Family, is_sparse, shares, statistics, summed
 from polyad.latent.climbing import CACHED_FEATURES, Climber
 from polyad.latent.merging import expected_fits
 
@@ -60,6 +60,8 @@ class EM(Climber):
 
     def __init__(self, family: Family, table: Table, rough: bool = False) -> None:
         self.family, self.table, self.rough = family, table, rough
+        self.rows = table.rows
+        self.count = table.rows.count if table.weights is None else float(table.weights.sum())
         self.folded: HostArray | None = None
         self.watch: Callable[[slice, Any, Array], list[Any]] | None = None
         self.seen: list[Any] = []
@@ -75,7 +77,7 @@ class EM(Climber):
     @cached_property
     def average(self) -> HostArray:
         """The `(1, 1 + f)` statistics of one component that holds every row."""
-        sums = self.label_sums(np.broadcast_to(0, self.table.rows.count), 1)
+        sums = self.label_sums(np.broadcast_to(0, self.rows.count), 1)
         return np.asarray(sums / sums[0, 0])
 
     def label_sums(self, labels: HostArray, k: int) -> HostArray:
@@ -94,7 +96,7 @@ class EM(Climber):
 
     def features(self, positions: HostArray) -> HostArray:
         """Return the features of some rows, as a dense host array."""
-        features = self.family.features(self.table.rows.select(positions))
+        features = self.family.features(self.rows.select(positions))
         return np.asarray(features.toarray() if is_sparse(features) else to_host(features))
 
     def likeliest(self, stats: HostArray) -> tuple[HostArray, HostArray]:
@@ -109,8 +111,35 @@ class EM(Climber):
             fits = logs[owners, np.arange(len(owners))] - logs_of_shares[owners]
             return np.column_stack([owners, fits + family.deviation(stats, block)])
 
-        owners, fits = self.table.rows.collect(on_block, 4 * _SHORTEST_BLOCK).T
+        owners, fits = self.rows.collect(on_block, 4 * _SHORTEST_BLOCK).T
         return owners.astype(int), fits
+
+    def seeds(
+        self, state: HostArray, count: int, rng: np.random.Generator
+    ) -> tuple[HostArray, HostArray]:
+        """The rows are some of heavy or loose components, the worst fitted, and any."""
+        (owners, fits), weights = self.likeliest(state), self.table.row_weights
+        mass = np.bincount(owners, weights, len(state))
+        typical = np.bincount(owners, fits * weights, len(state)) / (mass + 1e-300)
+        loosest = np.argsort(np.where(mass > 1, typical, np.inf))[: (mass > 1).sum()][: count // 2]
+        heaviest = np.argsort(-mass)[: min(count // 8 + 1, (mass > 0).sum())]
+        members = [rng.choice(np.flatnonzero(owners == j)) for j in (*heaviest, *loosest)]
+        chance = rng.choice(len(fits), count, p=weights / self.count)
+        others = rng.permutation(np.r_[np.argsort(fits)[: 2 * count], chance])
+        picks = np.r_[members, others].astype(int)[:count]
+        return self.features(picks), owners[picks]
+
+    def random_starts(
+        self, k: int, count: int, leaning: tuple[float, float], rng: np.random.Generator
+    ) -> HostArray:
+        """Return `count` mixtures. A share of each component, within `leaning`, is a random row.
+
+        The rest is the average of all rows, which keeps the start broad.
+        """
+        chosen = rng.choice(self.rows.count, count * k, p=self.table.row_weights / self.count)
+        share = rng.uniform(*leaning, (count * k, 1))
+        means = share * self.features(chosen) + (1 - share) * self.average[:, 1:]
+        return statistics(np.full(count * k, 1 / k), means).reshape(count, k, -1)
 
     def step(self, states: HostArray) -> tuple[HostArray, HostArray]:
         sums, scores = self._pass(states)
@@ -131,7 +160,7 @@ class EM(Climber):
         rough = self.rough and table.rows.count * components > _WORTH_SINGLE_PRECISION
         densities = self.family.densities(stats, np.log(shares(stats)), rough)
         weights, labels, watch = table.weights, table.labels, self.watch
-        read = self.reader(table.rows, densities, stats.shape[-1])
+        read = self.reader(densities, stats.shape[-1])
 
         def on_block(place: slice, block: Any) -> tuple[Array, Array, Any]:
             own = [None if values is None else values[place] for values in (weights, labels)]

@@ -10,17 +10,15 @@ from polyad.algebra.namespace import HostArray
 from polyad.certificates.evidence import shortened
 from polyad.data.columns import ALL
 from polyad.data.samples import Samples
-from polyad.data.table import COUNTING_BLOCK, Table
 from polyad.distributions.collapse import TIES_SAMPLE
 from polyad.distributions.gaussian import CovarianceType, Gaussians
 from polyad.distributions.gaussian_families import GaussianFamily, gaussian_family
 from polyad.distributions.spherical import SphericalFamily
 from polyad.latent.base import Fitted, Fitting
+from polyad.latent.mixture import round_moments
 from polyad.latent.mixture.method import MixtureMethod
 from polyad.latent.mixture.model import Mixture, incompleteness
-from polyad.latent.mixture.search import with_extras
-from polyad.latent.mixture.spherical import moment_means
-from polyad.latent.mixture.starts import from_kmeans, start_sample
+from polyad.latent.mixture.starts import from_kmeans, moment_sample
 from polyad.latent.mixture.streams import Stream, extended, fit_stream
 from polyad.latent.selection import for_trials
 from polyad.latent.spectral.orders import provable_order
@@ -29,6 +27,10 @@ from polyad.runtime.blocks import Rows
 
 _COLUMNS_A_COMPONENT = 4
 """With this many, distances between rows are mostly noise, and moments start k-means better."""
+_SMALL = 1e6
+"""With fewer multiplications in a step of EM, the moments cost more than the whole search."""
+_MOST_KMEANS = 64
+"""With more round components, the search does as well from random rows, and k-means is slow."""
 _ROWS_A_COLUMN = 2
 """With fewer rows for each column, "auto" does not try covariance matrices."""
 
@@ -95,17 +97,7 @@ class GaussianMethod(MixtureMethod):
     def start(
         self, family: GaussianFamily, data: Samples, k: int, run: Fitting, given: HostArray | None
     ) -> HostArray | None:
-        """Return the k-means of the standardised columns, from their moments if they are many."""
-        if given is not None or k == 1:
-            return given
-        sample = start_sample(data, k, run.rng)
-        rows, centres = family.prepared(sample.rows), None
-        if family.size >= _COLUMNS_A_COMPONENT * k:
-            points = rows.map(lambda block: np.nan_to_num(family.locations(block)))
-            centres = moment_means(
-                Samples(Rows(points.collect(np.asarray, COUNTING_BLOCK))), k, run
-            )
-        return from_kmeans(family, Table(rows, sample.weights), with_extras(k), run.rng, centres)
+        return gaussian_start(family, data, k, run) if given is None else given
 
     def criteria(self, fitted: Fitted, data: Any) -> dict[str, Any]:
         return super().criteria(fitted, data) | {"covariance_type": fitted.model.emission.kind}
@@ -118,6 +110,28 @@ class GaussianMethod(MixtureMethod):
 
     def for_batches(self) -> Self:
         return self
+
+
+def gaussian_start(family: GaussianFamily, data: Samples, k: int, run: Fitting) -> HostArray | None:
+    """Return a start from moments or from k-means, or None if random rows will do."""
+    if k == 1:
+        return None
+    if not isinstance(family, SphericalFamily):
+        return from_kmeans(family, data, k, run.rng, lambda points: _moment_means(points, k, run))
+    if data.rows.count * data.width * k >= _SMALL and round_moments.are_worthwhile(family, k):
+        return round_moments.from_rows(family, moment_sample(data.rows, k, run.rng), k, run)
+    return from_kmeans(family, data, k, run.rng) if k <= _MOST_KMEANS else None
+
+
+def _moment_means(points: HostArray, k: int, run: Fitting) -> HostArray | None:
+    """Return rough `(k, d)` means of the points, or None where moments would not pay."""
+    data = Samples(Rows(points))
+    if data.width < _COLUMNS_A_COMPONENT * k or data.is_wide:
+        return None
+    family = SphericalFamily.plain(data.columns(), data.count)
+    if not round_moments.are_worthwhile(family, k):
+        return None
+    return family.distribution(round_moments.from_rows(family, data.rows, k, run)).means
 
 
 def _as_they_occur(data: Samples) -> Rows:

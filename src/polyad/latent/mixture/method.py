@@ -9,7 +9,7 @@ import numpy as np
 
 from polyad.algebra.namespace import Array, HostArray, to_host
 from polyad.data.table import Table
-from polyad.distributions.base import Family, is_sparse, shares, statistics
+from polyad.distributions.base import Family, is_sparse, shares
 from polyad.latent.base import Effort, FitStage, Fitted, Fitting, Method
 from polyad.latent.checks import gaussian_checks
 from polyad.latent.merging import collapsed_components, findings, merge_costs
@@ -18,6 +18,7 @@ from polyad.latent.mixture.labels import Labelled
 from polyad.latent.mixture.model import Mixture
 from polyad.latent.mixture.search import MixtureSearch
 from polyad.latent.mixture.starts import at_means, broadened, matching, nearest_sums
+from polyad.latent.search import Search
 from polyad.runtime.threads import serial_blas
 from polyad.trust.study import Check
 
@@ -25,8 +26,6 @@ _STOPPED = "EM, stopped by held-out labels"
 
 _SEARCH_ROWS, _SEARCH_ROWS_A_COMPONENT = 20_000, 100
 """The subsample of the search. A rarer component is found among the worst-fitted rows."""
-_MOMENT_ROWS, _MOMENT_ROWS_A_COMPONENT = 20_000, 500
-"""The subsample whose moments start the search."""
 _ROUGH_TOLERANCE = 1e-5
 """Single precision resolves a gain in the mean log-likelihood down to this."""
 _WORST_SHARE = 1e-3
@@ -95,7 +94,7 @@ class MixtureMethod(Method):
         small = self.climber(family.on(sample.rows, sample.weights), sample, True)
         if self.init is not None:
             given = broadened(small, nearest_sums(small, at_means(family, self.init)))
-            stats = self._maximum(em, [self.start(family, data, k, run, given)], run)
+            stats = self.maximum(em, [self.start(family, data, k, run, given)], run)
             return self.fitted(family, stats, data, run)
         known = self._known(em, k)
         start = self.start(
@@ -110,20 +109,18 @@ class MixtureMethod(Method):
             )
         stats = self.ordered(family, self._maximum_with_worst_rows(em, small, best, run), None)
         fitted = self.fitted(family, stats, data, run)
-        rivals = [self._like(fitted.model, family, other) for other in search.others()]
-        return replace(fitted, rivals=tuple(rivals))
+        return replace(fitted, rivals=tuple(fitted.model.at(family, s) for s in search.rivals()))
 
     def refit(self, data: Table, start: Mixture, run: Fitting) -> Fitted:
         family = self.family(data, start.n_components, start.emission)
-        stats = statistics(start.weights, family.expected_features(start.emission))
-        if self.refine:
-            stats = self._maximum(self._em(family, data), [stats], run)
-        else:
-            stats = self.estimate(family, data, start.n_components, run, stats)
-        return run.fitted(
-            self._like(start, family, stats, data.count),
-            unstable=collapsed_components(family, stats),
-        )
+        start = replace(start, count=data.count)
+        if not self.refine:
+            stats = self.estimate(family, data, start.n_components, run, start.state(family))
+            return run.fitted(start.at(family, stats), unstable=collapsed_components(family, stats))
+        em = self._em(family, data, start)
+        state = self.maximum(em, [start.state(family)], run)
+        unstable = collapsed_components(family, em.emissions(state))
+        return run.fitted(start.at(family, state), unstable=unstable)
 
     def fitted(self, family: Family, stats: HostArray, data: Any, run: Fitting) -> Fitted:
         """Return the result of `fit`. A subclass may add what it has to say of it."""
@@ -143,11 +140,7 @@ class MixtureMethod(Method):
         """Return the statistics of `init`."""
         return None if self.init is None else at_means(family, self.init)
 
-    def moment_rows(self, k: int) -> int:
-        """Return the size of the subsample whose moments are good enough for a start."""
-        return _MOMENT_ROWS + _MOMENT_ROWS_A_COMPONENT * k
-
-    def _em(self, family: Family, data: Table) -> EM:
+    def _em(self, family: Family, data: Table, like: Any = None) -> EM:
         table = Table(family.prepared(data.rows), data.weights, data.are_counts, data.labels)
         return self.climber(family, table, self.tol >= _ROUGH_TOLERANCE)
 
@@ -156,11 +149,8 @@ class MixtureMethod(Method):
         labels = em.table.labels
         return self.given(em.family) if labels is None else em.label_sums(labels, k)
 
-    def _like(self, model: Mixture, family: Family, stats: HostArray, count: float = 0) -> Mixture:
-        emission = family.distribution(stats)
-        return replace(model, weights=shares(stats), emission=emission, count=count or model.count)
-
-    def _maximum(self, em: EM, starts: list[Any], run: Fitting) -> HostArray:
+    def maximum(self, em: EM, starts: list[Any], run: Fitting) -> HostArray:
+        """Run EM to its end, and return the best of the states."""
         run.say("refining on all samples")
         result = em.race(np.stack(starts), [(self.max_iter, 1)], self.tol)
         run.stages.append(FitStage("EM", bool(result.converged[0]), result.steps))
@@ -171,15 +161,15 @@ class MixtureMethod(Method):
     ) -> Fitted:
         """Fit all rows from what was `found` without labels, and from the `known` rows' sums."""
         if not known[:, 0].all():
-            return self.fitted(em.family, self._maximum(em, [found], run), data, run)
+            return self.fitted(em.family, self.maximum(em, [found], run), data, run)
         labelled, steps = Labelled(em, small, len(known), run.rng), None
         # The best fit without labels may join two of them.
-        stats = self._maximum(em, [found, labelled.start()[2]], run)
+        stats = self.maximum(em, [found, labelled.start()[2]], run)
         if labelled.contradict(stats):
             with serial_blas():
                 stats, steps = labelled.best(stats, self.max_iter, self.tol)
             if steps is None:
-                stats = self._maximum(em, [stats], run)
+                stats = self.maximum(em, [stats], run)
             else:
                 run.stages.append(FitStage(_STOPPED, True, steps))
         fitted = self.fitted(em.family, stats, data, run)
@@ -191,17 +181,17 @@ class MixtureMethod(Method):
         self, em: EM, small: EM, stats: HostArray, run: Fitting
     ) -> HostArray:
         """Run EM on all rows, and search again if the subsample has missed a component."""
-        if len(stats) == 1 or small.table.rows.count == em.table.rows.count:
-            return self._maximum(em, [stats], run)
+        if len(stats) == 1 or small.rows.count == em.rows.count:
+            return self.maximum(em, [stats], run)
         for _ in range(_RESEEDS):
             _watch_worst_rows(em, small, stats)
-            stats = self._maximum(em, [stats], run)
+            stats = self.maximum(em, [stats], run)
             with serial_blas():
                 better = _reseeded(em, small, stats, run)
             if better is None:
                 return stats
             stats = better
-        return self._maximum(em, [stats], run)
+        return self.maximum(em, [stats], run)
 
 
 def _present(known: HostArray) -> HostArray:
@@ -237,16 +227,16 @@ def _reseeded(em: EM, small: EM, stats: HostArray, run: Fitting) -> HostArray | 
     positions, shortfalls = np.concatenate(em.seen).T
     # A view, since a 1 for each row of a mapped file would be the largest thing in memory.
     given = em.table.weights
-    weights = np.broadcast_to(1.0 if given is None else given, em.table.rows.count)
+    weights = np.broadcast_to(1.0 if given is None else given, em.rows.count)
     losses = shortfalls * weights[positions.astype(int)]
-    if losses.sum() <= weights.sum() * merge_costs(em.family, stats).min():
+    if losses.sum() <= em.count * merge_costs(em.family, stats).min():
         return None
     worst = positions[np.argsort(-losses)[:_MOST_WORST]].astype(int)
     # In the joined table they weigh as little beside the subsample as they do beside all rows.
-    share = small.table.row_weights.sum() / weights.sum()
-    table = em.table.select(worst, share * weights[worst]).joined(small.table)
-    search = MixtureSearch(EM(em.family.on(table.rows, table.weights), table), len(stats), run)
+    table = em.table.select(worst, small.count / em.count * weights[worst]).joined(small.table)
+    joined = EM(em.family.on(table.rows, table.weights), table)
     # The very worst, and some at random in case that one is a lone outlier.
     odds = np.sort(losses)[::-1][:_MOST_WORST]
     seeds = np.r_[0, run.rng.choice(len(worst), _WORST_SEEDS - 1, p=odds / odds.sum())]
-    return search.with_seeds(stats, seeds)
+    owners = joined.likeliest(stats)[0][seeds]
+    return Search(joined, len(stats), run).with_seeds(stats, joined.features(seeds), owners)

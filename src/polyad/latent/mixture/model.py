@@ -1,7 +1,7 @@
 """A mixture: weights, and one emission law for all components."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from polyad.algebra.namespace import Array, HostArray, like, namespace, to_host
 from polyad.data.samples import Samples
 from polyad.data.table import Table
+from polyad.distributions.base import Family, shares, statistics
 from polyad.latent.base import Fault, Model, closest_pair, enough_support
 from polyad.latent.mixture.em import block_length, normalized
 from polyad.runtime.blocks import Rows
@@ -41,10 +42,22 @@ class Mixture(Model):
     def coordinates(self, other: Self) -> HostArray:
         return np.asarray(self.emission.coordinates(other.emission))
 
+    def state(self, family: Family) -> HostArray:
+        """Return the mixture in the form in which EM climbs."""
+        return statistics(self.weights, family.expected_features(self.emission))
+
+    def at(self, family: Family, state: HostArray) -> Self:
+        """Undo `state`, and keep what is known of the data."""
+        return replace(self, weights=shares(state), emission=family.distribution(state))
+
+    def log_shares(self, block: Any) -> HostArray:
+        """Return the logarithms of the shares, `(k, 1)` or `(k, n)`, before a block is seen."""
+        return np.asarray(np.log(self.weights + 1e-300)[:, None])
+
     def evaluate(self, block: Any) -> tuple[Array, Array]:
         """Return a block's `(n, k)` posteriors and `(n,)` log-likelihoods."""
         logs = self.emission.log_densities(block).T
-        odds, total, scores = normalized(logs + like(np.log(self.weights + 1e-300)[:, None], logs))
+        odds, total, scores = normalized(logs + like(self.log_shares(block), logs))
         return (odds / total).T, scores
 
     def apply(self, rows: Rows, pick: Callable[[Array, Array], Array]) -> Array:

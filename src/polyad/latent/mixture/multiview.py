@@ -11,14 +11,12 @@ from polyad.algebra.namespace import HostArray
 from polyad.certificates.generic import identifiability
 from polyad.data.columns import from_sums, in_double_precision
 from polyad.data.samples import Samples
-from polyad.data.table import Table
 from polyad.distributions.base import mean_features, shares, statistics
-from polyad.distributions.views import GappyViewsFamily, GaussianViews, ViewsFamily
+from polyad.distributions.views import GappyViewsFamily, GaussianViews, ViewsFamily, kept_sizes
 from polyad.latent.base import Fitted, Fitting
 from polyad.latent.mixture.method import MixtureMethod
 from polyad.latent.mixture.model import Mixture, incompleteness
-from polyad.latent.mixture.search import with_extras
-from polyad.latent.mixture.starts import from_kmeans, start_sample
+from polyad.latent.mixture.starts import from_kmeans, moment_sample
 from polyad.latent.spectral.batches import Framed, add_views, moment_of_views
 from polyad.latent.spectral.decomposing import blended
 from polyad.latent.spectral.views import MOST_MODES, estimate_views, three_groups, view_moment
@@ -42,7 +40,7 @@ class ViewsMixture(Mixture):
     @property
     def mode_sizes(self) -> list[int]:
         """The kept columns of each mode of the moment."""
-        sizes = self.emission.kept_sizes
+        sizes = kept_sizes(self.emission.kept, self.emission.views)
         return sizes if len(sizes) <= MOST_MODES else _three_sizes(sizes)
 
     def proof_gap(self) -> str | None:
@@ -99,9 +97,8 @@ class ViewsMethod(MixtureMethod):
         if given is not None or not 1 < k <= data.count / _START_ROWS_A_COMPONENT:
             return given
         if data.has_gaps:
-            rows = family.prepared(start_sample(data, k, run.rng).rows)
-            return from_kmeans(family, Table(rows), with_extras(k), run.rng)
-        sample = Rows(family.prepared(data.rows).sample(self.moment_rows(k), run.rng))
+            return from_kmeans(family, data, k, run.rng)
+        sample = moment_sample(family.prepared(data.rows), k, run.rng)
         weights, means = _estimate(family, sample, k, run, None, True)
         means = _SHRINKAGE * np.clip(means, -_FARTHEST_MEAN, _FARTHEST_MEAN)
         return statistics(blended(weights, _EVEN_WEIGHTS), means)
@@ -125,7 +122,8 @@ class ViewsMethod(MixtureMethod):
         return self.fitted(family, self.ordered(family, stats, self.given(family)), sums, run)
 
     def faults(self, model: ViewsMixture) -> Iterable[str]:
-        sizes = model.mode_sizes if self.refine else _three_sizes(model.emission.kept_sizes)
+        views = kept_sizes(model.emission.kept, model.emission.views)
+        sizes = model.mode_sizes if self.refine else _three_sizes(views)
         generic = identifiability([n + 1 for n in sizes], model.n_components)
         if generic.verdict == "not_unique":
             yield (
@@ -149,8 +147,7 @@ def _estimate(
     family: ViewsFamily, rows: Rows, k: int, run: Fitting, start: HostArray | None, rough: bool
 ) -> tuple[HostArray, HostArray]:
     """Return the weights and the means, for prepared rows."""
-    ends = np.searchsorted(family.columns.kept, [view.stop for view in family.views])
-    sizes, begin = _three_sizes(np.diff(ends, prepend=0).tolist()), None
+    sizes, begin = _three_sizes(kept_sizes(family.columns.kept, family.views)), None
     if start is not None:
         begin = shares(start), [mean_features(start)[:, view] for view in column_slices(sizes)]
     moment = view_moment(rows, lambda _, block: (block, None), sizes, k)

@@ -7,7 +7,8 @@ from scipy.special import log_softmax
 
 from polyad.algebra.namespace import HostArray
 from polyad.data.columns import whitening
-from polyad.distributions.base import shares
+from polyad.data.table import Table
+from polyad.distributions.base import Family
 from polyad.latent.mixture.em import EM, barred, block_length, normalized
 
 _RIDGE = 1e-12
@@ -74,30 +75,33 @@ class Design(NamedTuple):
 class RegressionEM(EM):
     """EM in which each M-step takes one Newton step for the coefficients.
 
-    A state is `(k, 1 + f + 1 + q)`: a class's statistics, and then its coefficients for `design`.
+    A state is `(k, 1 + f + 1 + q)`: a class's statistics, and then its coefficients for `z`,
+    the rows of the `Design`.
     """
 
-    def __init__(self, em: EM, design: Design, covariates: HostArray) -> None:
-        super().__init__(em.family, em.table)
-        self.design, self.z = design, design.rows(covariates)
+    def __init__(self, family: Family, table: Table, z: HostArray) -> None:
+        super().__init__(family, table)
+        self.z = z
 
-    def split(self, states: HostArray) -> tuple[HostArray, HostArray]:
+    def parts(self, states: HostArray) -> tuple[HostArray, HostArray]:
         """Return the statistics and the coefficients."""
         return states[..., : -self.z.shape[1]], states[..., -self.z.shape[1] :]
 
-    def flat(self, stats: HostArray) -> HostArray:
-        """Return the states in which the covariates have no effect."""
-        slopes = np.zeros((*stats.shape[:-1], self.z.shape[1] - 1))
-        return np.concatenate([stats, np.log(shares(stats))[..., None], slopes], axis=-1)
+    def random_starts(
+        self, k: int, count: int, leaning: tuple[float, float], rng: np.random.Generator
+    ) -> HostArray:
+        """The covariates have no effect in them."""
+        stats = super().random_starts(k, count, leaning, rng)
+        return np.concatenate([stats, np.zeros((count, k, self.z.shape[1]))], axis=-1)
 
     def emissions(self, states: HostArray) -> HostArray:
-        return self.split(states)[0]
+        return self.parts(states)[0]
 
     def positive_columns(self, states: HostArray) -> int:
         return int(self.emissions(states).shape[-1])
 
     def step(self, states: HostArray) -> tuple[HostArray, HostArray]:
-        stats, coefficients = self.split(states)
+        stats, coefficients = self.parts(states)
         densities = self.family.densities(stats)
         weights, labels = self.table.row_weights, self.table.labels
 
@@ -114,8 +118,8 @@ class RegressionEM(EM):
             return densities.sums(features, odds), scores @ w, gradient, curvature(priors, z, w)
 
         length = block_length(coefficients.size, 0)
-        sums, scores, gradient, hessian = self.table.rows.total_by_place(on_block, length)
-        count = weights.sum()
+        sums, scores, gradient, hessian = self.rows.total_by_place(on_block, length)
+        count = self.count
         coefficients = coefficients + self._ascent(gradient / count, hessian / count)
         return np.concatenate([sums / count, coefficients], axis=-1), scores / count
 

@@ -1,11 +1,10 @@
-"""Warn when spherical Gaussians are the wrong shape for the data.
+"""Tell when spherical Gaussians are the wrong shape for the data.
 
 A cheap screen comes first. Only data that fails it pays for a fit with freer covariances.
 """
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from polyad.latent.base import Fitted, Fitting, Method
 from polyad.latent.checks import drawn_components
 from polyad.latent.kmeans import kmeans
 from polyad.latent.mixture.gaussian import GaussianMethod
-from polyad.latent.mixture.spherical import SphericalMethod, SphericalMixture
+from polyad.latent.mixture.model import Mixture
 from polyad.latent.selection import for_trials
 from polyad.runtime.blocks import Rows
 
@@ -37,64 +36,40 @@ _DECISIVE = 10.0
 _ROWS_A_PARAMETER = 2
 """Covariance matrices are tried only if the sample has this many rows for each of their entries."""
 
-_NOT_ROUND = (
-    "The clusters are not round: covariances of a freer shape fit far better. Use "
-    "polyad.GaussianMixture(covariance_type='auto'), or --covariance auto."
-)
 
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class CheckedSphericalMethod(SphericalMethod):
-    """`SphericalMethod`, with its shape compared with those of `GaussianMethod`."""
-
-    def doubts(self, fitted: Fitted, data: Samples, run: Fitting) -> Iterable[str]:
-        model, k = fitted.model, fitted.model.n_components
-        sample = self._sample(model, data)
-        if sample is None or _elongation(model, sample, run.rng) < _ELONGATION:
-            return
+def freer_shapes_fit_better(method: Method, fitted: Fitted, data: Samples, run: Fitting) -> bool:
+    """Compare a fit of round Gaussians with others, on evenly spaced rows."""
+    model, k, width = fitted.model, fitted.model.n_components, len(fitted.model.emission.kept)
+    size = min(data.rows.count, _ROWS, _VALUES // width)
+    if width == 1 or size < max(_FEWEST_ROWS, 4 * (k + 1)):
+        return False
+    positions = np.linspace(0, data.rows.count - 1, size).astype(int)
+    sample = Samples(Rows(to_host(data.rows.select(positions)).astype(float)))
+    kinds: Any = ("full", "diag") if size > _ROWS_A_PARAMETER * data.width**2 else ("diag",)
+    freer = GaussianMethod(max_iter=method.max_iter, tol=method.tol, kinds=kinds, is_compared=True)
+    if _elongation(model, sample, run.rng) >= _ELONGATION:
         # Too few clusters look long too, so the round ones may be twice as many.
-        plain, means = SphericalMethod(max_iter=self.max_iter, tol=self.tol), model.emission.means
+        plain, means = replace(freer, kinds=("spherical",)), model.emission.means
         rounds = min(_bic(plain, sample, start, run) for start in (means, _more(sample, k, run)))
-        if _bic(self._freer(sample), sample, means, run) < rounds - _DECISIVE:
-            yield _NOT_ROUND
+        if _bic(freer, sample, means, run) < rounds - _DECISIVE:
+            return True
+    # Enough round clusters can tile any shape, and each of them then looks round.
+    may_tile = fitted.selection and (model.count <= _FEWEST_ROWS * k or _most_touch(model))
+    return bool(may_tile and _fewer_fit_better(for_trials(freer, size), model, sample, run))
 
-    def doubts_of_choice(self, fitted: Fitted, data: Samples, run: Fitting) -> Iterable[str]:
-        """Enough round clusters can tile any shape, and each of them then looks round."""
-        model, k = fitted.model, fitted.model.n_components
-        sample = self._sample(model, data)
-        if sample is None or (model.count > _FEWEST_ROWS * k and not _most_touch(model)):
-            return
-        method, scores = (
-            for_trials(self._freer(sample), sample.count),
-            model.log_likelihoods(sample),
-        )
-        share = sample.count / model.count
-        for fewer in 2 ** np.arange(k.bit_length() - 1):
-            other = method.fit(sample, int(fewer), run.inner()).model
-            gain, error = sample.total_and_deviation(other.log_likelihoods(sample) - scores)
-            # The BICs on all rows are compared, at the scale of the sample. The other model has
-            # seen only the sample, which flatters it by a nat for each parameter (Akaike).
-            saved = 0.5 * math.log(model.count) * (model.n_parameters - other.n_parameters)
-            doubt = (1 - share) * other.n_parameters + _DEVIATIONS * error * math.sqrt(1 - share)
-            if gain - doubt + share * saved > share * _DECISIVE / 2:
-                yield _NOT_ROUND
-                return
 
-    def _sample(self, model: SphericalMixture, data: Samples) -> Samples | None:
-        """Return evenly spaced rows, or None if there is nothing to check."""
-        kept = model.emission.kept
-        size = min(data.rows.count, _ROWS, _VALUES // len(kept))
-        if self.known is not None or not self.refine or len(kept) == 1:
-            return None
-        if size < max(_FEWEST_ROWS, 4 * (model.n_components + 1)):
-            return None
-        positions = np.linspace(0, data.rows.count - 1, size).astype(int)
-        return Samples(Rows(to_host(data.rows.select(positions)).astype(float)))
-
-    def _freer(self, sample: Samples) -> Method:
-        has_rows = sample.count > _ROWS_A_PARAMETER * sample.width**2
-        kinds: Any = ("full", "diag") if has_rows else ("diag",)
-        return GaussianMethod(max_iter=self.max_iter, tol=self.tol, kinds=kinds, is_compared=True)
+def _fewer_fit_better(freer: Method, model: Mixture, sample: Samples, run: Fitting) -> bool:
+    scores, share = model.log_likelihoods(sample), sample.count / model.count
+    for fewer in 2 ** np.arange(model.n_components.bit_length() - 1):
+        other = freer.fit(sample, int(fewer), run.inner()).model
+        gain, error = sample.total_and_deviation(other.log_likelihoods(sample) - scores)
+        # The BICs on all rows are compared, at the scale of the sample. The other model has
+        # seen only the sample, which flatters it by a nat for each parameter (Akaike).
+        saved = 0.5 * math.log(model.count) * (model.n_parameters - other.n_parameters)
+        doubt = (1 - share) * other.n_parameters + _DEVIATIONS * error * math.sqrt(1 - share)
+        if gain - doubt + share * saved > share * _DECISIVE / 2:
+            return True
+    return False
 
 
 def _more(sample: Samples, k: int, run: Fitting) -> HostArray:
@@ -111,7 +86,7 @@ def _bic(method: Method, sample: Samples, means: HostArray, run: Fitting) -> flo
     return float(method.criteria(fitted, sample)["bic"])
 
 
-def _elongation(model: SphericalMixture, sample: Samples, rng: np.random.Generator) -> float:
+def _elongation(model: Mixture, sample: Samples, rng: np.random.Generator) -> float:
     """Return a lower bound on the mean elongation of the clusters, from John's test of sphericity.
 
     It takes the directions of the residuals alone, so heavy tails do not count as a shape.
@@ -137,7 +112,7 @@ def _mean_squared_cosine(units: HostArray) -> float:
     return float((np.vdot(gram, gram) - count) / (count * (count - 1)))
 
 
-def _most_touch(model: SphericalMixture) -> bool:
+def _most_touch(model: Mixture) -> bool:
     emission = model.emission
     means, deviations = emission.means[:, emission.kept], np.sqrt(emission.variances[:, 0])
     gaps = cdist(means, means) / (0.5 * (deviations + deviations[:, None]))

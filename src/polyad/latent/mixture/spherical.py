@@ -1,51 +1,33 @@
 """A mixture of spherical Gaussians."""
 
-import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from polyad.algebra.cp import CP
-from polyad.algebra.monomials import monomial_count
-from polyad.algebra.namespace import HostArray, to_host
+from polyad.algebra.namespace import HostArray
 from polyad.data.columns import ALL, with_covariance
 from polyad.data.samples import Samples
-from polyad.data.table import Table
-from polyad.distributions.base import mean_features, shares
 from polyad.distributions.gaussian import Gaussians
-from polyad.distributions.gaussian_families import gaussian_family
-from polyad.distributions.spherical import RoundMixture, SphericalFamily
+from polyad.distributions.spherical import SphericalFamily
 from polyad.latent.base import Fitted, Fitting
+from polyad.latent.mixture.gaussian import gaussian_start
 from polyad.latent.mixture.method import MixtureMethod
 from polyad.latent.mixture.model import Mixture
-from polyad.latent.mixture.search import with_extras
-from polyad.latent.mixture.starts import from_kmeans, start_sample
+from polyad.latent.mixture.round_moments import from_rows, from_sums, least_order
+from polyad.latent.mixture.roundness import freer_shapes_fit_better
+from polyad.latent.mixture.starts import moment_sample
 from polyad.latent.spectral.batches import KEPT_WHOLE, SampleSums
-from polyad.latent.spectral.decomposing import blended
 from polyad.latent.spectral.gaussians import (
     SPARE_DIRECTIONS,
-    Principal,
-    estimate_gaussians,
     principal_frame,
 )
-from polyad.latent.spectral.orders import provable_order, require_size, symmetric_order
-from polyad.moments.sums import Sums, with_ones
+from polyad.latent.spectral.orders import provable_order, require_size
+from polyad.moments.sums import with_ones
 from polyad.runtime.blocks import Rows
 
-_HIGHEST_START = 4
-"""A moment of a higher order is too noisy to be a better start than k-means."""
-_START_WORK, _START_ENTRIES = 1e8, 1e5
-"""The most multiplications of a contraction, and distinct entries, of a moment for a start."""
-_START_ROWS_A_COMPONENT = 50
-_MOST_KMEANS = 64
-"""With more components, the search does as well from random rows, and k-means is slow."""
-_SMALL = 1e6
-"""With fewer multiplications in a step of EM, the moments cost more than the whole search."""
-_FARTHEST_MEAN = 3.0
-"""In mean squared deviations. Noise can throw a weak term farther, where EM would never move it."""
-_EVEN_WEIGHTS = 0.5
-"""The share of even weights in a start, since a moment gives the weights least well."""
 _WHOLE_COVARIANCE = 400
 """Between batches, the covariance of more columns than this is kept only as a sketch."""
 
@@ -81,7 +63,7 @@ class SphericalMixture(Mixture):
     def moment(self) -> CP:
         means, k = self.emission.white_means(self.emission), len(self.weights)
         lifted = with_ones(means / (np.sqrt(np.mean(means**2)) or 1.0))
-        order = max(self.order or _order(means.shape[1], k), provable_order(len(lifted), k))
+        order = max(self.order or least_order(means.shape[1], k), provable_order(len(lifted), k))
         return CP(self.weights, [lifted] * order)
 
 
@@ -110,26 +92,25 @@ class SphericalMethod(MixtureMethod):
     def estimate(
         self, family: SphericalFamily, data: Samples, k: int, run: Fitting, start: HostArray | None
     ) -> HostArray:
-        return self.from_rows(family, data.rows, k, run, start, rough=False)
+        return from_rows(family, data.rows, k, run, start, self.order, rough=False)
 
     def start(
         self, family: SphericalFamily, data: Samples, k: int, run: Fitting, given: HostArray | None
     ) -> HostArray | None:
-        if self.order is None and (given is not None or k == 1):
-            return given
-        is_small = data.rows.count * data.width * k < _SMALL
-        if self.order is None and (is_small or not _moments_are_worthwhile(family, k)):
-            if k > _MOST_KMEANS:
-                return None
-            sample = start_sample(data, k, run.rng)
-            return from_kmeans(family, Table(family.prepared(sample.rows)), with_extras(k), run.rng)
-        return self.from_rows(
-            family, Rows(data.rows.sample(self.moment_rows(k), run.rng)), k, run, given, True
-        )
+        if self.order is None:
+            return gaussian_start(family, data, k, run) if given is None else given
+        return from_rows(family, moment_sample(data.rows, k, run.rng), k, run, given, self.order)
+
+    def doubts(self, fitted: Fitted, data: Samples, run: Fitting) -> Iterable[str]:
+        if self.known is None and self.refine and freer_shapes_fit_better(self, fitted, data, run):
+            yield (
+                "The clusters are not round: covariances of a freer shape fit far better. Use "
+                "polyad.GaussianMixture(covariance_type='auto'), or --covariance auto."
+            )
 
     def add_batch(self, sums: SampleSums | None, data: Samples, k: int, run: Fitting) -> SampleSums:
         size = min(data.width, k + SPARE_DIRECTIONS)
-        order = self.order or _order(size, k)
+        order = self.order or least_order(size, k)
         require_size(size, order)
         while size < data.width - 1 and (size + 2) ** order <= KEPT_WHOLE:
             size += 1  # more directions make up for the few rows that choose them
@@ -148,82 +129,18 @@ class SphericalMethod(MixtureMethod):
         within = None if frame is None else np.dot(family.backward, frame)
         principal = principal_frame(columns, family.forward, k, within)
         along = sums.along(columns, np.dot(family.forward, principal.forward))
-        stats = _estimate(family, along, principal, k, run, given, rough=False)
+        stats = from_sums(family, along, principal, k, run, given, rough=False)
         return self.for_batches().fitted(family, self.ordered(family, stats, given), sums, run)
 
     def _family(self, columns: Any, count: float, k: int, refined: bool) -> SphericalFamily:
-        general = gaussian_family("spherical", None, columns, count, False)
-        return SphericalFamily.of(general, self._is_shared(general.size, k, refined), self.known)
+        is_shared = self._is_shared(len(columns.kept), k, refined)
+        return SphericalFamily.plain(columns, count, is_shared, self.known)
 
     def _is_shared(self, size: int, k: int, refined: bool) -> bool:
-        possible = refined or (k <= size and (self.order or _order(size, k)) == 3)
+        possible = refined or (k <= size and (self.order or least_order(size, k)) == 3)
         if self.covariance == "separate" and not possible:
             raise ValueError(
                 "moments alone give separate variances only at order 3 with no more components "
                 "than dimensions; use covariance='shared', or fit with refine=True"
             )
         return self.covariance == "shared" or self.known is not None or not possible
-
-    def from_rows(
-        self,
-        family: SphericalFamily,
-        rows: Rows,
-        k: int,
-        run: Fitting,
-        start: HostArray | None,
-        rough: bool,
-    ) -> HostArray:
-        """Return the statistics that the moments of some rows give."""
-        principal = principal_frame(family.columns, family.forward, k)
-        order = self.order or _order(len(principal.backward), k)
-        sums = principal.sums(family.standard_rows(rows), order)
-        return _estimate(family, sums, principal, k, run, start, rough)
-
-
-def moment_means(data: Samples, k: int, run: Fitting) -> HostArray | None:
-    """Return rough `(k, d)` means of rows in memory, or None where moments would not pay."""
-    method = SphericalMethod(max_iter=1, tol=1.0)
-    if data.is_wide or not _moments_are_worthwhile(family := method.family(data, k), k):
-        return None
-    return family.distribution(method.from_rows(family, data.rows, k, run, None, True)).means
-
-
-def _order(size: int, k: int) -> int:
-    return symmetric_order(size + 1, k + (k > size))
-
-
-def _moments_are_worthwhile(family: SphericalFamily, k: int) -> bool:
-    """Whether a moment start is likely to be better than k-means, at a price worth paying."""
-    size = min(len(family.columns.kept), k + SPARE_DIRECTIONS)
-    order = _order(size, k)
-    cheap = (size + 1) ** order * k < _START_WORK and monomial_count(
-        size + 1, order
-    ) < _START_ENTRIES
-    enough = family.count >= _START_ROWS_A_COMPONENT * k and family.columns.covariance is not None
-    return k > 1 and order <= _HIGHEST_START and cheap and enough
-
-
-def _estimate(
-    family: SphericalFamily,
-    sums: Sums,
-    principal: Principal,
-    k: int,
-    run: Fitting,
-    start: HostArray | None,
-    rough: bool,
-) -> HostArray:
-    """Return the statistics that the sums along the principal directions give."""
-    is_shared, begin = rough or family.is_shared, None
-    variance = family.variance or (principal.noise if is_shared else None)
-    if start is not None:
-        means = to_host(mean_features(start))[:, :-1] @ principal.forward
-        begin = RoundMixture(shares(start), means, np.ones(len(start)))
-    weights, means, variances = estimate_gaussians(
-        sums, k, run, variance=variance, separate=not is_shared, rough=rough, start=begin
-    )
-    means = means @ principal.backward
-    if rough:
-        reach = math.sqrt(_FARTHEST_MEAN * means.shape[1])
-        means /= np.maximum(np.linalg.norm(means, axis=1, keepdims=True) / reach, 1)
-        weights = blended(weights, _EVEN_WEIGHTS)
-    return RoundMixture(weights, means, variances).statistics()

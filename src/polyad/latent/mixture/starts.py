@@ -1,7 +1,7 @@
 """Starts for EM: from rough means, from the components of some rows, or from k-means."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -12,34 +12,20 @@ from polyad.distributions.base import Family, mean_features, statistics
 from polyad.latent.kmeans import kmeans
 from polyad.latent.merging import expected_fits
 from polyad.latent.mixture.em import EM, block_length
+from polyad.latent.search import with_extras
 from polyad.runtime.blocks import Rows
 
 _PRIOR_ROWS = 0.5
 """Each given component gets this many rows of the average, so that one row makes a broad start."""
 _FEW_ROWS = 20
 KMEANS_ROWS, _KMEANS_ROWS_A_COMPONENT = 2000, 100
-
-AnyTable = TypeVar("AnyTable", bound=Table)
+_MOMENT_ROWS, _MOMENT_ROWS_A_COMPONENT = 20_000, 500
 
 
 def at_means(family: Family, means: HostArray) -> HostArray:
     """Return the statistics of equal components that each hold one row, at `(k, d)` means."""
     features = family.prepared(Rows(means)).collect(family.features, len(means))
     return statistics(np.full(len(means), 1 / len(means)), features)
-
-
-def random_starts(
-    em: EM, k: int, count: int, leaning: tuple[float, float], rng: np.random.Generator
-) -> HostArray:
-    """Return `count` mixtures. A share of each component, within `leaning`, is a random row.
-
-    The rest is the average of all rows, which keeps the start broad.
-    """
-    weights = em.table.row_weights
-    seeds = em.features(rng.choice(len(weights), count * k, p=weights / weights.sum()))
-    share = rng.uniform(*leaning, (count * k, 1))
-    means = share * seeds + (1 - share) * em.average[:, 1:]
-    return statistics(np.full(count * k, 1 / k), means).reshape(count, k, -1)
 
 
 def nearest_sums(em: EM, points: HostArray) -> HostArray:
@@ -53,7 +39,7 @@ def nearest_sums(em: EM, points: HostArray) -> HostArray:
             (np.nan_to_num(x) @ means.T - 0.5 * (x == x) @ (means**2).T).argmax(axis=1)
         )
 
-    labels = em.table.rows.collect(nearest, block_length(len(points), 0))
+    labels = em.rows.collect(nearest, block_length(len(points), 0))
     return np.asarray(em.label_sums(labels, len(points)) + len(points) * points)
 
 
@@ -71,19 +57,29 @@ def from_labels(em: EM, labels: HostArray, k: int) -> HostArray:
     return np.asarray(sums / sums[:, 0].sum())
 
 
-def start_sample(data: AnyTable, k: int, rng: np.random.Generator) -> AnyTable:
-    """Return enough rows for the k-means of a start, without their labels."""
-    return replace(data, labels=None).subsample(max(KMEANS_ROWS, _KMEANS_ROWS_A_COMPONENT * k), rng)
+def moment_sample(rows: Rows, k: int, rng: np.random.Generator) -> Rows:
+    """Return a subsample whose moments are good enough for a start."""
+    return Rows(rows.sample(_MOMENT_ROWS + _MOMENT_ROWS_A_COMPONENT * k, rng))
 
 
 def from_kmeans(
-    family: Family, table: Table, k: int, rng: np.random.Generator, centres: HostArray | None = None
+    family: Family,
+    data: Table,
+    k: int,
+    rng: np.random.Generator,
+    guess: Callable[[HostArray], HostArray | None] | None = None,
 ) -> HostArray:
-    """Return the mixture of the k-means of prepared rows. A gap counts as the column's mean."""
-    rows = Rows(table.rows.collect(to_host, COUNTING_BLOCK))
+    """Return the mixture of the k-means of a subsample, with extra components.
+
+    A gap counts as the column's mean. `guess` may give the first centres, from the points.
+    """
+    size, width = max(KMEANS_ROWS, _KMEANS_ROWS_A_COMPONENT * k), with_extras(k)
+    sample = replace(data, labels=None).subsample(size, rng)
+    rows = Rows(family.prepared(sample.rows).collect(to_host, COUNTING_BLOCK))
     points = np.nan_to_num(family.locations(rows.source))
-    labels = kmeans(points, table.row_weights, k, rng, centres)
-    return from_labels(EM(family.on(rows, table.weights), Table(rows, table.weights)), labels, k)
+    labels = kmeans(points, sample.row_weights, width, rng, guess(points) if guess else None)
+    em = EM(family.on(rows, sample.weights), Table(rows, sample.weights))
+    return from_labels(em, labels, width)
 
 
 def matching(family: Family, given: HostArray, stats: HostArray) -> HostArray:

@@ -16,7 +16,7 @@ from polyad.data.samples import Samples, any_gaps
 from polyad.data.table import Table
 from polyad.distributions.base import shares, statistics
 from polyad.distributions.gaussian import Gaussians
-from polyad.latent.base import FitStage, Fitted, Fitting
+from polyad.latent.base import Fitted, Fitting
 from polyad.latent.merging import collapsed_components
 from polyad.latent.mixture.em import EM
 from polyad.latent.mixture.method import MixtureMethod
@@ -87,7 +87,8 @@ def fit_stream(method: MixtureMethod, stream: Stream, k: int, run: Fitting) -> F
     """Return the mixture of all rows so far. The reservoir is the sample for its error bars."""
     sample = _samples(stream.rows)
     em = _em(method, stream, sample)
-    stats = method.ordered(em.family, _maximum(method, em, stream, run), method.given(em.family))
+    stats = method.maximum(em, [_statistics(em, stream)], run)
+    stats = method.ordered(em.family, stats, method.given(em.family))
     model = method.mixture(shares(stats), em.family.distribution(stats), sample)
     run.doubts += [_RESTARTED] * stream.restarted
     return run.fitted(
@@ -114,8 +115,9 @@ def _added(
     is_due = stream.total + len(rows) >= 2 * stream.searched or _surprises(stream, rows)
     joined = stream._replace(rows=np.vstack([stream.rows, rows]), keys=np.r_[stream.keys, keys])
     em = _em(method, joined, _samples(joined.rows))
-    stats = _maximum(method, em, joined, run.inner())
-    joined = joined._replace(weights=shares(stats), emission=_gaussians(em, stats))
+    stats = method.maximum(em, [_statistics(em, joined)], run.inner())
+    emission = cast(Gaussians, em.family.distribution(stats))
+    joined = joined._replace(weights=shares(stats), emission=emission)
     return _folded(method, _searched(method, joined, len(stream.rows), run) if is_due else joined)
 
 
@@ -165,11 +167,7 @@ def _folded(method: MixtureMethod, stream: Stream) -> Stream:
 
 
 def _with_folded(stream: Stream, em: EM, sums: HostArray) -> Stream:
-    return stream._replace(masses=sums[:, 0], folded=_gaussians(em, sums))
-
-
-def _gaussians(em: EM, stats: HostArray) -> Gaussians:
-    return cast(Gaussians, em.family.distribution(stats))
+    return stream._replace(masses=sums[:, 0], folded=cast(Gaussians, em.family.distribution(sums)))
 
 
 def _samples(rows: HostArray) -> Samples:
@@ -189,9 +187,3 @@ def _em(method: MixtureMethod, stream: Stream, data: Samples) -> EM:
 
 def _statistics(em: EM, stream: Stream) -> HostArray:
     return statistics(stream.weights, em.family.expected_features(stream.emission))
-
-
-def _maximum(method: MixtureMethod, em: EM, stream: Stream, run: Fitting) -> HostArray:
-    result = em.climb(_statistics(em, stream)[None], method.max_iter, method.tol)
-    run.stages.append(FitStage("EM", bool(result.converged[0]), result.steps))
-    return np.asarray(result.states[0])
