@@ -102,14 +102,8 @@ def _checked_index(index: Any, mode: int, length: int) -> HostArray:
 
 def balanced_split(shape: Sequence[int], right_cost: float = 1.0) -> int:
     """Return where to cut the modes so that the two groups' sizes have the least weighted sum."""
-    best, least, left, right = 1, np.inf, 1.0, 1.0
-    for n in shape:
-        right *= n
-    for split in range(1, len(shape)):
-        left, right = left * shape[split - 1], right / shape[split - 1]
-        if left + right_cost * right < least:
-            best, least = split, left + right_cost * right
-    return best
+    costs = [math.prod(shape[:j]) + right_cost * math.prod(shape[j:]) for j in range(1, len(shape))]
+    return costs.index(min(costs)) + 1 if costs else 1
 
 
 def as_cp(model: Any, name: str = "the model", unknown: float | None = None) -> CP:

@@ -139,6 +139,12 @@ def _beyond_rounding(finding: Finding, cp: CP, rules: RivalRules, budget: float)
     return finding
 
 
+def _singular(certificate: Certificate) -> Certificate:
+    return replace(
+        certificate, locally_unique=False, condition_number=math.inf, condition_is_lower_bound=False
+    )
+
+
 def _gaps(misfit: Misfit | None, cp: CP) -> DenseWeights | None:
     if misfit is None or (misfit.mask is None and misfit.weights is None):
         return None
@@ -153,12 +159,7 @@ def _with_conditioning(
 ) -> Certificate:
     """Add the condition number and local uniqueness, which with gaps the verdict depends on."""
     if certificate.verdict == Verdict.NOT_UNIQUE:
-        return replace(
-            certificate,
-            locally_unique=False,
-            condition_number=math.inf,
-            condition_is_lower_bound=False,
-        )
+        return _singular(certificate)
     skipped = list(certificate.skipped)
     value, accurate = tangents.least_eigenvalue(Budget.of(certificate._budget, skipped))
     if tangents.gaps and not accurate:  # gaps only take from what the complete tensor would fix
@@ -252,14 +253,7 @@ def _without_zero_terms(
 ) -> Certificate:
     """A zero term is not unique, but the other terms still deserve an answer."""
     finding, live = zero_terms(cp), np.flatnonzero(cp.weights)
-    certificate = Certificate(
-        **_fields(finding),
-        locally_unique=False,
-        condition_number=math.inf,
-        condition_is_lower_bound=False,
-        _cp=cp,
-        _budget=budget,
-    )
+    certificate = _singular(Certificate(**_fields(finding), _cp=cp, _budget=budget))
     certificate = with_unstable(certificate, finding.non_unique_components, "the weight is zero")
     if not len(live):
         return certificate
@@ -282,11 +276,9 @@ def _without_unseen_slices(
 ) -> Certificate:
     assert misfit.mask is not None
     factors = [factor[rows] for factor, rows in zip(cp.factors, seen, strict=True)]
-    observed = misfit._replace(mask=misfit.mask[np.ix_(*seen)])
-    if misfit.weights is not None:
-        observed = observed._replace(
-            weights=np.broadcast_to(misfit.weights, cp.shape)[np.ix_(*seen)]
-        )
+    inside = np.ix_(*seen)
+    weights = None if misfit.weights is None else np.broadcast_to(misfit.weights, cp.shape)[inside]
+    observed = misfit._replace(mask=misfit.mask[inside], weights=weights)
     rest = assess(CP(cp.weights, factors), observed, budget, rules)
     unseen = sum(int((~rows).sum()) for rows in seen)
     note = (

@@ -92,9 +92,8 @@ def global_distance(weights: HostArray, factors: Sequence[HostArray], epsilon: f
             return math.inf
         cosines *= np.sqrt(1 - sines**2)
     turns = np.sqrt(2 - 2 * cosines)
-    room = math.sqrt(
-        max(np.linalg.eigvalsh(hadamard([*map(gram, factors)]))[0], 0)
-    ) - np.linalg.norm(turns)
+    least_eigenvalue = np.linalg.eigvalsh(hadamard([*map(gram, factors)]))[0]
+    room = math.sqrt(max(least_eigenvalue, 0)) - np.linalg.norm(turns)
     if room <= 0:
         return math.inf
     return float((epsilon + weights @ turns) / room + np.linalg.norm(weights * turns))

@@ -107,8 +107,10 @@ def error_bars(
     """Return the bars of a model with unit columns, or None if they are beyond the budget."""
     exact = 2 * tangents.matrix_cost <= budget.left
     root = _inverse_root(tangents) if exact else _simulated_root(tangents, budget)
-    if root is None and tangents.gaps:
-        return _from_complete_tensor(cp, tangents, deviation, freedom, budget)
+    if root is None and tangents.gaps:  # approximate them by the complete tensor's, widened
+        complete = Terracini(tangents.factors, tangents.symmetric)
+        bars = error_bars(cp, complete, deviation, freedom, budget)
+        return bars and widened(bars, inflation(tangents.gaps, tangents.factors))
     if root is None:
         budget.allows(math.inf, "the error bars")
         return None
@@ -129,17 +131,6 @@ def error_bars(
     factors *= tangents.order // len(factors)
     shares = bar(terms) / sizes
     return ErrorBars(bar(weights), factors, shares, shares <= FIRST_ORDER)
-
-
-def _from_complete_tensor(
-    cp: CP, tangents: Terracini, deviation: float, freedom: float, budget: Budget
-) -> ErrorBars | None:
-    """Approximate the bars of a large tensor with gaps: those of the complete one, widened."""
-    complete = Terracini(tangents.factors, tangents.symmetric)
-    if (bars := error_bars(cp, complete, deviation, freedom, budget)) is None:
-        return None
-    assert tangents.gaps is not None
-    return widened(bars, inflation(tangents.gaps, tangents.factors))
 
 
 def widened(bars: ErrorBars, inflations: HostArray) -> ErrorBars:
@@ -167,24 +158,22 @@ def _simulated_root(tangents: Terracini, budget: Budget) -> HostArray | None:
     """Return the first-order responses to random noise: rows whose Gram matrix estimates H⁻¹."""
     shape = tuple(map(len, tangents.factors))
     drawing = math.prod(shape) * (4.0 * tangents.rank + 400)
-    steps = int(
-        min((2 * budget.left / _DRAWS - drawing) / (2 * tangents.product_cost), _MOST_STEPS)
-    )
+    affordable = (2 * budget.left / _DRAWS - drawing) / (2 * tangents.product_cost)
+    if (steps := int(min(affordable, _MOST_STEPS))) < _FEWEST_STEPS:
+        return None
     rng = np.random.default_rng(0)
     responses: list[HostArray] = []
     product = tangents.operator(tangents.product)
     rough = tangents.operator(tangents.precondition)
     with serial_blas(tangents.rank < SERIAL_RANK):
-        while steps >= _FEWEST_STEPS and len(responses) < _DRAWS:
+        for _ in range(_DRAWS):
             gradient = tangents.gauge(tangents.gather(_noise_gradients(tangents, rng)))
             response, failed = cg(
                 product, gradient.ravel(), rtol=_RESPONSE_TOLERANCE, maxiter=steps, M=rough
             )
             if failed:
-                break
+                return None
             responses.append(response)
-    if len(responses) < _DRAWS:
-        return None
     return np.asarray(np.array(responses) / math.sqrt(_DRAWS))
 
 

@@ -39,13 +39,11 @@ def koszul_test(factors: Sequence[HostArray], budget: Budget) -> Finding | None:
                 if used <= columns and equations >= max(q * len(b) - rank, 1):
                     cost = 8.0 * rows**3 + 8.0 * (columns * used**2 + equations * (q * len(b)) ** 2)
                     options[cost + rank * CALL, p, q, len(a), len(b)] = (a, b, c)
-    for (cost, p, q, *_), (a, b, c) in sorted(options.items(), key=lambda option: option[0])[
-        :_MOST_OPTIONS
-    ]:
+    for key in sorted(options)[:_MOST_OPTIONS]:
+        (cost, p, q, *_), (a, b, c) = key, options[key]
         if budget.allows(cost, _NAME) and (margin := _margin(projected(a, q), b, c, p, budget)):
-            return Finding(
-                Verdict.UNIQUE, f"the Koszul flattening test passes at p={p}, q={q}", margin
-            )
+            reason = f"the Koszul flattening test passes at p={p}, q={q}"
+            return Finding(Verdict.UNIQUE, reason, margin)
     return None
 
 
@@ -55,9 +53,8 @@ def _wedge(q: int, p: int) -> HostArray:
     wedge = np.zeros((q, len(larger), comb(q, p)))
     for column, subset in enumerate(itertools.combinations(range(q), p)):
         for i in set(range(q)) - set(subset):
-            wedge[i, larger[tuple(sorted((*subset, i)))], column] = (-1) ** sum(
-                s < i for s in subset
-            )
+            sign = (-1) ** sum(s < i for s in subset)
+            wedge[i, larger[tuple(sorted((*subset, i)))], column] = sign
     return wedge
 
 

@@ -22,7 +22,7 @@ from polyad.certificates.evidence import (
     product_cost,
     short_product,
 )
-from polyad.runtime.summaries import name_components as name_components
+from polyad.runtime.summaries import name_components
 
 _ROUNDING = 1e-10
 """A rival counts if it differs in tensor by less than this share of the terms that it changes."""

@@ -18,10 +18,12 @@ from polyad.algebra.products import hadamard
 from polyad.certificates.evidence import CALL, MARGIN, Budget, gram, proven_cholesky, shortened
 from polyad.runtime.threads import serial_blas
 from polyad.tensors.array_weights import DenseWeights
-from polyad.tensors.weights import Gramian
+from polyad.tensors.weights import Gramian, UnitWeights
 
 SINGULAR = 1e-13
 """Eigenvalues of H below this are rounding error."""
+
+_CONDITION = "the condition number"
 
 _ALL_EIGENVALUES = 300
 _FACTORISED = 1500
@@ -63,6 +65,7 @@ class Terracini:
         self.rows = [slice(*pair) for pair in itertools.pairwise(ends)]
         self.size = ends[-1] * self.rank
         self.normals = [hadamard(self.grams, mode) for mode in range(len(self.blocks))]
+        self._lost = [n for n, outside in zip(self.normals, self.outside, strict=True) if outside]
         self.length = sum(map(len, factors))
 
     @cached_property
@@ -73,8 +76,7 @@ class Terracini:
 
     @cached_property
     def _gramian(self) -> Gramian:
-        assert self.gaps is not None
-        return self.gaps.gramian(self.factors)
+        return (self.gaps or UnitWeights(list(map(len, self.factors)))).gramian(self.factors)
 
     def condensed(self) -> "Terracini":
         """Return a smaller H with the same eigenvalues, where all slices have the same gaps.
@@ -112,20 +114,12 @@ class Terracini:
         """Return H times a vector, in O(R²·rows) without gaps."""
         given = vector.reshape(-1, self.rank)
         gauged = self.gauge(given.copy())
-        moves = [gauged[rows] for rows in self.rows]
-        if self.gaps:
-            image = self.gather(self._gramian(moves * (self.order // len(moves))))
-        elif self.symmetric:
+        if self.symmetric and not self.gaps:  # every mode has the same image
             cross = (self.order - 1) * self._pairs[0, 1] * (gauged.T @ self.blocks[0].conj())
             image = self.order * (gauged @ self.normals[0] + self.blocks[0] @ cross)
         else:
-            overlaps = [move.T @ f.conj() for move, f in zip(moves, self.blocks, strict=True)]
-            crosses = [
-                sum(self._pairs[a, b] * overlaps[b] for b in range(self.order) if b != a)
-                for a in range(self.order)
-            ]
-            parts = zip(moves, self.normals, self.blocks, crosses, strict=True)
-            image = np.vstack([move @ normal + f @ cross for move, normal, f, cross in parts])
+            moves = [gauged[rows] for rows in self.rows]
+            image = self.gather(self._gramian(moves * (self.order // len(moves))))
         return (self.gauge(image) + (0 if self.symmetric else given - gauged)).ravel()
 
     @property
@@ -142,10 +136,8 @@ class Terracini:
 
     @cached_property
     def _inverse_normals(self) -> list[HostArray]:
-        return [
-            np.linalg.inv(normal + _PRECONDITIONER_RIDGE * np.eye(self.rank))
-            for normal in self.normals
-        ]
+        ridge = _PRECONDITIONER_RIDGE * np.eye(self.rank)
+        return [np.linalg.inv(normal + ridge) for normal in self.normals]
 
     @property
     def matrix_cost(self) -> float:
@@ -185,21 +177,17 @@ class Terracini:
 
     def least_eigenvalue(self, budget: Budget) -> tuple[float, bool]:
         """Return 1/κ², and whether it is accurate; if not, it is too large."""
-        lost = [n for n, outside in zip(self.normals, self.outside, strict=True) if outside]
-        if not budget.allows(4.0 * len(lost) * self.rank**3, "the condition number"):
+        if not budget.allows(4.0 * len(self._lost) * self.rank**3, _CONDITION):
             return 1.0, False
         value, accurate = self._least_inside(budget)
-        value = min([value, 1.0, *(np.linalg.eigvalsh(normal)[0] for normal in lost)])
+        value = min([value, 1.0, *(np.linalg.eigvalsh(normal)[0] for normal in self._lost)])
         return (float(value), accurate) if value > SINGULAR else (SINGULAR, False)
 
     def _least_inside(self, budget: Budget) -> tuple[float, bool]:
         start = np.random.default_rng(0).standard_normal(self.size).astype(self.dtype)
-        if self.size <= _ALL_EIGENVALUES and budget.allows(
-            self.matrix_cost, "the condition number"
-        ):
-            return float(np.linalg.eigvalsh(self.matrix())[0]), True
-        if self.size <= _FACTORISED and budget.allows(self.matrix_cost, "the condition number"):
-            factor = proven_cholesky(self.matrix().conj(), self.length)
+        if self.size <= _FACTORISED and budget.allows(self.matrix_cost, _CONDITION):
+            is_large = self.size > _ALL_EIGENVALUES
+            factor = proven_cholesky(self.matrix().conj(), self.length) if is_large else None
             if factor is None:
                 return float(np.linalg.eigvalsh(self.matrix())[0]), True
             inverse = self.operator(
@@ -208,9 +196,7 @@ class Terracini:
             vector = eigsh(inverse, 1, v0=start, tol=MARGIN)[1][:, 0]
             return float(np.vdot(vector, self.product(vector)).real), True
         steps = int(min(budget.left / (4 * self.product_cost), _MOST_STEPS))
-        if not budget.allows(
-            4 * max(steps, _FEWEST_STEPS) * self.product_cost, "the condition number"
-        ):
+        if not budget.allows(4 * max(steps, _FEWEST_STEPS) * self.product_cost, _CONDITION):
             return 1.0, False
         with serial_blas(self.rank < SERIAL_RANK):
             return self._least_rayleigh_quotient(start, steps), False
@@ -244,8 +230,7 @@ class Terracini:
 
     def proves_above(self, floor: float, budget: Budget) -> bool:
         """Whether a Cholesky factorisation proves every eigenvalue to be above `floor`."""
-        lost = [n.copy() for n, outside in zip(self.normals, self.outside, strict=True) if outside]
         return budget.allows(self.matrix_cost, "the proof of local uniqueness") and all(
             proven_cholesky(matrix, self.length, floor) is not None
-            for matrix in (*lost, self.matrix())
+            for matrix in (*map(np.copy, self._lost), self.matrix())
         )

@@ -49,11 +49,8 @@ def _prove(factors: list[HostArray], symmetric: bool, budget: Budget) -> Finding
     for test in _THREE_WAY:
         allowance = budget.share(1.0 if test is _THREE_WAY[-1] else _TEST_SHARE)
         before = allowance.left
-        if (
-            test is lovitz_petrov_test
-            and len(factors) > 3
-            and (finding := test(factors, allowance))
-        ):
+        is_any_order = test is lovitz_petrov_test and len(factors) > 3
+        if is_any_order and (finding := test(factors, allowance)):
             return finding
         for grouping, three in grouped:
             if finding := test(three, allowance):

@@ -62,11 +62,7 @@ class Rows:
 
     def total(self, function: Callable[[Any], T], block: int) -> T:
         """Return the sum of a function over blocks of at most `block` rows."""
-        return self._total(lambda _, rows: function(rows), block)
-
-    def total_by_place(self, function: Callable[[slice, Any], T], block: int) -> T:
-        """As `total`, for a function that also takes the block's place among the rows."""
-        return self._total(function, block)
+        return self.total_by_place(lambda _, rows: function(rows), block)
 
     def collect(self, function: Callable[[Any], Array], block: int) -> Array:
         """Return the results of a function on every block, stacked."""
@@ -93,7 +89,8 @@ class Rows:
             _release_pages(self.source)
         return parts
 
-    def _total(self, function: Callable[[slice, Any], T], block: int) -> T:
+    def total_by_place(self, function: Callable[[slice, Any], T], block: int) -> T:
+        """As `total`, for a function that also takes the block's place among the rows."""
         run = functools.partial(_run_total, self.transforms, function, self.source, 0)
         if not isinstance(self.source, np.ndarray) and not _is_table(self.source):
             return run(64 * block)  # type: ignore[no-any-return]  # a device wants large blocks
@@ -142,7 +139,7 @@ class DaskRows(Rows):
         select = self._dask.delayed(_take_rows)
         return self._compute([select(part, at - start) for part, at, start in pieces if len(at)])
 
-    def _total(self, function: Callable[[slice, Any], T], block: int) -> T:
+    def total_by_place(self, function: Callable[[slice, Any], T], block: int) -> T:
         run = self._dask.delayed(functools.partial(_run_total, self.transforms, function))
         pieces = zip(self._partitions, self._offsets(), strict=False)
         tasks = [run(part, start, block) for part, start in pieces]
