@@ -6,8 +6,9 @@ from helpers import full, gaussian_factors
 import polyad
 from polyad.solvers.base import Problem
 from polyad.solvers.local.linearization import linearize
-from polyad.tensors import blocked, dense
+from polyad.tensors import blocked, coordinates, dense
 from polyad.tensors.factored import FactoredTensor
+from polyad.tensors.listed import WeightedList
 from polyad.tensors.sparse import SparseTensor
 from polyad.tensors.weighted import WeightedArray
 
@@ -107,3 +108,29 @@ def test_every_kind_gives_up_slices_and_their_losses(kind, mode, monkeypatch):
     np.testing.assert_allclose(found, losses.sum(axis=(1, 2)))
     expected = (data * weights).take(rows, mode)
     np.testing.assert_allclose(tensor.take(rows, mode).entries(), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("unit", [1, 1j])
+@pytest.mark.parametrize("is_sorted", [True, False])
+@pytest.mark.parametrize("shape", [(9, 8), (5, 6, 7), (3, 4, 2, 5)])
+def test_a_list_of_entries_agrees_with_an_array_of_weights(shape, is_sorted, unit, monkeypatch):
+    monkeypatch.setattr(coordinates, "_LEAST_SHARE", 1)
+    rng = np.random.default_rng(0)
+    weights = rng.random(shape) * (rng.random(shape) < 0.8)
+    values = rng.standard_normal(shape) * unit * (weights > 0)
+    listed = np.argwhere(weights)
+    at = tuple((listed if is_sorted else rng.permutation(listed)).T)
+    factors, moves = (
+        [f + unit * f[::-1] for f in gaussian_factors(shape, 3, seed=seed)] for seed in (1, 2)
+    )
+    cp, places = polyad.CP(np.arange(1.0, 4), factors), coordinates.Coordinates(at, shape)
+    np.testing.assert_array_equal(places.indices(), at)
+    found, expected = (
+        [*tensor.mttkrps(factors), *tensor.weights.gramian(factors)(moves), tensor.distance(cp)]
+        for tensor in (
+            WeightedList(places, values[at], weights[at]),
+            WeightedArray(values, weights),
+        )
+    )
+    for own, other in zip(found, expected, strict=True):
+        np.testing.assert_allclose(own, other, atol=1e-10)

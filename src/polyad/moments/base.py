@@ -24,6 +24,8 @@ class ImplicitMoment(Tensor):
     """One kind of moment of some rows. As a tensor it is implicit: O(n·d·R) a contraction."""
 
     rows: Rows
+    finish: Callable[[Sums], HostArray]
+    """Maps sums to the moment. Equal maps make moments that can be merged."""
     forming_work: float
     """The multiplications that `sums` takes."""
 
@@ -34,10 +36,6 @@ class ImplicitMoment(Tensor):
     @abstractmethod
     def sums(self) -> Sums:
         """Pass over the rows once."""
-
-    @abstractmethod
-    def finisher(self) -> Callable[[Sums], HostArray]:
-        """Return the map from sums to the moment. Equal maps make moments that can be merged."""
 
     @abstractmethod
     def projected(self, bases: Sequence[Array]) -> "ImplicitMoment":
@@ -53,7 +51,7 @@ class ImplicitMoment(Tensor):
 
     def formed(self) -> Array:
         """Return the moment as an array on the samples' device."""
-        return like(self.finisher()(self.sums()), self.prototype)
+        return like(self.finish(self.sums()), self.prototype)
 
     def compress(
         self, size: int, rng: np.random.Generator, *, symmetric: bool, thorough: bool
@@ -98,7 +96,7 @@ class Moment:
         self.n_samples = source.rows.count
         self._source: ImplicitMoment | None = source
         self._implicit = implicit
-        self._finisher = source.finisher()
+        self._finish = source.finish
         self._prototype = source.prototype
         self._sums: Sums | None = None
         if implicit is False:
@@ -109,11 +107,11 @@ class Moment:
 
     def to_tensor(self) -> Array:
         """Return the moment as a dense float64 array."""
-        return like(self._finisher(self._summed()), self._prototype)
+        return like(self._finish(self._summed()), self._prototype)
 
     def merge(self, other: Self) -> Self:
         """Return the formed moment of both sets of samples. It keeps sums, and no samples."""
-        if not isinstance(other, Moment) or self._finisher != other._finisher:
+        if not isinstance(other, Moment) or self._finish != other._finish:
             raise ValueError("only moments of one kind, with the same covariance, can be merged")
         merged = copy.copy(self)
         merged._sums = self._summed() + other._summed()

@@ -1,7 +1,7 @@
 """The mean outer product of several views of each sample."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -68,8 +68,7 @@ class CrossMoment(ImplicitMoment):
     """The cross-moment of views that stand side by side in the rows."""
 
     def __init__(self, rows: Rows, sizes: Sequence[int]) -> None:
-        self.rows = rows
-        self.shape = tuple(sizes)
+        self.rows, self.shape, self.finish = rows, tuple(sizes), _about_origin
         self._columns = column_slices(sizes)
         self._head = rows.select(np.arange(min(rows.count, 64)))
         self.prototype, self.rounding = working_prototype(self._head)
@@ -109,9 +108,6 @@ class CrossMoment(ImplicitMoment):
         widest = math.prod(n + 1 for n in self.shape[self.order // 2 :])
         total = self.rows.total(on_block, max(block_rows(widest), 512))
         return Sums(to_host(total), tuple(to_host(centre[view]).astype(float) for view in columns))
-
-    def finisher(self) -> Callable[[Sums], HostArray]:
-        return _about_origin
 
     def projected(self, bases: Sequence[Array]) -> "CrossMoment":
         pairs = [(view, like(b, self._head)) for view, b in zip(self._columns, bases, strict=True)]

@@ -4,7 +4,7 @@ The fourth cumulant is the case of centred samples and their own covariance.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -138,7 +138,7 @@ class HermiteMoment(ImplicitMoment):
     """The mean Hermite tensor of the rows, at a given variance or covariance."""
 
     def __init__(self, rows: Rows, order: int, covariance: HostArray) -> None:
-        self.rows, self._covariance = rows, covariance
+        self.rows, self._covariance, self.finish = rows, covariance, _Corrected(covariance)
         self._head = rows.select(np.zeros(1, dtype=int))
         self.shape = (int(self._head.shape[1]),) * order
         self.prototype, self.rounding = working_prototype(self._head)
@@ -184,9 +184,6 @@ class HermiteMoment(ImplicitMoment):
     def sums(self) -> Sums:
         return power_sums(self.rows, self.order).unpacked()
 
-    def finisher(self) -> Callable[[Sums], HostArray]:
-        return _Corrected(self._covariance)
-
     def projected(self, bases: Sequence[Array]) -> ImplicitMoment:
         narrow, basis = like(bases[0], self._head), to_host(bases[0])
         covariance = basis.T @ _times(self._covariance, basis)
@@ -207,6 +204,7 @@ class Cumulant(HermiteMoment):
 
     def __init__(self, rows: Rows) -> None:
         super().__init__(rows, 4, np.zeros(()))
+        self.finish = cumulant_tensor
 
     @cached_property
     def _noise(self) -> tuple[Rows, Array]:
@@ -216,9 +214,6 @@ class Cumulant(HermiteMoment):
 
     def views(self, block: Array) -> list[Array]:
         return [self._noise[0].transforms[-1](block)] * 4
-
-    def finisher(self) -> Callable[[Sums], HostArray]:
-        return cumulant_tensor
 
     def projected(self, bases: Sequence[Array]) -> ImplicitMoment:
         narrow = like(bases[0], self._head)

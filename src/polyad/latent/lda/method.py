@@ -105,15 +105,8 @@ class DirichletMethod(TopicalMethod):
         shares, topics, alpha0 = estimate_topics(
             moments, k, run, concentration=self.alpha0, rough=rough, start=begin
         )
-        self._warn_if_at_limit(alpha0, k, run)
-        return DirichletTopics(
-            _dirichlet(alpha0, shares),
-            Words(smoothed(topics, counts.frequencies), counts.typical_lengths),
-            moments.clear_directions(counts.lengths),
-            is_refined=False,
-            is_alpha0_given=self.alpha0 is not None,
-            count=counts.documents,
-        )
+        model = self._model(alpha0, shares, topics, counts, run)
+        return replace(model, clear_directions=moments.clear_directions(counts.lengths))
 
     def _seeded(self, data: Corpus, k: int, run: Fitting) -> DirichletTopics:
         """Return a start without moments."""
@@ -127,7 +120,7 @@ class DirichletMethod(TopicalMethod):
 
     def _refined(self, data: Corpus, start: DirichletTopics, run: Fitting) -> DirichletTopics:
         """Sweep as many documents as memory allows, and then pass over all, if there are more."""
-        counts, alpha = data.words, _dirichlet(self.alpha0 or start.alpha.sum(), start.shares)
+        alpha = _dirichlet(self.alpha0 or start.alpha.sum(), start.shares)
         documents = collapsed.affordable(data, len(alpha), run.rng)
         assignments = collapsed.Assignments(documents, alpha, start.words.topics)
         alpha = self._sweep(assignments, alpha, run)
@@ -135,16 +128,9 @@ class DirichletMethod(TopicalMethod):
         del assignments
         if documents.shape[0] < data.rows.count:
             in_topics = self._pass_over_all(data, alpha, in_topics, run)
-        self._warn_if_at_limit(alpha.sum(), len(alpha), run)
-        topics = smoothed(collapsed.topics_of(in_topics), counts.frequencies)
-        return DirichletTopics(
-            _dirichlet(alpha.sum(), in_topics.sum(axis=0)),
-            Words(topics, counts.typical_lengths),
-            start.clear_directions,
-            is_refined=True,
-            is_alpha0_given=self.alpha0 is not None,
-            count=counts.documents,
-        )
+        sizes, topics = in_topics.sum(axis=0), collapsed.topics_of(in_topics)
+        model = self._model(alpha.sum(), sizes, topics, data.words, run)
+        return replace(model, clear_directions=start.clear_directions, is_refined=True)
 
     def _sweep(
         self, assignments: collapsed.Assignments, alpha: HostArray, run: Fitting
@@ -175,7 +161,11 @@ class DirichletMethod(TopicalMethod):
                 break
         return in_topics
 
-    def _warn_if_at_limit(self, alpha0: float, k: int, run: Fitting) -> None:
+    def _model(
+        self, alpha0: float, sizes: HostArray, topics: HostArray, counts: WordCounts, run: Fitting
+    ) -> DirichletTopics:
+        """Return the model with these topics. Warn if α₀ lies at an end of its range."""
+        k, words = len(sizes), Words(smoothed(topics, counts.frequencies), counts.typical_lengths)
         if self.alpha0 is None and k > 1 and (end := _limit_reached(alpha0)):
             advice = "Each document seems to have one topic; try TopicModel"
             if end == max(CONCENTRATIONS):
@@ -184,6 +174,8 @@ class DirichletMethod(TopicalMethod):
                 f"α₀ was held at {end:g}, the end of the range in which it is estimated. {advice}, "
                 "or set alpha0."
             )
+        alpha, is_given = _dirichlet(alpha0, sizes), self.alpha0 is not None
+        return DirichletTopics(alpha, words, k, is_alpha0_given=is_given, count=counts.documents)
 
 
 def _limit_reached(alpha0: float) -> float | None:

@@ -127,9 +127,8 @@ def _growing(units: HostArray, run: Fitting) -> Iterator[Lines]:
     lines = Lines(np.empty((size, 0)), np.empty(0), np.empty(0))
     while (size - 1) * lines.widths.min(initial=np.inf) < _HOPELESS or not len(lines.widths):
         picked = units[run.rng.choice(len(units), _CANDIDATES)].T
-        trials = Lines(
-            picked, np.full(_CANDIDATES, _CANDIDATE_WIDTH), np.full(_CANDIDATES, _CANDIDATE_SHARE)
-        )
+        same = np.ones(_CANDIDATES)
+        trials = Lines(picked, _CANDIDATE_WIDTH * same, _CANDIDATE_SHARE * same)
         now = logsumexp(_log_odds(lines, units)[0], axis=1, keepdims=True)
         best = np.logaddexp(now, _log_odds(trials, units)[0][:, :-1]).sum(axis=0).argmax()
         lines = Lines(
