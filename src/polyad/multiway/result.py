@@ -60,8 +60,8 @@ class TensorResult(ABC):
 
     relative_error: float
     status: Status
-    warnings: tuple[str, ...]
     stages: tuple[Stage, ...] = ()
+    warnings: tuple[str, ...]
     advice: tuple[str, ...] = ()
     rank_table: "pd.DataFrame | None" = None
     options: dict[str, Any] = field(default_factory=dict)
