@@ -8,7 +8,9 @@ from helpers import worst_cosine
 import polyad
 from polyad.solvers.base import Problem, Run
 from polyad.solvers.search.langevin import Langevin
+from polyad.solvers.search.stand_ins import with_gaps_filled
 from polyad.tensors.dense import DenseTensor
+from polyad.tensors.weighted import WeightedArray
 
 
 def unit_terms(shape, rank, seed, shift=0.0):
@@ -59,3 +61,14 @@ def test_the_matrix_product_has_the_ranks_of_strassen_and_laderman(side, rank):
     result = polyad.decompose(tensor, rank, random_state=0)
     assert np.abs(result.cp.to_tensor() - tensor).max() < 1e-8
     assert result.status == "converged"
+
+
+def test_filled_gaps_give_the_gradient_of_the_observed_entries():
+    rng, shape, rank = np.random.default_rng(0), (7, 8, 9), 21
+    seen = rng.random(shape) < 0.8
+    problem = Problem(WeightedArray(rng.standard_normal(shape) * seen, 1.0 * seen), rank)
+    factors = [rng.standard_normal((n, rank)) for n in shape]
+    model = np.einsum("ir,jr,kr->ijk", *factors) * problem.unit
+    filled = model + seen * (problem.tensor.values - model) / seen.mean()
+    product = next(with_gaps_filled(problem).problem.tensor.sweep(factors))
+    np.testing.assert_allclose(product, np.einsum("ijk,jr,kr->ir", filled, *factors[1:]))

@@ -67,8 +67,8 @@ class _Filled(DenseTensor):
 
     def sweep(self, factors: list[Array], step: int = 1) -> Iterator[Array]:
         model = CP(self.xp.ones_like(factors[0][0, :]) * self._problem.unit, factors).to_tensor()
-        self.data = model + self._gains * (self._values - model)
-        self.norm = math.sqrt(inner(self.data, self.data))
+        self.array = model + self._gains * (self._values - model)
+        self.norm = math.sqrt(inner(self.array, self.array))
         return super().sweep(factors, step)
 
     def minus(self, cp: CP) -> Tensor:
