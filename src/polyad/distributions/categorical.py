@@ -174,9 +174,8 @@ class _LookUp(Densities):
 
 def _with_gap(probabilities: HostArray) -> HostArray:
     """Return `(..., symbols + 1, k)` probabilities, ending with the 1 that the code -1 looks up."""
-    table = np.ones(
-        (*probabilities.shape[:-2], probabilities.shape[-1] + 1, probabilities.shape[-2])
-    )
+    *chains, k, symbols = probabilities.shape
+    table = np.ones((*chains, symbols + 1, k))
     table[..., :-1, :] = probabilities.mT
     return table
 

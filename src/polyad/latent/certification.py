@@ -70,14 +70,11 @@ def _verdict(method: Method, model: Model, has_faults: bool) -> Certificate:
     reason = f"in the model's moment of order {len(cp.factors)}, {certificate.reason}"
     if certificate.verdict == Verdict.NOT_UNIQUE:
         if not model.moment_is_everything():
-            certificate, reason = (
-                unproved,
-                f"{reason}; other moments or a boundary may still decide",
-            )
+            certificate = unproved
+            reason += "; other moments or a boundary may still decide"
+        certificate = replace(certificate, reason=reason)
         doubted = certificate.non_unique_components
-        return with_unstable(
-            replace(certificate, reason=reason), doubted, "the moment is not unique"
-        )
+        return with_unstable(certificate, doubted, "the moment is not unique")
     gap = model.proof_gap()
     if has_faults:
         gap = "the data may not hold that moment's components (see the note)"

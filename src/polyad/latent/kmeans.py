@@ -26,10 +26,8 @@ def kmeans(
 def _lloyd(points: HostArray, weights: HostArray, centres: HostArray) -> HostArray:
     k, labels = len(centres), np.full(len(points), -1)
     for _ in range(_LLOYD_STEPS):
-        previous, labels = (
-            labels,
-            (points @ centres.T - 0.5 * np.vecdot(centres, centres)).argmax(1),
-        )
+        nearness = points @ centres.T - 0.5 * np.vecdot(centres, centres)
+        previous, labels = labels, nearness.argmax(axis=1)
         if np.count_nonzero(labels != previous) <= _SETTLED * len(labels):
             break
         mass = np.bincount(labels, weights, k)[:, None]

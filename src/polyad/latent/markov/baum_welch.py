@@ -131,9 +131,8 @@ class BaumWelch(Climber):
 
     def overtaking(self, starts: HostArray, target: float) -> HostArray | None:
         """Race chains while there is hope of passing `target` nats. Return the one that has."""
-        steps = self.count
-        result = self.race(starts, _OVERTAKING, 0.1 / steps, 0, target / steps)
-        return result.states[0] if result.scores[0] * steps > target else None
+        result = self.race(starts, _OVERTAKING, 0.1 / self.count, 0, target / self.count)
+        return result.states[0] if result.scores[0] * self.count > target else None
 
     def step(self, states: HostArray) -> tuple[HostArray, HostArray]:
         together = max(_CACHED_VALUES // (self.rows.count * states.shape[1]), 1)

@@ -13,6 +13,7 @@ from polyad.algebra.namespace import HostArray
 from polyad.certificates.evidence import has_independent_columns, short_product, shortened
 from polyad.data.sequences import Sequences
 from polyad.latent.base import Fault, Model, off_the_boundary
+from polyad.latent.certification import NORMAL_QUANTILE
 from polyad.latent.markov import kernels
 from polyad.latent.markov.baum_welch import stationary
 from polyad.latent.spectral.symbols import window_factors
@@ -85,11 +86,8 @@ class Chain(Model):
         return max(super().replicate_size, _STEPS_A_TRANSITION * self.transmat.size)
 
     def parameters(self) -> dict[str, Any]:
-        return {
-            "startprob": self.startprob,
-            "transmat": self.transmat,
-            **self.emission.parameters(),
-        }
+        chain = {"startprob": self.startprob, "transmat": self.transmat}
+        return {**chain, **self.emission.parameters()}
 
     def in_order(self, order: HostArray) -> dict[str, Any]:
         return {"transmat": self.transmat[np.ix_(order, order)], **self.emission.in_order(order)}
@@ -181,7 +179,9 @@ class Chain(Model):
     def widened(self, bars: dict[str, Any]) -> dict[str, Any]:
         # Resampled blocks begin anywhere, so they say nothing of how few first steps there are.
         sequences, start = max(self.count / self.lengths.mean(), 1), self.startprob
-        least = np.maximum(1.96 * np.sqrt(start * (1 - start) / sequences), 3 / max(sequences, 3))
+        least = np.maximum(
+            NORMAL_QUANTILE * np.sqrt(start * (1 - start) / sequences), 3 / max(sequences, 3)
+        )
         moves = off_the_boundary(bars["transmat"], self.transmat, self.count * self.shares[:, None])
         return bars | {"startprob": np.maximum(bars["startprob"], least), "transmat": moves}
 

@@ -97,11 +97,11 @@ def with_split_state(engine: BaumWelch, part: BaumWelch, stats: HostArray) -> Ho
     """
     if not (splits := _splits(part, stats)[:_SPLITS]):
         return None
-    before, tol = engine.nats(stats), _SETTLED / engine.data.steps
+    before, tol = engine.nats(stats), _SETTLED / engine.count
     for wide in splits:
         settled = engine.climb(wide[None], _STEPS, tol)
         # On noise, a state gains about half a nat for each of its statistics.
-        if settled.scores[0] * engine.data.steps > before + stats.shape[1] / 2:
+        if settled.scores[0] * engine.count > before + stats.shape[1] / 2:
             return engine.overtaking(_cheapest_merges(engine, settled.states[0]), before + 1)
     return None
 

@@ -169,21 +169,12 @@ class VectorsMethod(ChainMethod):
         return view_moment(data.windows(2 * q + 1), read, _view_sizes(plain, q), k)
 
     def _estimate(
-        self,
-        family: Any,
-        moment: ViewMoment,
-        k: int,
-        run: Fitting,
-        rough: bool,
-        start: Chain | None,
+        self, family: Any, moment: ViewMoment, k: int, run: Fitting, rough: bool, start: Any
     ) -> HostArray:
         plain, size, begin = replace(family, has_gaps=False), family.size, None
         if start is not None:
-            features, matrix, mass = (
-                plain.expected_features(start.emission),
-                start.transmat,
-                start.shares,
-            )
+            features = plain.expected_features(start.emission)
+            matrix, mass = start.transmat, start.shares
             powers = range(1, self._half_window(k, size) + 1)
             past, future = (
                 np.hstack([np.linalg.matrix_power(moves, n) @ features[:, :size] for n in powers])
@@ -212,10 +203,8 @@ def _view_sizes(family: Any, q: int) -> list[int]:
 def _views(family: Family, windows: HostArray) -> HostArray:
     """Return the past, the present's features and the future, each from the nearest step."""
     count, q = len(windows), windows.shape[1] // 2
-    past, future = (
-        windows[:, q - 1 :: -1].reshape(count, -1),
-        windows[:, q + 1 :].reshape(count, -1),
-    )
+    past = windows[:, q - 1 :: -1].reshape(count, -1)
+    future = windows[:, q + 1 :].reshape(count, -1)
     return np.hstack([past, family.features(windows[:, q]), future])
 
 

@@ -30,9 +30,8 @@ class _Expansion:
 
     def counts(self, ratios: HostArray) -> tuple[HostArray, HostArray]:
         """Return the expected transitions and emissions, by differentiating in reverse."""
-        symbols, k = self.emits.shape
-        moves = self.moves
-        emits = self.emits
+        moves, emits = self.moves, self.emits
+        symbols, k = emits.shape
         left, right = ratios @ self.futures[-1], ratios.T @ self.pasts[-1]
         by_move, by_symbol = np.zeros((k, k)), np.zeros((symbols, k))
         for past, emitted in zip(self.pasts[-2::-1], self.emitted[::-1], strict=True):

@@ -38,12 +38,10 @@ class Labelled:
 
         The first has one spread for all. In the second each centroid takes the rows nearest it.
         """
-        family, labels = self.em.family, np.full(self.em.table.rows.count, -1)
+        family, labels = self.em.family, np.full(self.em.rows.count, -1)
         labels[: len(self.labels)] = np.where(held, -1, self.labels)
-        centroids, even = (
-            mean_features(self.em.label_sums(labels, self.k)),
-            np.full(self.k, 1 / self.k),
-        )
+        centroids = mean_features(self.em.label_sums(labels, self.k))
+        even = np.full(self.k, 1 / self.k)
         sums = nearest_sums(self.em, statistics(even, centroids))
         width, average = self.known.rows.source.shape[1], self.em.average[:, 1:]
         spread = _WITHIN * (average - family.features(average[:, :width]))

@@ -20,10 +20,7 @@ from polyad.latent.mixture.round_moments import from_rows, from_sums, least_orde
 from polyad.latent.mixture.roundness import freer_shapes_fit_better
 from polyad.latent.mixture.starts import moment_sample
 from polyad.latent.spectral.batches import KEPT_WHOLE, SampleSums
-from polyad.latent.spectral.gaussians import (
-    SPARE_DIRECTIONS,
-    principal_frame,
-)
+from polyad.latent.spectral.gaussians import SPARE_DIRECTIONS, principal_frame
 from polyad.latent.spectral.orders import provable_order, require_size
 from polyad.moments.sums import with_ones
 from polyad.runtime.blocks import Rows
@@ -69,16 +66,14 @@ class SphericalMixture(Mixture):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SphericalMethod(MixtureMethod):
-    """`covariance` is "auto", "separate" or "shared", unless one is `known`."""
+    """`covariance` is "auto", "separate" or "shared", unless a number or matrix is `known`."""
 
     covariance: str = "auto"
-    known: HostArray | None = None
+    known: Any = None
     order: int | None = None
 
     def family(self, data: Samples, k: int, like: Any = None) -> SphericalFamily:
-        needs_moments = (
-            not self.refine or self.order or (self.known is not None and self.known.ndim)
-        )
+        needs_moments = not self.refine or self.order or np.ndim(self.known)
         groups = ALL if needs_moments or not data.is_wide else None
         return self._family(data.columns(groups, like and like.kept), data.count, k, self.refine)
 
@@ -120,7 +115,7 @@ class SphericalMethod(MixtureMethod):
             principal = principal_frame(family.columns, family.forward, size - SPARE_DIRECTIONS)
             return family.columns.padded(np.dot(family.forward, principal.forward).T).T
 
-        sketched = data.width > _WHOLE_COVARIANCE and (self.known is None or not self.known.ndim)
+        sketched = data.width > _WHOLE_COVARIANCE and not np.ndim(self.known)
         return (sums or SampleSums()).extended(data.rows, k, order, size, leading, sketched)
 
     def fit_sums(self, sums: SampleSums, k: int, run: Fitting) -> Fitted:
