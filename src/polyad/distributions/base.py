@@ -106,6 +106,10 @@ class Family(ABC):
     ties: Ties | None = None
     """The data's tied values, if a component could shrink onto some."""
 
+    def positive_columns(self, width: int) -> int:
+        """Return how many of the first of `width` statistics cannot be negative."""
+        return width if self.positive else 0
+
     def prepared(self, rows: Rows) -> Rows:
         """Return observations in the working coordinates, in which the other methods take them."""
         return rows

@@ -16,9 +16,6 @@ from polyad.distributions.gaussian import Gaussians
 from polyad.distributions.gaussian_families import GaussianFamily, gaussian_family
 from polyad.runtime.blocks import Rows
 
-_OVERLAP = 0.1
-"""Added to both signed parts of a given mean, since the square root of 0 extrapolates badly."""
-
 
 @dataclass(frozen=True, eq=False)
 class MixedItems(Items):
@@ -64,11 +61,7 @@ class MixedItems(Items):
 
 @dataclass(frozen=True, eq=False)
 class MixedFamily(Family):
-    """The features are the indicators, the negative parts of the measurements, and a Gaussian's.
-
-    Among those of the Gaussian, a measurement gives way to its positive part. So no statistic is
-    negative, and extrapolation keeps the probabilities valid.
-    """
+    """The features are the indicators, and then those of diagonal Gaussians."""
 
     items: ItemsFamily
     gaussians: GaussianFamily
@@ -85,32 +78,27 @@ class MixedFamily(Family):
         return cls(ItemsFamily(levels), gaussians, gaussians.ties)
 
     def prepared(self, rows: Rows) -> Rows:
-        width = sum(self.items.levels) + 4 * self.gaussians.size
+        width = sum(self.items.levels) + 3 * self.gaussians.size
         return kept_if_small(rows.map(self._features), width)
 
     def _features(self, block: HostArray) -> HostArray:
         levels, gaussians = self.items.levels, self.gaussians
         measured = block[:, len(levels) :][:, : gaussians.size]
         features = gaussians.features((measured - gaussians.columns.mean) / gaussians.scale)
-        return self._joined(one_hot(codes_of(block, len(levels)), levels), features, 0.0)
+        return np.hstack([one_hot(codes_of(block, len(levels)), levels), features])
 
-    def _joined(self, indicators: HostArray, gaussian: HostArray, overlap: float) -> HostArray:
-        x, rest = np.split(gaussian, [self.gaussians.size], axis=1)
-        return np.hstack(
-            [indicators, np.maximum(-x, 0) + overlap, np.maximum(x, 0) + overlap, rest]
-        )
+    def positive_columns(self, width: int) -> int:
+        return 1 + sum(self.items.levels)
 
     def _parts(self, stats: HostArray) -> tuple[HostArray, HostArray]:
         """Return the statistics that each of the two families takes."""
-        ends = 1 + sum(self.items.levels) + self.gaussians.size * np.arange(3)
-        items, negative, positive, rest = np.split(stats, ends, axis=-1)
-        return items, np.concatenate([stats[..., :1], positive - negative, rest], axis=-1)
+        items, rest = np.split(stats, [1 + sum(self.items.levels)], axis=-1)
+        return items, np.concatenate([stats[..., :1], rest], axis=-1)
 
     def coefficients(self, stats: Array) -> tuple[Array, Array]:
         items, gaussians = self._parts(stats)
         slopes, intercepts = self.gaussians.coefficients(gaussians)
-        negated = -slopes[..., : self.gaussians.size]
-        return np.concatenate([self.items.coefficients(items)[0], negated, slopes], -1), intercepts
+        return np.concatenate([self.items.coefficients(items)[0], slopes], -1), intercepts
 
     def distribution(self, stats: HostArray) -> MixedItems:
         items, gaussians = self._parts(stats)
@@ -119,7 +107,7 @@ class MixedFamily(Family):
 
     def expected_features(self, distribution: MixedItems) -> HostArray:
         features = self.gaussians.expected_features(distribution.gaussians)
-        return self._joined(distribution.chances, features, _OVERLAP)
+        return np.hstack([distribution.chances, features])
 
     def collapsed(self, stats: HostArray) -> HostArray:
         return self.gaussians.collapsed(self._parts(stats)[1])

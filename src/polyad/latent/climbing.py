@@ -49,7 +49,7 @@ class Climber(ABC):
 
     def positive_columns(self, states: HostArray) -> int:
         """Return how many of the first columns cannot be negative."""
-        return int(states.shape[-1]) if self.family.positive else 0
+        return self.family.positive_columns(states.shape[-1])
 
     def regrouped(self, state: HostArray, groups: HostArray) -> HostArray:
         """Return a component for each row of `groups`, which says how much of each it takes."""

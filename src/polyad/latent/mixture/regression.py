@@ -98,7 +98,7 @@ class RegressionEM(EM):
         return self.parts(states)[0]
 
     def positive_columns(self, states: HostArray) -> int:
-        return int(self.emissions(states).shape[-1])
+        return super().positive_columns(self.emissions(states))
 
     def step(self, states: HostArray) -> tuple[HostArray, HostArray]:
         stats, coefficients = self.parts(states)
