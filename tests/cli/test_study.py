@@ -74,10 +74,23 @@ def test_remedies_name_flags_that_exist():
         ("with solver=polyad.solvers.Auto(budget=5), or --budget 5", "with --budget 5"),
         ("the column 'max_time' of max_time.csv or a boundary", None),
         ("the cell device='a', time=3 is listed twice", None),
+        ("the cell case=2, rank=3, value='A' or case='yes'", None),
+        ("survey_weight-2020.csv does not exist", None),
     ],
 )
 def test_arguments_become_flags_and_a_users_own_words_stay(python, shell):
     assert in_shell_words(python) == (shell or python)
+
+
+def test_a_topics_words_stay_though_they_are_named_like_arguments(tmp_path):
+    topics, rng = [["max_iter", "random_state"], ["cat", "dog"]], np.random.default_rng(0)
+    lines = [" ".join(rng.choice(topics[row % 2], 12)) for row in range(60)]
+    (tmp_path / "notes.txt").write_text("\n".join(lines))
+    assert "random_state" in run("fit topics notes.txt -k 2 --seed 0")
+
+
+def test_every_model_takes_the_default_solver():
+    assert "Tucker" in run("decompose x.npy --model tucker --rank 2 --solver auto")
 
 
 def test_modes_are_put_in_another_order_for_the_fit_and_for_new_samples():

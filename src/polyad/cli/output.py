@@ -208,7 +208,11 @@ def show(flags: dict[str, Any], summary: Summary, facts: dict[str, Any]) -> None
 
 
 def _in_shell_words(summary: Summary) -> Summary:
-    return [(heading, in_shell_words(text)) for heading, text in summary]
+    """A topic's line holds the user's own words, and no remedy."""
+    return [
+        (heading, text if heading.startswith("Topic ") else in_shell_words(text))
+        for heading, text in summary
+    ]
 
 
 def _as_json(facts: dict[str, Any]) -> str:

@@ -51,6 +51,8 @@ def decompose(flags: dict[str, Any]) -> None:
         raise ValueError(
             f"--model must be one of {', '.join(DECOMPOSITIONS)}, not {flags['kind']!r}"
         )
+    if flags["solver"] == "auto":  # the default, which suits every model
+        flags = flags | {"solver": None}
     unsuited = [name for name in _MODEL_FLAGS if name not in row.flags]
     refuse_options(f"--model {row.name}", **given(flags, *unsuited))
     rank = _rank(row, flags)
@@ -97,7 +99,7 @@ def _arguments(row: TensorModel, flags: dict[str, Any]) -> dict[str, Any]:
             raise ValueError("--symmetric ties all modes, so it cannot go with --tie")
         options["symmetric"] = [[*map(mode, group.split(","))] for group in options.pop("tie")]
     if "budget" in options:
-        if flags["solver"] not in (None, "auto") or flags["init"]:
+        if flags["solver"] or flags["init"]:
             raise ValueError("--budget is that of the default search, so no --solver or --init")
         options["solver"] = polyad.solvers.Auto(budget=options.pop("budget"))
     return {name: value for name, value in options.items() if name not in ("device", "openfluor")}
