@@ -112,3 +112,11 @@ def test_a_known_column_is_kept_where_a_sparse_tensor_is_empty():
     sparse = scipy.sparse.coo_array(tensor.where(tensor.nm != 330, 0).to_numpy())
     found = decompose(sparse, 2, known={1: truth.factors[1][:, 0]}, random_state=0).cp.factors[1]
     assert abs(truth.factors[1][:, 0] @ found).max() == pytest.approx(1)
+
+
+def test_a_slice_is_not_put_in_both_places_of_a_repeated_label():
+    tensor = planted()[0].assign_coords(day=[1, 2, 3, 4, 5, 6, 7, 7])
+    result = decompose(tensor, 2, random_state=0)
+    assert len(result.project(tensor)) == 14
+    with pytest.raises(ValueError, match="label of day twice"):
+        result.project(tensor[..., :7])

@@ -158,6 +158,8 @@ def reindexed(data: Any, mode: int, own: Axis, wanted: Axis) -> Any:
         raise ValueError(
             f"{own.name} has the label {own.label(extra[0])}, which the model's {wanted.name} lacks"
         )
+    if np.count_nonzero(found >= 0) > len(own.labels):
+        raise ValueError(f"the model has a label of {own.name} twice, so give its slices in order")
     if not is_sparse(data):
         data = to_host(unmasked(data))
         data = data.astype(np.result_type(data.dtype, float), copy=False)
