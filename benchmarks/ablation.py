@@ -6,8 +6,8 @@ multiplications by which the search is budgeted, so the table is the same on eve
 rivals are the other optima within 1% of the error. A part that changes none of the three for any
 kind should be deleted.
 
-The passes that compress a tensor and the
-algebraic starts are not counted, so the narrow core shows its worth only in `speed.py`.
+The passes that compress a tensor and the algebraic starts are not counted, so the narrow core shows
+its worth only in `speed.py`.
 """
 
 import argparse
@@ -175,9 +175,8 @@ def change(part, base, without):
     ratio, is_blind = without.work / base.work, without.rivals + 1 < 2 / 3 * base.rivals
     if without.solved == base.solved and 0.75 < ratio < 1.3 and not is_blind:
         return ""
-    return f"{part} {without.solved}, {ratio:.2g}×" + f", {without.rivals:.0f} rivals" * bool(
-        is_blind
-    )
+    rivals = f", {without.rivals:.0f} rivals" if is_blind else ""
+    return f"{part} {without.solved}, {ratio:.2g}×{rivals}"
 
 
 def table(parts=PARTS, kinds=KINDS, draws=4):

@@ -64,9 +64,8 @@ class _Fold:
         first = solve(Auto(budget=_SEARCH_BUDGET), _with_penalty(self.problem, penalty), run)
         self.first = self.cp = on_host(first.cp)
         loss = self.problem.adapted(self.cp).loss  # one threshold, so that deviances compare
-        self.held_out = replace(
-            problem, objective=problem.objective._replace(loss=loss)
-        ).on_entries(hidden)
+        objective = problem.objective._replace(loss=loss)
+        self.held_out = replace(problem.on_entries(hidden), objective=objective)
 
     def deviance(self, penalty: float) -> float:
         """Refit under a penalty, and return the deviance of the hidden entries."""

@@ -47,6 +47,9 @@ class BlockTermStudy(SlicedStudy[BlockFit]):
         """A part may have fewer samples than a term has columns."""
         return tuple(min(size, *self.tensor.shape[:2]) for size in self.sizes)
 
+    def size_of(self, fit: BlockFit) -> tuple[int, ...]:
+        return self.sizes
+
     def refit(self, start: BlockFit, run: Run) -> BlockFit:
         return method.refit(self.tensor, start.model, run)
 

@@ -48,7 +48,7 @@ class Preprocessing(NamedTuple):
     """True where there is no light, so that a gap there is 0."""
     corrections: Corrections | None = None
 
-    def applied(self, tensor: Given, along: int = 0) -> tuple[Given, "Preprocessing"]:
+    def applied(self, tensor: Given, along: int) -> tuple[Given, "Preprocessing"]:
         """Return a prepared copy of the samples along a mode, and the steps that they got."""
         tensor = self.corrections.applied(tensor) if self.corrections else tensor
         data, mask, weights, _, absent, _ = tensor
